@@ -1,0 +1,1 @@
+"""Back ends: where a Relax module is lowered and run."""

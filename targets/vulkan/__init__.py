@@ -1,0 +1,1 @@
+"""Compile and run neural networks on Vulkan devices."""
