@@ -1,0 +1,6 @@
+"""Device TIR to SPIR-V words."""
+
+from targets.vulkan.spirv.disassembly import disassemble
+from targets.vulkan.spirv.statements import emit
+
+__all__ = ["disassemble", "emit"]

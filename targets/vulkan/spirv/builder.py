@@ -1,0 +1,168 @@
+"""The function body: structured control flow, and pure instructions that are written once.
+
+A pure instruction goes to the outermost open region that has all its operands, so index
+arithmetic leaves loops and unrolled copies share it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from targets.vulkan.spirv.grammar import Decoration, Op, Storage
+from targets.vulkan.spirv.module import Module, instruction
+
+_FLOAT_ARITHMETIC = frozenset({Op.FAdd, Op.FSub, Op.FMul, Op.FDiv})
+
+
+class Ref(NamedTuple):
+    """The result of an instruction."""
+
+    id: int
+    # How many regions enclose the definition.
+    depth: int = 0
+    # Depends on tensor contents, and so cannot be trusted as an index.
+    from_data: bool = False
+
+
+@dataclass
+class _Region:
+    words: list[int] = field(default_factory=list)
+    results: dict[object, Ref] = field(default_factory=dict)
+
+
+class _Loop(NamedTuple):
+    next_iteration: int
+    exit: int
+
+
+class Builder:
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        # What each function-local pointer is known to hold since the last change of region.
+        self.known_contents: dict[int, Ref] = {}
+        self._variables: list[int] = []
+        self._prologue: list[int] = []
+        self._regions = [_Region()]
+        self._loops: list[_Loop] = []
+        self._exact = False
+
+    def pure(self, op: Op, type_id: int, *operands: Ref | int) -> Ref:
+        """An instruction without effects. Plain integers are literals."""
+        depth, from_data = 0, False
+        for operand in operands:
+            if isinstance(operand, Ref):
+                depth, from_data = max(depth, operand.depth), from_data or operand.from_data
+        exact = self._exact and op in _FLOAT_ARITHMETIC
+        region, key = self._regions[depth], (op, type_id, operands, exact)
+        if key not in region.results:
+            result = region.results[key] = Ref(self.module.new_id(), depth, from_data)
+            region.words += instruction(op, type_id, result.id, *_ids(operands))
+            if exact:
+                self.module.decorate(result.id, Decoration.NoContraction)
+        return region.results[key]
+
+    def ordered(self, op: Op, type_id: int, *operands: Ref | int, from_data: bool = True) -> Ref:
+        """An instruction that reads or writes memory, and so stays where it is."""
+        result = Ref(self.module.new_id(), len(self._regions) - 1, from_data)
+        self.effect(op, type_id, result, *operands)
+        return result
+
+    def once(self, key: object, make: Callable[[], Ref]) -> Ref:
+        """The result that `make` gave for `key` on every path to here, or else a new one."""
+        for region in self._regions:
+            if key in region.results:
+                return region.results[key]
+        result = self._regions[-1].results[key] = make()
+        return result
+
+    def effect(self, op: Op, *operands: Ref | int) -> None:
+        self._regions[-1].words += instruction(op, *_ids(operands))
+
+    def variable(self, type_id: int, result: int | None = None) -> Ref:
+        variable = Ref(result or self.module.new_id())
+        pointer = self.module.pointer(Storage.Function, type_id)
+        self._variables += instruction(Op.Variable, pointer, variable.id, Storage.Function)
+        return variable
+
+    def at_entry(self, op: Op, *operands: Ref | int) -> None:
+        """Place an instruction before the whole body."""
+        self._prologue += instruction(op, *_ids(operands))
+
+    @contextmanager
+    def exact(self) -> Iterator[None]:
+        """Forbid the driver to fuse or reassociate the float arithmetic written inside."""
+        outer, self._exact = self._exact, True
+        yield
+        self._exact = outer
+
+    @contextmanager
+    def _region(self) -> Iterator[None]:
+        self.known_contents.clear()
+        self._regions.append(_Region())
+        yield
+        inner = self._regions.pop()
+        self._regions[-1].words += inner.words
+        self.known_contents.clear()
+
+    def branch(
+        self, condition: Ref, then: Callable[[], None], otherwise: Callable[[], None] | None = None
+    ) -> None:
+        merge = self.module.new_id()
+        arms = [(self.module.new_id(), arm) for arm in (then, otherwise) if arm]
+        # The outer region keeps hoisted instructions ahead of the header.
+        with self._region():
+            self.effect(Op.SelectionMerge, merge, 0)
+            self.effect(Op.BranchConditional, condition, arms[0][0], arms[1][0] if otherwise else merge)
+            for label, arm in arms:
+                with self._region():
+                    self.effect(Op.Label, label)
+                    arm()
+                    self.effect(Op.Branch, merge)
+            self.effect(Op.Label, merge)
+
+    def loop(
+        self, condition: Callable[[], Ref], body: Callable[[], None], step: Callable[[], None] | None = None
+    ) -> None:
+        header, test, start, next_iteration, merge = (self.module.new_id() for _ in range(5))
+        with self._region():
+            self._go_on_at(header)
+            self.effect(Op.LoopMerge, merge, next_iteration, 0)
+            self._go_on_at(test)
+            self.effect(Op.BranchConditional, condition(), start, merge)
+            self.effect(Op.Label, start)
+            self._loops.append(_Loop(next_iteration, merge))
+            body()
+            self._loops.pop()
+            self._go_on_at(next_iteration)
+            if step:
+                step()
+            self.effect(Op.Branch, header)
+            self.effect(Op.Label, merge)
+
+    def _go_on_at(self, label: int) -> None:
+        self.effect(Op.Branch, label)
+        self.effect(Op.Label, label)
+
+    def break_loop(self) -> None:
+        self._leave(Op.Branch, self._loops[-1].exit)
+
+    def continue_loop(self) -> None:
+        self._leave(Op.Branch, self._loops[-1].next_iteration)
+
+    def return_early(self) -> None:
+        self._leave(Op.Return)
+
+    def _leave(self, op: Op, *operands: int) -> None:
+        self.effect(op, *operands)
+        self.effect(Op.Label, self.module.new_id())
+
+    def finish(self) -> list[int]:
+        entry = instruction(Op.Label, self.module.new_id())
+        return entry + self._variables + self._prologue + self._regions[0].words + instruction(Op.Return)
+
+
+def _ids(operands: tuple[Ref | int, ...]) -> list[int]:
+    return [operand.id if isinstance(operand, Ref) else operand for operand in operands]

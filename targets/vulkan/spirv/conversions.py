@@ -1,0 +1,156 @@
+"""Casts between TIR's types, and the type in which a kernel holds each."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from targets.vulkan.device import Feature
+from targets.vulkan.errors import UnsupportedError
+from targets.vulkan.spirv.builder import Builder
+from targets.vulkan.spirv.grammar import Glsl, Op
+from targets.vulkan.spirv.module import bits_of
+from targets.vulkan.spirv.values import Native, Value, as_bits, component, constant, is_emulated, vector
+from targets.vulkan.spirv.wide import Wide
+
+_HELD_AS = {
+    **dict.fromkeys(("int8", "int16", "int32"), "int32"),
+    **dict.fromkeys(("uint8", "uint16", "uint32"), "uint32"),
+    **{dtype: dtype for dtype in ("bool", "int64", "uint64", "float16", "float32", "float64")},
+}
+
+
+def held_as(dtype: str) -> str:
+    """Narrow integers live in 32 bits, which needs no device feature."""
+    if dtype not in _HELD_AS:
+        raise UnsupportedError(f"Vulkan kernels have no type {dtype}. Cast to one of {', '.join(_HELD_AS)}.")
+    return _HELD_AS[dtype]
+
+
+def number(builder: Builder, dtype: str, value: Any) -> Value:
+    if is_emulated(builder, dtype):
+        return Wide.constant(builder, dtype, int(value))
+    return constant(builder, held_as(dtype), value)
+
+
+def narrowed(value: Value, dtype: str) -> Value:
+    """Drop the bits that an 8- or 16-bit integer lacks."""
+    if dtype == value.dtype:
+        return value
+    spare = 32 - bits_of(dtype)
+    return value << spare >> spare
+
+
+def to_words(value: Value) -> list[Value]:
+    """The bits as uint32, low word first."""
+    builder = value.builder
+    if isinstance(value, Wide):
+        return [value.low, value.high]
+    if value.dtype == "bool":
+        return [cast(value, "uint32")]
+    if value.dtype == "float16":
+        bits = builder.pure(Op.Bitcast, builder.module.type("uint32"), vector([value, value.like(0)]))
+        return [Native(builder, "uint32", bits)]
+    if bits_of(value.dtype) == 32:
+        return [as_bits(value, "uint32")]
+    pair = builder.pure(Op.Bitcast, builder.module.type("uint32", 2), value.ref)
+    return [component(builder, "uint32", pair, position) for position in range(2)]
+
+
+def from_words(words: Sequence[Value], dtype: str) -> Value:
+    """The inverse of `to_words`. Bits above a narrow type's width are ignored."""
+    builder = words[0].builder
+    if is_emulated(builder, dtype):
+        return Wide(dtype, *words)
+    if dtype == "bool":
+        return (words[0] & 0xFF).ne(0)
+    if dtype == "float16":
+        halves = builder.pure(Op.Bitcast, builder.module.type(dtype, 2), words[0].ref)
+        return component(builder, dtype, halves, 0)
+    if len(words) == 1:
+        return narrowed(as_bits(words[0], held_as(dtype)), dtype)
+    return Native(builder, dtype, builder.pure(Op.Bitcast, builder.module.type(dtype), vector(list(words))))
+
+
+def leading_zeros(value: Value, bits: int) -> Value:
+    """As int32, for an integer of `bits` bits."""
+    zeros = [31 - as_bits(word.glsl(Glsl.FindUMsb), "int32") for word in to_words(value)]
+    if bits == 64:
+        return zeros[1].where(zeros[1] < 32, zeros[0] + 32)
+    return (zeros[0] - (32 - bits)).maximum(0)
+
+
+def cast(value: Value, dtype: str) -> Value:
+    held = held_as(dtype)
+    if value.dtype == held:
+        return narrowed(value, dtype)
+    if dtype == "bool":
+        return value.ne(0)
+    if value.dtype == "bool":
+        return number(value.builder, dtype, 1).where(value, 0)
+    if value.known is not None and not value.is_float:
+        return narrowed(number(value.builder, dtype, value.known), dtype)
+    if dtype == "float16":
+        return _to_half(cast(value, "float32"))
+    if dtype[0] == "f":
+        return _to_float(value, dtype)
+    if value.is_float:
+        return _float_to_integer(value, dtype)
+    return narrowed(_resize_integer(value, held), dtype)
+
+
+def _resize_integer(value: Value, dtype: str) -> Value:
+    if bits_of(value.dtype) == bits_of(dtype):
+        return Wide(dtype, value.low, value.high) if isinstance(value, Wide) else as_bits(value, dtype)
+    if isinstance(value, Wide):
+        return as_bits(value.low, dtype)
+    if is_emulated(value.builder, dtype):
+        low = as_bits(value, "uint32")
+        return Wide(dtype, low, as_bits(value >> 31, "uint32") if value.is_signed else low.like(0))
+    if value.is_signed:
+        return as_bits(value.unary(Op.SConvert, f"int{bits_of(dtype)}"), dtype)
+    return as_bits(value.unary(Op.UConvert, f"uint{bits_of(dtype)}"), dtype)
+
+
+def _to_float(value: Value, dtype: str) -> Value:
+    if value.is_float:
+        return value.unary(Op.FConvert, dtype)
+    if not isinstance(value, Wide):
+        return value.unary(Op.ConvertSToF if value.is_signed else Op.ConvertUToF, dtype)
+    magnitude = value.magnitude()
+    if dtype == "float64":
+        result = cast(magnitude.high, dtype) * 2.0**32 + cast(magnitude.low, dtype)
+    else:
+        # Keep the top 32 bits and a sticky bit for the rest, so that there is one rounding.
+        dropped = 32 - leading_zeros(magnitude.high, 32)
+        shift = cast(dropped, "uint64")
+        top = magnitude >> shift
+        sticky = cast((top << shift).ne(magnitude), "uint32")
+        result = cast(cast(top, "uint32") | sticky, dtype) * as_bits((dropped + 127) << 23, dtype)
+    return (-result).where(value < 0, result)
+
+
+def _float_to_integer(value: Value, dtype: str) -> Value:
+    if is_emulated(value.builder, dtype):
+        value = cast(value, "float32") if value.dtype == "float16" else value
+        magnitude = abs(value).glsl(Glsl.Trunc)
+        high = (magnitude * 2.0**-32).glsl(Glsl.Floor)
+        with value.builder.exact():
+            low = magnitude - high * 2.0**32
+        result = Wide(dtype, cast(low, "uint32"), cast(high, "uint32"))
+        return (-result).where(value < 0, result)
+    if bits_of(dtype) < 32:
+        return cast(value.unary(Op.ConvertFToS, "int32"), dtype)
+    return value.unary(Op.ConvertFToS if dtype[0] == "i" else Op.ConvertFToU, dtype)
+
+
+def _to_half(value: Value) -> Value:
+    if value.builder.module.offers(Feature.ROUND_TO_EVEN16):
+        return value.unary(Op.FConvert, "float16")
+    # The driver may round either way, so hand it a number that needs no rounding.
+    bits = as_bits(value, "uint32")
+    normal = as_bits((bits + 0xFFF + (bits >> 13 & 1)) & ~0x1FFF, "float32")
+    subnormal = (value * 2.0**24).glsl(Glsl.RoundEven) * 2.0**-24
+    finite = subnormal.where(abs(value) < 2.0**-14, normal)
+    rounded = finite.where(abs(value) < 65520.0, value * float("inf"))
+    return rounded.unary(Op.FConvert, "float16")

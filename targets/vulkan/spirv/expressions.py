@@ -1,0 +1,254 @@
+"""TIR expressions to tuples of scalars, without a branch."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import tvm
+from tvm import tirx
+
+from targets.vulkan.errors import UnsupportedError
+from targets.vulkan.spirv.builder import Builder
+from targets.vulkan.spirv.conversions import cast, narrowed, number
+from targets.vulkan.spirv.elementary import fmod
+from targets.vulkan.spirv.grammar import Glsl
+from targets.vulkan.spirv.interface import Interface, element_type
+from targets.vulkan.spirv.intrinsics import call_intrinsic
+from targets.vulkan.spirv.memory import Memory
+from targets.vulkan.spirv.module import bits_of
+from targets.vulkan.spirv.sums import Sum, evaluated
+from targets.vulkan.spirv.values import Value
+
+Lane = Value | Sum
+Lanes = tuple[Lane, ...]
+_SUMMED = ("int32", "int64")
+
+
+def _remainder(a: Value, b: Value) -> Value:
+    return cast(fmod(_at_least_single(a), _at_least_single(b)), a.dtype) if a.is_float else a % b
+
+
+def _at_least_single(value: Value) -> Value:
+    return cast(value, "float32") if value.dtype == "float16" else value
+
+
+def _rounds_down(remainder: Value, divisor: Value) -> Value:
+    return remainder.ne(0) & ((remainder < 0) ^ (divisor < 0))
+
+
+def _floor_divide(a: Value, b: Value) -> Value:
+    return (a / b).glsl(Glsl.Floor) if a.is_float else a / b - cast(_rounds_down(a % b, b), a.dtype)
+
+
+def _floor_remainder(a: Value, b: Value) -> Value:
+    remainder = _remainder(a, b)
+    return (remainder + b).where(_rounds_down(remainder, b), remainder)
+
+
+def _shift_left(a: Value, count: Value) -> Value:
+    return (a << count).where((count >= 0) & (count < bits_of(a.dtype)), 0)
+
+
+def _shift_right(a: Value, count: Value) -> Value:
+    last = bits_of(a.dtype) - 1
+    return (a >> count).where((count >= 0) & (count <= last), a >> last if a.is_signed else 0)
+
+
+_BINARY: dict[type, Callable[[Value, Value], Value]] = {
+    tirx.Add: operator.add,
+    tirx.Sub: operator.sub,
+    tirx.Mul: operator.mul,
+    tirx.Div: operator.truediv,
+    tirx.Mod: _remainder,
+    tirx.FloorDiv: _floor_divide,
+    tirx.FloorMod: _floor_remainder,
+    tirx.Min: Value.minimum,
+    tirx.Max: Value.maximum,
+    tirx.LShift: _shift_left,
+    tirx.RShift: _shift_right,
+    tirx.BitwiseAnd: operator.and_,
+    tirx.BitwiseOr: operator.or_,
+    tirx.BitwiseXor: operator.xor,
+    tirx.EQ: Value.eq,
+    tirx.NE: Value.ne,
+    tirx.LT: operator.lt,
+    tirx.LE: operator.le,
+    tirx.GT: operator.gt,
+    tirx.GE: operator.ge,
+}
+
+
+def _as_sum(kind: type, left: Lane, right: Lane) -> Sum | None:
+    a, b = Sum.of(left), Sum.of(right)
+    if kind is tirx.Add:
+        return a + b
+    if kind is tirx.Sub:
+        return a + b * -1
+    if not b.terms:
+        return a * b.offset
+    return None if a.terms else b * a.offset
+
+
+def _cast(lane: Lane, dtype: str) -> Lane:
+    if lane.dtype in _SUMMED and dtype in _SUMMED:
+        # Extending distributes over a sum only if it cannot overflow, so extend its value.
+        return Sum.of(lane if dtype == "int32" else evaluated(lane)).as_type(dtype)
+    return cast(evaluated(lane), dtype)
+
+
+class Expressions:
+    """Evaluates expressions under the variables and buffers bound so far.
+
+    Both sides of a condition are computed. The side not taken is harmless, because its loads are
+    redirected to element 0 and no operation traps.
+    """
+
+    def __init__(self, builder: Builder, interface: Interface) -> None:
+        self._builder, self._interface = builder, interface
+        self.variables: dict[tirx.Var, Lanes] = {}
+        self.allocations: dict[tirx.Var, Memory] = {}
+        self._guard: Value | None = None
+        self._handlers: dict[type, Callable[[Any], Lanes]] = {
+            **dict.fromkeys(_BINARY, self._binary),
+            **dict.fromkeys((tirx.IntImm, tirx.FloatImm), self._number),
+            **dict.fromkeys((tirx.Not, tirx.BitwiseNot), self._invert),
+            **dict.fromkeys((tirx.And, tirx.Or), self._logical),
+            tirx.Var: self.variables.__getitem__,
+            tirx.Cast: lambda e: tuple(_cast(x, element_type(e.ty)[0]) for x in self.lanes(e.value)),
+            tirx.Select: lambda e: self._choose(e.condition, e.true_value, e.false_value),
+            tirx.Broadcast: lambda e: self.lanes(e.value) * int(e.lanes),
+            tirx.Ramp: self._ramp,
+            tirx.Shuffle: self._shuffle,
+            tirx.Let: self._let,
+            tvm.ir.TensorLoad: self._load,
+            tvm.ir.Call: self._call,
+        }
+
+    def lanes(self, expr: tvm.ir.Expr) -> Lanes:
+        handler = self._handlers.get(type(expr))
+        if handler is None:
+            raise UnsupportedError(f"the expression {expr} ({type(expr).__name__}) has no Vulkan form.")
+        return handler(expr)
+
+    def values(self, expr: tvm.ir.Expr) -> list[Value]:
+        return [evaluated(lane) for lane in self.lanes(expr)]
+
+    def scalar(self, expr: tvm.ir.Expr) -> Value:
+        (value,) = self.values(expr)
+        return value
+
+    def locate(self, buffer: tirx.Var, index: tvm.ir.Expr) -> tuple[Memory, list[Sum]]:
+        """The memory behind a flat buffer, and the position there of each scalar accessed."""
+        buffer_type, root = buffer.ty, self._interface.root(buffer)
+        dtype, width = element_type(buffer_type.dtype)
+        memory = self.allocations.get(root) or self._interface.tensor(root, dtype)
+        if bits_of(memory.dtype) != bits_of(dtype):
+            raise UnsupportedError(
+                f"the buffer {root.name} is used both as {memory.dtype} and as {dtype}. Use two buffers."
+            )
+        starts = [Sum.of(_cast(lane, "int32")) * width for lane in self.lanes(index)]
+        return memory, [start + lane for start in starts for lane in range(width)]
+
+    def _load(self, load: tvm.ir.TensorLoad) -> Lanes:
+        memory, positions = self.locate(load.source, *load.indices)
+        values = (memory.load(position, self._guard) for position in positions)
+        return tuple(retyped(value, memory.dtype, element_type(load.ty)[0]) for value in values)
+
+    def _number(self, literal: tirx.IntImm | tirx.FloatImm) -> Lanes:
+        dtype = str(literal.ty)
+        if dtype in _SUMMED:
+            return (Sum(self._builder, dtype, {}, literal.value),)
+        return (number(self._builder, dtype, literal.value),)
+
+    def _binary(self, expr: Any) -> Lanes:
+        kind, dtype = type(expr), element_type(expr.ty)[0]
+        is_linear = dtype in _SUMMED and kind in (tirx.Add, tirx.Sub, tirx.Mul)
+        return tuple(
+            (_as_sum(kind, a, b) if is_linear else None)
+            or narrowed(_BINARY[kind](evaluated(a), evaluated(b)), dtype)
+            for a, b in zip(self.lanes(expr.a), self.lanes(expr.b), strict=True)
+        )
+
+    def _invert(self, expr: tirx.Not | tirx.BitwiseNot) -> Lanes:
+        return tuple(narrowed(~value, element_type(expr.ty)[0]) for value in self.values(expr.a))
+
+    @contextmanager
+    def _only_if(self, condition: list[Value]) -> Iterator[None]:
+        outer = self._guard
+        if len(condition) == 1:
+            self._guard = condition[0] if outer is None else outer & condition[0]
+        yield
+        self._guard = outer
+
+    def _logical(self, expr: tirx.And | tirx.Or) -> Lanes:
+        is_and, first = isinstance(expr, tirx.And), self.values(expr.a)
+        with self._only_if(first if is_and else [~value for value in first]):
+            second = self.values(expr.b)
+        return tuple(a & b if is_and else a | b for a, b in zip(first, second, strict=True))
+
+    def _choose(self, condition: tvm.ir.Expr, then: tvm.ir.Expr, otherwise: tvm.ir.Expr) -> Lanes:
+        flags = self.values(condition)
+        if len(flags) == 1 and flags[0].known is not None:
+            return self.lanes(then if flags[0].known else otherwise)
+        with self._only_if(flags):
+            chosen = self.values(then)
+        with self._only_if([~flag for flag in flags]):
+            others = self.values(otherwise)
+        flags *= len(chosen) // len(flags)
+        return tuple(a.where(flag, b) for flag, a, b in zip(flags, chosen, others, strict=True))
+
+    def _ramp(self, ramp: tirx.Ramp) -> Lanes:
+        (base,), (stride,), dtype = self.lanes(ramp.base), self.lanes(ramp.stride), str(ramp.base.ty)
+        steps = range(int(ramp.lanes))
+        if dtype in _SUMMED:
+            return tuple(Sum.of(base) + Sum.of(stride) * step for step in steps)
+        return tuple(narrowed(evaluated(base) + evaluated(stride) * step, dtype) for step in steps)
+
+    def _shuffle(self, shuffle: tirx.Shuffle) -> Lanes:
+        joined = [lane for part in shuffle.vectors for lane in self.lanes(part)]
+        return tuple(joined[self.scalar(index).known] for index in shuffle.indices)
+
+    def _let(self, let: tirx.Let) -> Lanes:
+        self.variables[let.var] = self.lanes(let.value)
+        return self.lanes(let.body)
+
+    def _call(self, call: tvm.ir.Call) -> Lanes:
+        if not isinstance(call.op, tvm.ir.Op):
+            raise UnsupportedError(
+                f"a kernel cannot call the function {call.op}. Apply tirx.transform.InlinePrivateFunctions."
+            )
+        name, arguments = call.op.name.rpartition(".")[2], list(call.args)
+        if name in ("call_pure_extern", "call_extern"):
+            name = arguments.pop(0).value
+        if name == "if_then_else":
+            return self._choose(*arguments)
+        if name in ("likely", "tvm_thread_invariant", "ignore_loop_partition"):
+            return self.lanes(arguments[0])
+        if name == "atomic_add":
+            return (self._atomic_add(*arguments),)
+        dtype, width = element_type(call.ty)
+        argument_dtype, argument_width = element_type(arguments[0].ty) if arguments else ("nothing", width)
+        if argument_width != width:
+            raise UnsupportedError(f"'{name}' from {arguments[0].ty} to {call.ty} has no Vulkan form.")
+        columns = [self.values(argument) for argument in arguments]
+        return tuple(
+            call_intrinsic(name, [column[lane] for column in columns], argument_dtype, dtype)
+            for lane in range(width)
+        )
+
+    def _atomic_add(self, address: tvm.ir.Expr, amount: tvm.ir.Expr) -> Value:
+        if not isinstance(address, tvm.ir.Call) or address.op.name != "tirx.address_of":
+            raise UnsupportedError("atomic_add takes T.address_of(buffer[index]) as its first argument.")
+        memory, (position,) = self.locate(address.args[0].source, *address.args[0].indices)
+        value = self.scalar(amount)
+        if self._guard is not None:
+            position, value = Sum.of(position.value().where(self._guard, 0)), value.where(self._guard, 0)
+        return memory.atomic_add(position, value)
+
+
+def retyped(value: Value, stored: str, wanted: str) -> Value:
+    """TVM reuses one allocation for several types of the same width."""
+    return value if stored == wanted else call_intrinsic("reinterpret", [value], stored, wanted)

@@ -1,0 +1,171 @@
+"""A kernel's arguments: its tensors, its block of scalars, and the thread indices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+from targets.vulkan.errors import UnsupportedError
+from targets.vulkan.kernel import GUARANTEED_GRID, Binding, Scalar
+from targets.vulkan.spirv.builder import Builder, Ref
+from targets.vulkan.spirv.conversions import cast, from_words, held_as
+from targets.vulkan.spirv.grammar import BuiltIn, Decoration, Op, Storage
+from targets.vulkan.spirv.memory import Tensor
+from targets.vulkan.spirv.module import bits_of
+from targets.vulkan.spirv.values import Native, Value, as_bits, component, is_emulated
+
+_AXES = "xyz"
+_GRID_ORIGIN_BYTES = 16
+_PASSED_AS = {"bool": "uint32", "float16": "float32"}
+
+
+def element_type(dtype: object) -> tuple[str, int]:
+    """The scalar type and the lanes of a TIR type such as float32x4."""
+    scalar, _, lanes = str(dtype).partition("x")
+    return scalar, int(lanes or 1)
+
+
+def storage_of(data: tvm.ir.Expr) -> tirx.Var:
+    """The pointer or buffer variable that a DeclBuffer is a view of."""
+    while isinstance(data, tvm.ir.Call) and data.op.name in ("tirx.buffer_data", "tirx.reinterpret"):
+        data = data.args[0]
+    if not isinstance(data, tirx.Var):
+        raise UnsupportedError(f"Vulkan has no pointer arithmetic, as in {data}. Index the buffer instead.")
+    return data
+
+
+class Interface:
+    def __init__(self, builder: Builder, func: tirx.PrimFunc) -> None:
+        self._builder, self._module = builder, builder.module
+        self._extents: dict[str, tvm.ir.Expr] = {}
+        self._viewed: dict[tirx.Var, tirx.Var] = {}
+        self._written: set[tirx.Var] = set()
+        self._read: set[tirx.Var] = set()
+        self._survey(func.body)
+
+        self.pointers = [param for param in func.params if not tvm.ir.is_prim_expr(param)]
+        self.reads_own_stores = not (self._read & self._written).isdisjoint(self.pointers)
+        self._tensors: dict[tirx.Var, Tensor] = {}
+        self.workgroup_size = (self._threads("x"), self._threads("y"), self._threads("z"))
+        self.takes_grid_origin = any(
+            not isinstance(extent, tirx.IntImm) or extent.value > GUARANTEED_GRID
+            for tag, extent in self._extents.items()
+            if tag.startswith("blockIdx")
+        )
+        self.scalar_params = [param for param in func.params if tvm.ir.is_prim_expr(param)]
+        self.scalars, self.argument_bytes = self._lay_out(self.scalar_params)
+        self.arguments_in_buffer = self.argument_bytes > self._module.device.max_push_constant_bytes
+        self._builtins: dict[BuiltIn, Ref] = {}
+        self._grid_origin: list[Value] = []
+        self.scalar_values = self._load_arguments()
+
+    def _survey(self, body: tirx.Stmt) -> None:
+        def note_extent(attribute: tirx.AttrStmt) -> None:
+            if attribute.attr_key == "thread_extent":
+                self._extents[attribute.node.thread_tag] = attribute.value
+
+        def note_view(declaration: tirx.DeclBuffer) -> None:
+            self._viewed[declaration.buffer] = self.root(storage_of(declaration.data))
+
+        def note_address(call: tvm.ir.Call) -> None:
+            if getattr(call.op, "name", None) == "tirx.address_of":
+                self._written.add(self.root(call.args[0].source))
+
+        visitors = [
+            (tirx.AttrStmt, note_extent),
+            (tirx.DeclBuffer, note_view),
+            (tirx.BufferStore, lambda store: self._written.add(self.root(store.buffer))),
+            (tvm.ir.TensorLoad, lambda load: self._read.add(self.root(load.source))),
+            (tvm.ir.Call, note_address),
+        ]
+        tvm_ffi.structural_walk(body, visitors)
+
+    def root(self, buffer: tirx.Var) -> tirx.Var:
+        """The parameter or allocation behind a buffer."""
+        return self._viewed.get(buffer, buffer)
+
+    def _threads(self, axis: str) -> int:
+        extent = self._extents.get(f"threadIdx.{axis}", tirx.IntImm("int32", 1))
+        if not isinstance(extent, tirx.IntImm):
+            raise UnsupportedError(
+                f"threadIdx.{axis} has the extent {extent}, but a workgroup's size must be a constant. "
+                "Split the loop and bind its fixed part."
+            )
+        return int(extent.value)
+
+    def _lay_out(self, params: Sequence[tirx.Var]) -> tuple[tuple[Scalar, ...], int]:
+        scalars: list[Scalar] = []
+        end = _GRID_ORIGIN_BYTES if self.takes_grid_origin else 0
+        for param in params:
+            dtype = _PASSED_AS.get(str(param.ty)) or held_as(str(param.ty))
+            size = bits_of(dtype) // 8
+            taken = any(scalar.name == param.name for scalar in scalars)
+            name = f"{param.name}_{len(scalars)}" if taken else param.name
+            scalars.append(Scalar(name, dtype, end + -end % size))
+            end = scalars[-1].offset + size
+        return tuple(scalars), end
+
+    def _load_block(self, storage: Storage, fields: Sequence[tuple[str, int]]) -> list[Value]:
+        if not fields:
+            return []
+        builder, module = self._builder, self._module
+        types = [module.type("uint32", 2) if is_emulated(builder, d) else module.type(d) for d, _ in fields]
+        members = [(type_id, offset) for type_id, (_, offset) in zip(types, fields, strict=True)]
+        block = module.block(members, writable=storage == Storage.PushConstant)
+        if storage == Storage.PushConstant:
+            variable = module.variable(storage, block)
+        else:
+            variable = module.storage_buffer(block, len(self.pointers))
+        values: list[Value] = []
+        for position, (type_id, (dtype, _)) in enumerate(zip(types, fields, strict=True)):
+            member = module.constant("int32", position)
+            pointer = builder.pure(Op.AccessChain, module.pointer(storage, type_id), variable, member)
+            loaded = builder.pure(Op.Load, type_id, pointer)
+            if is_emulated(builder, dtype):
+                values.append(from_words([component(builder, "uint32", loaded, i) for i in range(2)], dtype))
+            else:
+                values.append(Native(builder, dtype, loaded))
+        return values
+
+    def _load_arguments(self) -> list[Value]:
+        origin = [("int32", 4 * axis) for axis in range(3)] if self.takes_grid_origin else []
+        fields = [(scalar.dtype, scalar.offset) for scalar in self.scalars]
+        if self.arguments_in_buffer:
+            values = self._load_block(Storage.PushConstant, origin)
+            values += self._load_block(Storage.StorageBuffer, fields)
+        else:
+            values = self._load_block(Storage.PushConstant, origin + fields)
+        self._grid_origin = values[: len(origin)]
+        passed = zip(values[len(origin) :], self.scalar_params, strict=True)
+        return [cast(value, str(param.ty)) for value, param in passed]
+
+    def thread_index(self, tag: str) -> Value:
+        """The int32 value of a tag such as "blockIdx.x"."""
+        kind, _, axis = tag.partition(".")
+        if kind not in ("blockIdx", "threadIdx") or axis not in _AXES:
+            raise UnsupportedError(f"Vulkan has no thread axis '{tag}'. Bind to blockIdx or threadIdx.")
+        builder, module = self._builder, self._module
+        builtin = BuiltIn.WorkgroupId if kind == "blockIdx" else BuiltIn.LocalInvocationId
+        if builtin not in self._builtins:
+            variable = module.variable(Storage.Input, module.type("uint32", 3))
+            module.decorate(variable, Decoration.BuiltIn, builtin)
+            self._builtins[builtin] = builder.pure(Op.Load, module.type("uint32", 3), variable)
+        index = as_bits(component(builder, "uint32", self._builtins[builtin], _AXES.index(axis)), "int32")
+        if kind == "blockIdx" and self.takes_grid_origin:
+            return index + self._grid_origin[_AXES.index(axis)]
+        return index
+
+    def tensor(self, pointer: tirx.Var, dtype: str) -> Tensor:
+        if pointer not in self._tensors:
+            binding = next(i for i, param in enumerate(self.pointers) if param.same_as(pointer))
+            self._tensors[pointer] = Tensor(self._builder, dtype, binding, writes=pointer in self._written)
+        return self._tensors[pointer]
+
+    def finish(self) -> tuple[Binding, ...]:
+        tensors = [self.tensor(pointer, "uint32") for pointer in self.pointers]
+        for tensor in tensors:
+            tensor.finish()
+        return tuple(Binding(tensor.dtype, tensor.reads, tensor.writes) for tensor in tensors)

@@ -1,0 +1,77 @@
+"""TIR's pure intrinsics on scalars, by name."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from targets.vulkan.errors import UnsupportedError
+from targets.vulkan.spirv import elementary, trigonometry
+from targets.vulkan.spirv.conversions import cast, from_words, leading_zeros, to_words
+from targets.vulkan.spirv.grammar import Glsl, Op
+from targets.vulkan.spirv.module import bits_of
+from targets.vulkan.spirv.values import Value
+
+_FLOAT_FUNCTIONS: dict[str, Callable[..., Value]] = {
+    "acos": trigonometry.acos,
+    "acosh": elementary.acosh,
+    "asin": trigonometry.asin,
+    "asinh": elementary.asinh,
+    "atan": trigonometry.atan,
+    "atan2": trigonometry.atan2,
+    "atanh": elementary.atanh,
+    "ceil": lambda x: x.glsl(Glsl.Ceil),
+    "copysign": elementary.copysign,
+    "cos": trigonometry.cos,
+    "cosh": elementary.cosh,
+    "erf": elementary.erf,
+    "exp": elementary.exp,
+    "exp10": lambda x: elementary.power(x.like(10), x),
+    "exp2": elementary.exp2,
+    "expm1": elementary.expm1,
+    "fabs": abs,
+    "floor": lambda x: x.glsl(Glsl.Floor),
+    "fma": lambda a, b, c: a.glsl(Glsl.Fma, b, c),
+    "fmod": elementary.fmod,
+    "hypot": elementary.hypot,
+    "isnan": lambda x: x.is_nan(),
+    "ldexp": lambda x, n: x * elementary.exp2(cast(n, x.dtype)),
+    "log": elementary.log,
+    "log10": lambda x: elementary.log(x) * (1 / math.log(10)),
+    "log1p": elementary.log1p,
+    "log2": elementary.log2,
+    "nearbyint": lambda x: x.glsl(Glsl.RoundEven),
+    "pow": elementary.power,
+    "round": lambda x: x.glsl(Glsl.RoundEven),
+    "rsqrt": lambda x: 1 / elementary.sqrt(x),
+    "sigmoid": lambda x: 1 / (elementary.exp(-x) + 1),
+    "sin": trigonometry.sin,
+    "sinh": elementary.sinh,
+    "sqrt": elementary.sqrt,
+    "tan": trigonometry.tan,
+    "tanh": elementary.tanh,
+    "trunc": lambda x: x.glsl(Glsl.Trunc),
+}
+
+
+def _count_ones(value: Value, dtype: str) -> Value:
+    words = [word & (1 << min(32, bits_of(dtype))) - 1 for word in to_words(value)]
+    return sum((word.unary(Op.BitCount, "uint32") for word in words), start=words[0].like(0))
+
+
+def call_intrinsic(name: str, arguments: Sequence[Value], argument_dtype: str, dtype: str) -> Value:
+    """`name` is a TIR operator's or, as TVM lowers some, a C function's such as `expf`."""
+    if name == "reinterpret":
+        return from_words(to_words(arguments[0]), dtype)
+    if name == "clz":
+        return cast(leading_zeros(arguments[0], bits_of(argument_dtype)), dtype)
+    if name in ("popcount", "ctpop"):
+        return cast(_count_ones(arguments[0], argument_dtype), dtype)
+    function = _FLOAT_FUNCTIONS.get(name) or _FLOAT_FUNCTIONS.get(name.removesuffix("f"))
+    if function is None or not arguments or not arguments[0].is_float:
+        raise UnsupportedError(
+            f"the function '{name}' on {argument_dtype} has no Vulkan form. "
+            "Write it with TIR's arithmetic and math intrinsics."
+        )
+    widened = [cast(value, "float32") if value.dtype == "float16" else value for value in arguments]
+    return cast(function(*widened), dtype)

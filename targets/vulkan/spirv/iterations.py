@@ -1,0 +1,103 @@
+"""How many loop iterations one invocation runs at most. Some drivers silently stop at a budget."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+from targets.vulkan.kernel import IntExpr
+
+_OPERATORS = {
+    tirx.Add: "+",
+    tirx.Sub: "-",
+    tirx.Mul: "*",
+    tirx.Div: "//",
+    tirx.FloorDiv: "//",
+    tirx.Mod: "%",
+    tirx.FloorMod: "%",
+    tirx.Min: "min",
+    tirx.Max: "max",
+}
+
+
+def loop_iterations(body: tirx.Stmt, scalars: Mapping[tirx.Var, str], *, unrolls: bool) -> IntExpr:
+    """A bound in terms of the scalars' names. A loop whose length depends on data counts as one pass."""
+    return _Counter(scalars, unrolls).count(body)
+
+
+def _combine(operator: str, a: IntExpr, b: IntExpr) -> IntExpr:
+    if isinstance(a, int) and isinstance(b, int) and operator in ("+", "*", "max"):
+        return {"+": a + b, "*": a * b, "max": max(a, b)}[operator]
+    if operator == "+" and 0 in (a, b):
+        return a or b
+    return 0 if operator == "*" and 0 in (a, b) else (operator, a, b)
+
+
+class _Counter:
+    def __init__(self, scalars: Mapping[tirx.Var, str], unrolls: bool) -> None:
+        self._scalars, self._unrolls = scalars, unrolls
+        self._bindings: dict[tirx.Var, tvm.ir.Expr] = {}
+        self._ranges: dict[tirx.Var, tvm.sym.IntSet] = {}
+
+    def count(self, statement: tirx.Stmt | None) -> IntExpr:
+        if isinstance(statement, tirx.SeqStmt):
+            total: IntExpr = 0
+            for part in statement.seq:
+                total = _combine("+", total, self.count(part))
+            return total
+        if isinstance(statement, tirx.IfThenElse):
+            # Invocations that share a SIMD vector run both sides.
+            return _combine("+", self.count(statement.then_case), self.count(statement.else_case))
+        if isinstance(statement, tirx.While):
+            return _combine("+", self.count(statement.body), 1)
+        if isinstance(statement, tirx.For):
+            passes = self._enter(statement.loop_var, statement.min, statement.extent)
+            unrolled = self._unrolls and isinstance(passes, int) and statement.kind == tirx.ForKind.UNROLLED
+            inner = self.count(statement.body)
+            if unrolled:
+                return _combine("*", passes, inner)
+            # The failing test at the end costs an iteration too.
+            return _combine("+", _combine("*", passes, _combine("+", inner, 1)), 1)
+        if isinstance(statement, tirx.AttrStmt):
+            if statement.attr_key == "thread_extent":
+                self._enter(statement.node.var, statement.value * 0, statement.value)
+            return self.count(statement.body)
+        if isinstance(statement, tirx.Bind):
+            self._bindings[statement.var] = statement.value
+        return 0
+
+    def _expand(self, expr: tvm.ir.Expr) -> Any:
+        def inline(variable: tirx.Var) -> tvm.ir.Expr:
+            return self._expand(self._bindings[variable]) if variable in self._bindings else variable
+
+        def unshift(shift: tirx.RShift) -> tvm.ir.Expr:
+            return shift.a // (1 << int(shift.b)) if isinstance(shift.b, tirx.IntImm) else shift
+
+        return tvm_ffi.structural_map(expr, [(tirx.Var, inline), (tirx.RShift, unshift)])
+
+    def _enter(self, variable: tirx.Var, start: tvm.ir.Expr, extent: tvm.ir.Expr) -> IntExpr:
+        """Note the variable's range, and give the largest extent."""
+        start, extent = self._expand(start), self._expand(extent)
+        if isinstance(extent, tirx.IntImm):
+            most = extent
+        else:
+            most = tvm.sym.Analyzer().int_set(extent, self._ranges).max_value
+        self._ranges[variable] = tvm.sym.IntervalSet(start, start + extent - 1)
+        passes = self._translate(most)
+        return 1 if passes is None else passes
+
+    def _translate(self, expr: Any) -> IntExpr | None:
+        if isinstance(expr, tirx.IntImm):
+            return int(expr.value)
+        if isinstance(expr, tirx.Var):
+            return self._scalars.get(expr) if str(expr.ty).startswith(("int", "uint")) else None
+        if isinstance(expr, tirx.Cast):
+            return self._translate(expr.value)
+        if type(expr) not in _OPERATORS:
+            return None
+        a, b = self._translate(expr.a), self._translate(expr.b)
+        return None if a is None or b is None else (_OPERATORS[type(expr)], a, b)
