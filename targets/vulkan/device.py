@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tvm.target import Target
@@ -53,4 +53,71 @@ class DeviceInfo:
 
     @classmethod
     def from_target(cls, target: Target) -> DeviceInfo:
-        raise NotImplementedError
+        """What `target` says of the device. A plain "vulkan" target has no optional feature."""
+        attrs = target.attrs
+        extras = dict(str(entry).partition("=")[::2] for entry in attrs.get("mattr", ()))
+        threads = int(extras.get("max_invocations", attrs["max_num_threads"]))
+        x, y, z = (int(attrs.get(f"max_block_size_{axis}", threads)) for axis in "xyz")
+        device = replace(
+            _UNSTATED,
+            device_class=DeviceClass(extras.get("device_class", _UNSTATED.device_class)),
+            features=frozenset(f for f in Feature if f.value in extras or attrs.get(_FLAGS.get(f, ""))),
+            subgroup_size=int(extras.get("subgroup_size", 1)),
+            max_invocations=threads,
+            max_workgroup_size=(x, y, z),
+            loop_budget=int(extras["loop_budget"]) if "loop_budget" in extras else None,
+        )
+        stated: dict[str, Any] = {
+            field: type(getattr(device, field))(attrs[key]) for field, key in _ATTRS.items() if key in attrs
+        }
+        return replace(device, **stated)
+
+    def to_target(self) -> Target:
+        """A TVM target that holds the whole record; `mattr` takes what the target kind has no field for."""
+        from tvm.target import Target
+
+        extras = [f.value for f in Feature if f in self.features and f not in _FLAGS]
+        extras += [
+            f"device_class={self.device_class.value}",
+            f"subgroup_size={self.subgroup_size}",
+            f"max_invocations={self.max_invocations}",
+        ]
+        if self.loop_budget is not None:
+            extras.append(f"loop_budget={self.loop_budget}")
+        # TVM's own schedules take these two as the size to launch, not as a limit.
+        threads = min(256, self.max_invocations, self.max_workgroup_size[0])
+        return Target(
+            {
+                "kind": "vulkan",
+                "mattr": extras,
+                "max_num_threads": threads,
+                "max_threads_per_block": threads,
+                # Above 1, TVM assumes an order of threads that Vulkan does not promise.
+                "thread_warp_size": 1,
+                **{f"max_block_size_{a}": n for a, n in zip("xyz", self.max_workgroup_size, strict=True)},
+                **{key: getattr(self, field) for field, key in _ATTRS.items()},
+                **{key: feature in self.features for feature, key in _FLAGS.items()},
+            }
+        )
+
+
+# The fields of TVM's target kind that hold our fields and features.
+_ATTRS = {
+    "name": "device_name",
+    "driver": "driver_name",
+    "max_shared_bytes": "max_shared_memory_per_block",
+    "max_push_constant_bytes": "max_push_constants_size",
+    "max_storage_buffers": "max_per_stage_descriptor_storage_buffer",
+    "max_storage_buffer_bytes": "max_storage_buffer_range",
+}
+_FLAGS = {
+    Feature.FLOAT16: "supports_float16",
+    Feature.FLOAT64: "supports_float64",
+    Feature.INT64: "supports_int64",
+    Feature.STORAGE8: "supports_8bit_buffer",
+    Feature.STORAGE16: "supports_16bit_buffer",
+}
+
+# TVM's own pipeline knows no limits on bindings. Where a target states none, compiling is lenient,
+# and the runtime checks each kernel against the real device.
+_UNSTATED = DeviceInfo(name="any Vulkan device", max_storage_buffers=1024, max_storage_buffer_bytes=1 << 31)

@@ -7,3 +7,15 @@ class Error(Exception):
 
 class UnsupportedError(Error):
     """The model needs something that the compiler or the device does not have."""
+
+
+class DeviceError(Error):
+    """There is no Vulkan device, or its driver failed."""
+
+
+class InputError(Error):
+    """An argument, or an input of a model, is not what was expected."""
+
+
+class ModelError(Error):
+    """A model or its file cannot be read or written."""

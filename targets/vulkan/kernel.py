@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import base64
+import math
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
 
-from targets.vulkan.device import Feature
+from targets.vulkan.device import DeviceInfo, Feature
+from targets.vulkan.errors import UnsupportedError
 
 # An integer expression as JSON data: a number, a name, or (operator, left, right).
 # The operators are "+", "-", "*", "//" (floor), "%" (floor), "min" and "max".
@@ -12,6 +18,31 @@ IntExpr = int | str | tuple[str, "IntExpr", "IntExpr"]
 
 # Workgroups along one grid axis that every device can launch at once.
 GUARANTEED_GRID = 65535
+
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    # A zero divisor comes from an empty tensor, whose result is empty too.
+    "//": lambda left, right: left // right if right else 0,
+    "%": lambda left, right: left % right if right else 0,
+    "min": min,
+    "max": max,
+}
+
+
+def evaluate(expr: IntExpr, values: Mapping[str, Any]) -> Any:
+    if isinstance(expr, str):
+        return values[expr]
+    if isinstance(expr, int | float):
+        return expr
+    name, left, right = expr
+    return _OPERATORS[name](evaluate(left, values), evaluate(right, values))
+
+
+def frozen(data: Any) -> Any:
+    """JSON data with its lists as tuples."""
+    return tuple(map(frozen, data)) if isinstance(data, list) else data
 
 
 @dataclass(frozen=True)
@@ -67,3 +98,41 @@ class Kernel:
     takes_grid_origin: bool
     # Upper bound on the counted-loop iterations of one invocation; names are those of `scalars`.
     loop_iterations: IntExpr
+
+    def check_fits(self, device: DeviceInfo) -> None:
+        """Raise unless `device` has the features and limits that this kernel needs."""
+        remedy = "Compile the model for this device, or choose another."
+        if missing := self.features - device.features:
+            names = ", ".join(sorted(feature.value for feature in missing))
+            raise UnsupportedError(
+                f"The kernel {self.name} needs {names}, which {device.name} lacks. {remedy}"
+            )
+        pushed = 0 if self.arguments_in_buffer else self.argument_bytes
+        needs = [
+            (math.prod(self.workgroup_size), device.max_invocations, "invocations a workgroup"),
+            (self.shared_bytes, device.max_shared_bytes, "bytes of shared memory"),
+            (pushed, device.max_push_constant_bytes, "bytes of push constants"),
+            (len(self.bindings) + self.arguments_in_buffer, device.max_storage_buffers, "storage buffers"),
+        ]
+        for axis, size, limit in zip("xyz", self.workgroup_size, device.max_workgroup_size, strict=True):
+            needs.append((size, limit, f"invocations along {axis}"))
+        for needed, limit, what in needs:
+            if needed > limit:
+                raise UnsupportedError(
+                    f"The kernel {self.name} needs {needed} {what}, but {device.name} has {limit}. {remedy}"
+                )
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {
+            "spirv": base64.b64encode(self.spirv).decode(),
+            "features": sorted(feature.value for feature in self.features),
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Kernel:
+        fields = {key: frozen(value) for key, value in data.items()}
+        fields["spirv"] = base64.b64decode(data["spirv"])
+        fields["features"] = frozenset(map(Feature, data["features"]))
+        fields["bindings"] = tuple(Binding(**binding) for binding in data["bindings"])
+        fields["scalars"] = tuple(Scalar(**scalar) for scalar in data["scalars"])
+        return cls(**fields)

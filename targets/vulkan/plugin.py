@@ -1,0 +1,96 @@
+"""Gives TVM its Vulkan back end. `import tvm` calls `register` through an entry point.
+
+Nothing here may import TVM at module level, or touch Vulkan before a device is asked for.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import tvm_ffi
+
+from targets.vulkan import runtime
+from targets.vulkan.device import DeviceInfo
+from targets.vulkan.errors import DeviceError, ModelError
+from targets.vulkan.kernel import Kernel
+from targets.vulkan.runtime import native
+
+if TYPE_CHECKING:
+    from tvm import IRModule
+    from tvm.target import Target
+
+MODULE_VERSION = 1
+
+
+def register(replace: bool = False) -> None:
+    """A TVM build that has its own Vulkan back end keeps it, unless `replace` is set."""
+    if not replace and tvm_ffi.get_global_func("device_api.vulkan", allow_missing=True) is not None:
+        return
+    native.load(native.CORE)
+    native.load(native.TVM_BRIDGE)
+    functions: dict[str, Callable[..., Any]] = {
+        "target.build.vulkan": _build_module,
+        "device_api.vulkan": native.function("device_api"),
+        "device_api.vulkan.get_target_property": _target_property,
+        "ffi.Module.load_from_bytes.vulkan": native.function("new_module"),
+        # What tvm_bridge.cc calls.
+        "relax_vulkan.plugin.open_device": lambda index: runtime.open_device(index).handle,
+        "relax_vulkan.plugin.attribute": _attribute,
+        "relax_vulkan.plugin.read_module": _read_module,
+    }
+    for name, function in functions.items():
+        tvm_ffi.register_global_func(name, function, override=True)
+
+
+def _build_module(mod: IRModule, target: Target) -> tvm_ffi.Module:
+    from targets.vulkan.codegen import emit_kernel
+
+    device = DeviceInfo.from_target(target)
+    kernels = [emit_kernel(str(f.attrs["global_symbol"]), f, device) for f in mod.functions.values()]
+    payload = {"version": MODULE_VERSION, "kernels": [kernel.to_json() for kernel in kernels]}
+    return native.function("new_module")(json.dumps(payload).encode())
+
+
+def _read_module(payload: bytes) -> dict[str, Callable[[int], Any]]:
+    """For each kernel, a function that builds it on the device of a given index."""
+    try:
+        data = json.loads(payload)
+    except ValueError:
+        data = {}
+    if data.get("version") != MODULE_VERSION:
+        raise ModelError(
+            "This library's Vulkan kernels come from another compiler version. Compile it again."
+        )
+    kernels = map(Kernel.from_json, data["kernels"])
+    return {kernel.name: partial(_build_pipeline, kernel) for kernel in kernels}
+
+
+def _build_pipeline(kernel: Kernel, index: int) -> Any:
+    return runtime.open_device(index).build(kernel).handle
+
+
+def _target_property(device: tvm_ffi.Device, name: str) -> Any:
+    return runtime.find_device(device.index).info.to_target().attrs.get(name, False)
+
+
+def _attribute(index: int, kind: int) -> Any:
+    """Answers `DeviceAPI::GetAttr`; the keys are values of its `DeviceAttrKind`."""
+    try:
+        info = runtime.find_device(index).info
+    except DeviceError:
+        if kind == 0:
+            return False
+        raise
+    answers = {
+        0: True,
+        1: info.max_invocations,
+        2: 1,  # The warp size; see DeviceInfo.to_target.
+        3: info.max_shared_bytes,
+        5: info.name,
+        8: json.dumps(info.max_workgroup_size),
+        12: info.driver,
+    }
+    return answers.get(kind)

@@ -1,0 +1,39 @@
+// An open device: its memory, copies to and from the host, and a stream of work that runs once.
+#pragma once
+
+#include "recording.h"
+
+namespace relax_vulkan {
+
+// Any thread may call it.
+class Device {
+ public:
+  Device(const PhysicalDevice& physical, Options options);
+
+  Buffer Allocate(uint64_t size);
+  // Memory that the host always maps: the far end of a recorded copy.
+  Buffer AllocateStaging(uint64_t size) { return host_memory_->Allocate(size); }
+  uint64_t Reserved() const { return device_memory_->Reserved() + host_memory_->Reserved(); }
+  std::shared_ptr<Recording> NewRecording(bool timed) const;
+
+  // These two come after everything in the stream, and are complete when they return.
+  void Write(const void* from, const Buffer& to);
+  void Read(const Buffer& from, void* to);
+
+  // The stream, which serves TVM's virtual machine.
+  void Dispatch(std::shared_ptr<const Pipeline> pipeline, Launch launch);
+  void Copy(const Buffer& from, const Buffer& to);
+  void Synchronize();
+
+  const std::shared_ptr<Context> context;
+
+ private:
+  Recording& Pending();
+  void Flush();
+
+  std::shared_ptr<Allocator> device_memory_, host_memory_;
+  std::mutex stream_mutex_;
+  std::shared_ptr<Recording> pending_, running_;
+};
+
+}  // namespace relax_vulkan

@@ -1,0 +1,49 @@
+// The process's one Vulkan instance, and the physical devices that it finds.
+#pragma once
+
+#include <tvm/ffi/any.h>
+#include <tvm/ffi/container/map.h>
+
+#include <set>
+
+#include "vulkan_api.h"
+
+namespace relax_vulkan {
+
+// The feature structures point at each other, so a PhysicalDevice never moves.
+struct PhysicalDevice {
+  PhysicalDevice(VkPhysicalDevice handle, uint32_t queue_family, uint32_t timestamp_bits);
+  PhysicalDevice(const PhysicalDevice&) = delete;
+
+  // Properties and features under their Vulkan names.
+  ffi::Map<ffi::String, ffi::Any> Describe() const;
+
+  VkPhysicalDevice handle;
+  uint32_t queue_family;
+  uint32_t timestamp_bits;
+  // The extensions and features that the device has and that we enable.
+  std::vector<const char*> extensions;
+  VkPhysicalDeviceFeatures2 features{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
+  VkPhysicalDevice16BitStorageFeatures storage16{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES};
+  VkPhysicalDevice8BitStorageFeatures storage8{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_8BIT_STORAGE_FEATURES};
+  VkPhysicalDeviceShaderFloat16Int8Features narrow_types{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES};
+  VkPhysicalDeviceBufferDeviceAddressFeatures addresses{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_BUFFER_DEVICE_ADDRESS_FEATURES};
+
+  VkPhysicalDeviceProperties2 properties{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
+  VkPhysicalDeviceSubgroupProperties subgroups{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES};
+  VkPhysicalDeviceMaintenance3Properties allocation{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES};
+  VkPhysicalDeviceDriverProperties driver{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES};
+  VkPhysicalDeviceFloatControlsProperties floats{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES};
+  VkPhysicalDeviceMemoryProperties memory{};
+};
+
+// Devices with Vulkan 1.1 and a compute queue. Called once; the instance and they live until exit.
+std::vector<const PhysicalDevice*> CreateInstance(const std::vector<std::string>& loaders, bool validate);
+
+// What the validation layer has said since the last call.
+std::vector<std::string> TakeValidationMessages();
+
+}  // namespace relax_vulkan

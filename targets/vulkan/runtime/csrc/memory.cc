@@ -1,0 +1,132 @@
+#include "memory.h"
+
+#include <algorithm>
+
+namespace relax_vulkan {
+namespace {
+
+constexpr uint64_t kBlockSize = 16 << 20;
+
+bool IsUnused(const Block& block) {
+  return !block.free_sizes.empty() && block.free_sizes.begin()->second == block.size;
+}
+
+}  // namespace
+
+Buffer Buffer::View(uint64_t start, uint64_t length) const {
+  if (start > size || length > size - start) {
+    Fail(kInputError, length, " bytes at offset ", start, " lie outside a buffer of ", size, " bytes.");
+  }
+  return {block, offset + start, length};
+}
+
+Allocator::Allocator(std::shared_ptr<Context> context, std::vector<VkMemoryPropertyFlags> choices)
+    : context_(std::move(context)), choices_(std::move(choices)) {}
+
+Buffer Allocator::Allocate(uint64_t size) {
+  uint64_t limit = context_->physical.allocation.maxMemoryAllocationSize / kAlignment * kAlignment;
+  if (size > limit) {
+    Fail(kUnsupportedError, "A buffer of ", size, " bytes is needed, but the device allocates at most ", limit,
+         " at once. Use smaller inputs or another device.");
+  }
+  uint64_t padded = RoundUp(std::max<uint64_t>(size, 1), kAlignment);
+
+  std::unique_lock lock(mutex_);
+  auto fits = [&](const auto& range) { return range.second >= padded; };
+  auto block = std::find_if(blocks_.begin(), blocks_.end(), [&](const Block& candidate) {
+    return std::any_of(candidate.free_sizes.begin(), candidate.free_sizes.end(), fits);
+  });
+  if (block == blocks_.end()) {
+    // A large buffer gets a block of its own size, so that no half-empty block is left behind.
+    block = blocks_.insert(block, NewBlock(padded > kBlockSize / 4 ? padded : kBlockSize));
+  }
+  auto [offset, available] = *std::find_if(block->free_sizes.begin(), block->free_sizes.end(), fits);
+  block->free_sizes.erase(offset);
+  if (available > padded) block->free_sizes[offset + padded] = available - padded;
+  lock.unlock();
+
+  auto release = [self = shared_from_this(), offset = offset, padded](Block* owner) {
+    self->Release(owner, offset, padded);
+  };
+  return {std::shared_ptr<Block>(&*block, release), offset, size};
+}
+
+void Allocator::Release(Block* block, uint64_t offset, uint64_t size) {
+  std::lock_guard lock(mutex_);
+  auto& free_sizes = block->free_sizes;
+  if (auto after = free_sizes.find(offset + size); after != free_sizes.end()) {
+    size += after->second;
+    free_sizes.erase(after);
+  }
+  auto range = free_sizes.emplace(offset, size).first;
+  if (range != free_sizes.begin()) {
+    if (auto before = std::prev(range); before->first + before->second == offset) {
+      before->second += size;
+      free_sizes.erase(range);
+    }
+  }
+  // One unused block stays, so that a loop that allocates and frees does not call the driver.
+  if (IsUnused(*block) &&
+      (block->size != kBlockSize || std::count_if(blocks_.begin(), blocks_.end(), IsUnused) > 1)) {
+    blocks_.remove_if([&](const Block& other) { return &other == block; });
+  }
+}
+
+uint64_t Allocator::Reserved() {
+  std::lock_guard lock(mutex_);
+  uint64_t total = 0;
+  for (const Block& block : blocks_) total += block.size;
+  return total;
+}
+
+std::pair<uint32_t, VkMemoryPropertyFlags> Allocator::ChooseType(uint32_t allowed_types) const {
+  const VkPhysicalDeviceMemoryProperties& memory = context_->physical.memory;
+  for (VkMemoryPropertyFlags wanted : choices_) {
+    for (uint32_t type = 0; type < memory.memoryTypeCount; ++type) {
+      if ((allowed_types >> type & 1) && (memory.memoryTypes[type].propertyFlags & wanted) == wanted) {
+        return {type, wanted};
+      }
+    }
+  }
+  Fail(kDeviceError, "The device has no memory type for storage buffers. Update its driver.");
+}
+
+Block Allocator::NewBlock(uint64_t size) {
+  Context& context = *context_;
+  const bool addressable = context.physical.addresses.bufferDeviceAddress;
+  const std::string action = "allocate " + std::to_string(size) + " bytes";
+  Block block;
+  block.device = context.handle;
+  block.size = size;
+  block.free_sizes[0] = size;
+
+  VkBufferCreateInfo buffer{VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO};
+  buffer.size = size;
+  buffer.usage =
+      VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT;
+  if (addressable) buffer.usage |= VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
+  block.buffer = {context, vk.CreateBuffer, vk.DestroyBuffer, buffer, action};
+
+  VkMemoryRequirements needs;
+  vk.GetBufferMemoryRequirements(context.handle, block.buffer, &needs);
+  auto [type, properties] = ChooseType(needs.memoryTypeBits);
+  VkMemoryAllocateFlagsInfo flags{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO, nullptr,
+                                  VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
+  VkMemoryAllocateInfo memory{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, addressable ? &flags : nullptr,
+                              needs.size, type};
+  block.memory = {context, vk.AllocateMemory, vk.FreeMemory, memory, action};
+  context.Check(vk.BindBufferMemory(context.handle, block.buffer, block.memory, 0), action);
+
+  if (properties & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT) {
+    void* mapped;
+    context.Check(vk.MapMemory(context.handle, block.memory, 0, VK_WHOLE_SIZE, 0, &mapped), action);
+    block.mapped = static_cast<char*>(mapped);
+  }
+  if (addressable) {
+    VkBufferDeviceAddressInfo info{VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, nullptr, block.buffer};
+    block.address = vk.GetBufferDeviceAddressKHR(context.handle, &info);
+  }
+  return block;
+}
+
+}  // namespace relax_vulkan

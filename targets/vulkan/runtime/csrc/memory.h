@@ -1,0 +1,58 @@
+// Buffers are ranges of a few large blocks, because a device may allow only 4096 allocations.
+#pragma once
+
+#include <list>
+#include <map>
+
+#include "context.h"
+
+namespace relax_vulkan {
+
+// No device asks for a coarser alignment of a storage buffer.
+constexpr uint64_t kAlignment = 256;
+// As every byte of a float of any width, this makes a NaN.
+constexpr uint32_t kPoison = 0xFFFFFFFF;
+
+struct Block {
+  VkDevice device = VK_NULL_HANDLE;
+  Owned<VkDeviceMemory> memory;
+  Owned<VkBuffer> buffer;
+  uint64_t size = 0;
+  uint64_t address = 0;
+  char* mapped = nullptr;
+  std::map<uint64_t, uint64_t> free_sizes;  // by offset
+};
+
+// A range of a block. The memory returns to its allocator with the last copy or view.
+struct Buffer {
+  std::shared_ptr<const Block> block;
+  uint64_t offset = 0;
+  uint64_t size = 0;
+
+  Buffer View(uint64_t start, uint64_t length) const;
+  // Kernels read whole vectors, and element 0 of an empty tensor.
+  uint64_t BoundSize() const { return RoundUp(std::max<uint64_t>(size, 1), 16); }
+  char* Mapped() const { return block->mapped ? block->mapped + offset : nullptr; }
+};
+
+class Allocator : public std::enable_shared_from_this<Allocator> {
+ public:
+  // Takes memory with the first of `choices` that the device has. Host-visible memory is mapped.
+  Allocator(std::shared_ptr<Context> context, std::vector<VkMemoryPropertyFlags> choices);
+
+  Buffer Allocate(uint64_t size);
+  // Bytes taken from the driver.
+  uint64_t Reserved();
+
+ private:
+  Block NewBlock(uint64_t size);
+  std::pair<uint32_t, VkMemoryPropertyFlags> ChooseType(uint32_t allowed_types) const;
+  void Release(Block* block, uint64_t offset, uint64_t size);
+
+  std::shared_ptr<Context> context_;
+  std::vector<VkMemoryPropertyFlags> choices_;
+  std::mutex mutex_;
+  std::list<Block> blocks_;
+};
+
+}  // namespace relax_vulkan

@@ -1,0 +1,214 @@
+#include "recording.h"
+
+#include <cstring>
+
+namespace relax_vulkan {
+namespace {
+
+constexpr VkPipelineStageFlags kStages = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
+constexpr VkAccessFlags kWrites = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
+constexpr VkAccessFlags kReads = VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT;
+constexpr size_t kDescriptorsPerPool = 256;
+constexpr uint32_t kQueriesPerPool = 256;
+
+}  // namespace
+
+Recording::Recording(std::shared_ptr<Context> context, std::shared_ptr<Allocator> host_memory, bool timed)
+    : context_(std::move(context)), host_memory_(std::move(host_memory)), timed_(timed) {
+  if (timed && context_->physical.timestamp_bits == 0) {
+    Fail(kUnsupportedError, "This device has no timestamp queries. Time whole runs instead.");
+  }
+  VkCommandPoolCreateInfo info{VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO};
+  info.queueFamilyIndex = context_->physical.queue_family;
+  command_pool_ = {*context_, vk.CreateCommandPool, vk.DestroyCommandPool, info, "record commands"};
+}
+
+Recording::~Recording() {
+  for (const Submit& submit : submits_) {
+    VkFence fence = submit.fence;
+    if (submit.in_flight) vk.WaitForFences(context_->handle, 1, &fence, VK_TRUE, UINT64_MAX);
+  }
+}
+
+void Recording::Dispatch(std::shared_ptr<const Pipeline> pipeline, Launch launch) {
+  if (launch.Empty()) {
+    if (timed_) Prepare({}, 0), Timestamp(), Timestamp();
+    return;
+  }
+  const Interface& signature = pipeline->signature;
+  std::vector<Access> accesses;
+  for (size_t i = 0; i < launch.tensors.size(); ++i) {
+    accesses.emplace_back(launch.tensors[i], signature.bindings[i].writes);
+  }
+  if (signature.arguments_in_buffer) {
+    launch.tensors.push_back(host_memory_->Allocate(launch.arguments.size()));
+    std::memcpy(launch.tensors.back().Mapped(), launch.arguments.data(), launch.arguments.size());
+  }
+  VkDescriptorSet set = Describe(*pipeline, launch.tensors);
+  buffers_.insert(buffers_.end(), launch.tensors.begin(), launch.tensors.end());
+  pipelines_.push_back(pipeline);
+
+  std::array<uint32_t, 3> origin;
+  auto piece = [&](int axis) { return std::min(kGuaranteedGrid, launch.grid[axis] - origin[axis]); };
+  for (origin[2] = 0; origin[2] < launch.grid[2]; origin[2] += kGuaranteedGrid) {
+    for (origin[1] = 0; origin[1] < launch.grid[1]; origin[1] += kGuaranteedGrid) {
+      for (origin[0] = 0; origin[0] < launch.grid[0]; origin[0] += kGuaranteedGrid) {
+        VkCommandBuffer commands = Prepare(accesses, launch.workgroup_work * piece(0) * piece(1) * piece(2));
+        if (timed_ && origin == std::array<uint32_t, 3>{}) Timestamp();
+        vk.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline->handle);
+        vk.CmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline->layout, 0, 1, &set, 0,
+                                 nullptr);
+        if (signature.takes_grid_origin) std::memcpy(launch.arguments.data(), origin.data(), sizeof(origin));
+        if (pipeline->push_constant_bytes) {
+          vk.CmdPushConstants(commands, pipeline->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                              pipeline->push_constant_bytes, launch.arguments.data());
+        }
+        vk.CmdDispatch(commands, piece(0), piece(1), piece(2));
+      }
+    }
+  }
+  if (timed_) Timestamp();
+}
+
+void Recording::Copy(const Buffer& from, const Buffer& to) {
+  if (from.size != to.size) Fail(kInputError, "Cannot copy ", from.size, " bytes to a buffer of ", to.size, ".");
+  if (from.size == 0) return;
+  VkBufferCopy region{from.offset, to.offset, from.size};
+  vk.CmdCopyBuffer(Prepare({{from, false}, {to, true}}, from.size / 16), from.block->buffer, to.block->buffer, 1,
+                   &region);
+  buffers_.insert(buffers_.end(), {from, to});
+}
+
+void Recording::Poison(const Buffer& buffer) {
+  vk.CmdFillBuffer(Prepare({{buffer, true}}, buffer.size / 16), buffer.block->buffer, buffer.offset,
+                   buffer.BoundSize(), kPoison);
+  buffers_.push_back(buffer);
+}
+
+VkCommandBuffer Recording::Prepare(const std::vector<Access>& accesses, double work) {
+  if (open_ && open_work_ + work > context_->options.submit_work) CloseSubmit();
+  if (!open_) {
+    OpenSubmit();
+  } else if (timed_ || hazards_.NeedBarrier(accesses)) {
+    Barrier(kStages, kReads | kWrites);
+    ++barriers_;
+  }
+  hazards_.Add(accesses);
+  open_work_ += work;
+  ++commands_;
+  return submits_.back().commands;
+}
+
+void Recording::Barrier(VkPipelineStageFlags stages, VkAccessFlags accesses) {
+  VkMemoryBarrier barrier{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, kWrites, accesses};
+  vk.CmdPipelineBarrier(submits_.back().commands, kStages, stages, 0, 1, &barrier, 0, nullptr, 0, nullptr);
+  hazards_.Clear();
+}
+
+void Recording::OpenSubmit() {
+  Submit submit;
+  VkCommandBufferAllocateInfo info{VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, nullptr, command_pool_,
+                                   VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
+  context_->Check(vk.AllocateCommandBuffers(context_->handle, &info, &submit.commands), "record commands");
+  submit.fence = {*context_, vk.CreateFence, vk.DestroyFence,
+                  VkFenceCreateInfo{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO}, "record commands"};
+  VkCommandBufferBeginInfo begin{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
+  context_->Check(vk.BeginCommandBuffer(submit.commands, &begin), "record commands");
+  submits_.push_back(std::move(submit));
+  open_ = true;
+  open_work_ = 0;
+}
+
+void Recording::CloseSubmit() {
+  // Orders this submit before the host and before every later one, which then starts without hazards.
+  Barrier(kStages | VK_PIPELINE_STAGE_HOST_BIT, kReads | kWrites | VK_ACCESS_HOST_READ_BIT);
+  open_ = false;
+  context_->Check(vk.EndCommandBuffer(submits_.back().commands), "record commands");
+}
+
+// Descriptor sets, not push descriptors, because some devices lack those.
+VkDescriptorSet Recording::Describe(const Pipeline& pipeline, const std::vector<Buffer>& buffers) {
+  const size_t needed = std::max<size_t>(buffers.size(), 1);
+  if (free_descriptors_ < needed) {
+    const uint32_t count = std::max(kDescriptorsPerPool, needed);
+    VkDescriptorPoolSize size{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, count};
+    VkDescriptorPoolCreateInfo info{VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO, nullptr, 0, count, 1, &size};
+    descriptor_pools_.emplace_back(*context_, vk.CreateDescriptorPool, vk.DestroyDescriptorPool, info,
+                                   "bind tensors");
+    free_descriptors_ = count;
+  }
+  free_descriptors_ -= needed;
+  VkDescriptorSetLayout layout = pipeline.set_layout;
+  VkDescriptorSetAllocateInfo info{VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, nullptr,
+                                   descriptor_pools_.back(), 1, &layout};
+  VkDescriptorSet set;
+  context_->Check(vk.AllocateDescriptorSets(context_->handle, &info, &set), "bind tensors");
+
+  for (uint32_t slot = 0; slot < buffers.size(); ++slot) {
+    VkDescriptorBufferInfo range{buffers[slot].block->buffer, buffers[slot].offset, buffers[slot].BoundSize()};
+    VkWriteDescriptorSet write{VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET, nullptr, set, slot, 0, 1,
+                               VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, nullptr, &range};
+    vk.UpdateDescriptorSets(context_->handle, 1, &write, 0, nullptr);
+  }
+  return set;
+}
+
+void Recording::Timestamp() {
+  const uint32_t query = timestamps_ % kQueriesPerPool;
+  VkCommandBuffer commands = submits_.back().commands;
+  if (query == 0) {
+    VkQueryPoolCreateInfo info{VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO, nullptr, 0, VK_QUERY_TYPE_TIMESTAMP,
+                               kQueriesPerPool};
+    query_pools_.emplace_back(*context_, vk.CreateQueryPool, vk.DestroyQueryPool, info, "time kernels");
+    vk.CmdResetQueryPool(commands, query_pools_.back(), 0, kQueriesPerPool);
+  }
+  vk.CmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, query_pools_.back(), query);
+  ++timestamps_;
+}
+
+void Recording::Run() {
+  Wait();
+  if (open_) CloseSubmit();
+  next_ = 0;
+  Wait();
+}
+
+void Recording::Wait() {
+  if (!next_) return;
+  // Two submits in flight keep the device busy, and leave little to finish after an interrupt.
+  for (size_t& next = *next_; next < submits_.size(); ++next) {
+    if (next >= 2) Retire(submits_[next - 2]);
+    context_->Submit(submits_[next].commands, submits_[next].fence);
+    submits_[next].in_flight = true;
+  }
+  for (Submit& submit : submits_) Retire(submit);
+  next_.reset();
+}
+
+void Recording::Retire(Submit& submit) {
+  if (!submit.in_flight) return;
+  VkFence fence = submit.fence;
+  context_->Wait(fence);
+  submit.in_flight = false;
+  context_->Check(vk.ResetFences(context_->handle, 1, &fence), "finish its work");
+}
+
+std::vector<double> Recording::Times() const {
+  std::vector<uint64_t> ticks(timestamps_);
+  for (size_t first = 0; first < timestamps_; first += kQueriesPerPool) {
+    const uint32_t count = std::min<size_t>(kQueriesPerPool, timestamps_ - first);
+    context_->Check(vk.GetQueryPoolResults(context_->handle, query_pools_[first / kQueriesPerPool], 0, count,
+                                           count * sizeof(uint64_t), &ticks[first], sizeof(uint64_t),
+                                           VK_QUERY_RESULT_64_BIT),
+                    "read kernel times");
+  }
+  const PhysicalDevice& physical = context_->physical;
+  std::vector<double> seconds;
+  for (size_t i = 0; i + 1 < timestamps_; i += 2) {
+    uint64_t elapsed = (ticks[i + 1] - ticks[i]) & (UINT64_MAX >> (64 - physical.timestamp_bits));
+    seconds.push_back(elapsed * 1e-9 * physical.properties.properties.limits.timestampPeriod);
+  }
+  return seconds;
+}
+
+}  // namespace relax_vulkan

@@ -1,0 +1,64 @@
+// Commands recorded once, with barriers at their hazards, and run any number of times.
+#pragma once
+
+#include "hazards.h"
+#include "pipeline.h"
+
+namespace relax_vulkan {
+
+// Keeps its buffers and pipelines alive. One thread at a time may use it.
+class Recording {
+ public:
+  // A timed recording runs its dispatches one after another, and measures each.
+  Recording(std::shared_ptr<Context> context, std::shared_ptr<Allocator> host_memory, bool timed);
+  ~Recording();
+
+  void Dispatch(std::shared_ptr<const Pipeline> pipeline, Launch launch);
+  void Copy(const Buffer& from, const Buffer& to);
+  void Poison(const Buffer& buffer);
+
+  void Run();
+  // Completes a run that the user interrupted.
+  void Wait();
+  // Device seconds of each dispatch in the last run.
+  std::vector<double> Times() const;
+
+  size_t commands() const { return commands_; }
+  size_t barriers() const { return barriers_; }
+  size_t submits() const { return submits_.size(); }
+
+ private:
+  // Drivers reset a GPU that one submit keeps busy for seconds, so a recording has several.
+  struct Submit {
+    VkCommandBuffer commands;
+    Owned<VkFence> fence;
+    bool in_flight = false;
+  };
+
+  // Returns the command buffer for a command with these accesses and this much work.
+  VkCommandBuffer Prepare(const std::vector<Access>& accesses, double work);
+  void Barrier(VkPipelineStageFlags stages, VkAccessFlags accesses);
+  void OpenSubmit();
+  void CloseSubmit();
+  void Retire(Submit& submit);
+  VkDescriptorSet Describe(const Pipeline& pipeline, const std::vector<Buffer>& buffers);
+  void Timestamp();
+
+  std::shared_ptr<Context> context_;
+  std::shared_ptr<Allocator> host_memory_;
+  const bool timed_;
+  std::vector<Buffer> buffers_;
+  std::vector<std::shared_ptr<const Pipeline>> pipelines_;
+  Owned<VkCommandPool> command_pool_;
+  std::vector<Owned<VkDescriptorPool>> descriptor_pools_;
+  std::vector<Owned<VkQueryPool>> query_pools_;
+  std::vector<Submit> submits_;
+  Hazards hazards_;
+  bool open_ = false;
+  double open_work_ = 0;
+  size_t free_descriptors_ = 0, timestamps_ = 0, commands_ = 0, barriers_ = 0;
+  // The next submit of the run in progress.
+  std::optional<size_t> next_;
+};
+
+}  // namespace relax_vulkan

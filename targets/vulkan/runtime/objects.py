@@ -1,0 +1,157 @@
+"""Typed handles on the C++ objects, and the policy with which a device is opened."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from targets.vulkan.device import DeviceClass
+from targets.vulkan.kernel import Kernel, evaluate
+from targets.vulkan.runtime import native
+from targets.vulkan.runtime.discovery import find_device, switch
+
+# A view that a kernel binds starts at a multiple of this.
+ALIGNMENT = 256
+
+# Loop iterations, over all invocations, that one submit may hold. At some tens of multiply-adds an
+# iteration, this is a fraction of a second, and drivers reset a GPU after about two.
+_SUBMIT_WORK = {DeviceClass.DESKTOP: 2.0**30, DeviceClass.MOBILE: 2.0**27, DeviceClass.CPU: 2.0**27}
+
+
+@dataclass(frozen=True)
+class Buffer:
+    device: Device
+    handle: Any
+    size: int
+
+    def view(self, offset: int, size: int) -> Buffer:
+        return Buffer(self.device, native.function("view")(self.handle, offset, size), size)
+
+    def write(self, array: np.ndarray) -> None:
+        """Copy `array` to the start of the buffer."""
+        array = np.ascontiguousarray(array)
+        native.function("write")(self.device.handle, array.ctypes.data, self._first(array.nbytes))
+
+    def read(self, shape: Sequence[int], dtype: np.dtype | str) -> np.ndarray:
+        """A new array with the bytes at the start of the buffer."""
+        array = np.empty(shape, dtype)
+        native.function("read")(self.device.handle, self._first(array.nbytes), array.ctypes.data)
+        return array
+
+    def _first(self, size: int) -> Any:
+        return self.handle if size == self.size else self.view(0, size).handle
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    kernel: Kernel
+    handle: Any
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Commands that run in order, any number of times. One thread at a time may use it."""
+
+    handle: Any
+
+    def dispatch(self, pipeline: Pipeline, tensors: Sequence[Buffer], numbers: Sequence[int | float]) -> None:
+        """`numbers` are the kernel's scalars, then one extent for each of its launch parameters."""
+        handles = [tensor.handle for tensor in tensors]
+        # tvm-ffi has no unsigned type, so a uint64 travels as the int64 with the same bits.
+        signed = list(numbers)
+        for i, (scalar, number) in enumerate(zip(pipeline.kernel.scalars, numbers, strict=False)):
+            if scalar.dtype == "uint64" and 1 << 63 <= number < 1 << 64:
+                signed[i] = number - (1 << 64)
+        native.function("record_dispatch")(self.handle, pipeline.handle, handles, *signed)
+
+    def copy(self, source: Buffer, destination: Buffer) -> None:
+        native.function("record_copy")(self.handle, source.handle, destination.handle)
+
+    def poison(self, buffer: Buffer) -> None:
+        native.function("record_poison")(self.handle, buffer.handle)
+
+    def run(self) -> None:
+        native.function("run")(self.handle)
+
+    def wait(self) -> None:
+        """Complete a run that the user interrupted."""
+        native.function("wait")(self.handle)
+
+    def times(self) -> list[float]:
+        """Device seconds of each dispatch in the last run of a timed recording."""
+        return list(native.function("times")(self.handle))
+
+    @property
+    def barriers(self) -> int:
+        return native.function("barriers")(self.handle)
+
+    @property
+    def submits(self) -> int:
+        return native.function("submits")(self.handle)
+
+
+class Device:
+    """A newly opened device. `open_device` gives the one that the process shares."""
+
+    def __init__(self, index: int, submit_work: float | None = None) -> None:
+        physical = find_device(index)
+        self.info = physical.info
+        memory = switch("MEMORY", ("staging", "unified"))
+        self.unified_memory = memory == "unified" if memory else physical.shares_host_memory
+        self.poisons_memory = switch("POISON", ("0", "1")) == "1"
+        self.handle = native.function("open_device")(
+            physical.handle,
+            self.unified_memory,
+            self.poisons_memory,
+            self.info.loop_budget or 0,
+            submit_work or _SUBMIT_WORK[self.info.device_class],
+        )
+
+    @property
+    def lost(self) -> bool:
+        return native.function("is_lost")(self.handle)
+
+    @property
+    def reserved_bytes(self) -> int:
+        """Memory taken from the driver."""
+        return native.function("reserved_bytes")(self.handle)
+
+    def allocate(self, size: int, staging: bool = False) -> Buffer:
+        """Device memory, or with `staging` host memory that recorded copies can reach."""
+        # The C++ side refuses what is too large, but can be told no more than an int64.
+        return Buffer(self, native.function("allocate")(self.handle, min(size, 1 << 62), staging), size)
+
+    def upload(self, array: np.ndarray) -> Buffer:
+        buffer = self.allocate(array.nbytes)
+        buffer.write(array)
+        return buffer
+
+    def build(self, kernel: Kernel) -> Pipeline:
+        kernel.check_fits(self.info)
+        record = asdict(kernel) | {"features": None}
+        if not isinstance(kernel.loop_iterations, int):
+            names = [scalar.name for scalar in kernel.scalars]
+            record["loop_iterations"] = lambda *scalars: min(
+                math.ceil(evaluate(kernel.loop_iterations, dict(zip(names, scalars, strict=True)))), 1 << 62
+            )
+        return Pipeline(kernel, native.function("build_pipeline")(self.handle, record))
+
+    def record(self, timed: bool = False) -> Recording:
+        return Recording(native.function("new_recording")(self.handle, timed))
+
+
+_shared: dict[int, Device] = {}
+_lock = threading.Lock()
+
+
+def open_device(index: int = 0) -> Device:
+    """The process's device of this index. A lost device stays lost, so it is replaced."""
+    with _lock:
+        if index not in _shared or _shared[index].lost:
+            _shared[index] = Device(index)
+        return _shared[index]
