@@ -1,0 +1,39 @@
+"""Graph passes for Relax. They know no device, and work alone or in any `tvm.transform.Sequential`."""
+
+from relax_passes.activations import (
+    FuseActivations,
+    FuseGeluExact,
+    FuseGeluTanh,
+    FuseLeakyRelu,
+    FusePRelu,
+    FuseSilu,
+    FuseSoftplus,
+    PReluToLeakyRelu,
+)
+from relax_passes.batch_norm import FoldBatchNorm
+from relax_passes.dead_code import RemoveDeadCode
+from relax_passes.errors import Error
+from relax_passes.lift_params import LiftTransformParams
+from relax_passes.norms import FuseNorms
+from relax_passes.padding import FoldPads, MergeConsecutivePads, SplitNonConstantPads
+from relax_passes.sequence import optimize
+
+__all__ = [
+    "Error",
+    "FoldBatchNorm",
+    "FoldPads",
+    "FuseActivations",
+    "FuseGeluExact",
+    "FuseGeluTanh",
+    "FuseLeakyRelu",
+    "FuseNorms",
+    "FusePRelu",
+    "FuseSilu",
+    "FuseSoftplus",
+    "LiftTransformParams",
+    "MergeConsecutivePads",
+    "PReluToLeakyRelu",
+    "RemoveDeadCode",
+    "SplitNonConstantPads",
+    "optimize",
+]

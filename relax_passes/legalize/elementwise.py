@@ -1,0 +1,43 @@
+"""Activations whose lowering in TVM overflows, or needs fixed sizes."""
+
+from tvm import relax, te, tirx
+from tvm.ir import Call, Expr
+
+from relax_passes.exprs import is_one, shape_of
+
+
+def prelu(builder: relax.BlockBuilder, call: Call) -> Expr:
+    axis = call.attrs.axis
+    has_one_slope = all(map(is_one, shape_of(call.args[1].ty) or ()))
+
+    def compute(data: te.Tensor, slopes: te.Tensor) -> te.Tensor:
+        def element(*indices: Expr) -> Expr:
+            value = data(*indices)
+            slope = slopes(*[0] * slopes.ndim) if has_one_slope else slopes(indices[axis])
+            return tirx.Select(value > 0, value, value * slope)
+
+        return te.compute(data.shape, element, name="prelu")
+
+    return builder.call_te(compute, *call.args, primfunc_name_hint="prelu")
+
+
+def softplus(builder: relax.BlockBuilder, call: Call) -> Expr:
+    def compute(data: te.Tensor) -> te.Tensor:
+        dtype = "float64" if str(data.dtype) == "float64" else "float32"
+        beta, threshold = tirx.const(call.attrs.beta, dtype), tirx.const(call.attrs.threshold, dtype)
+        zero, one = tirx.const(0, dtype), tirx.const(1, dtype)
+
+        def element(*indices: Expr) -> Expr:
+            value = data(*indices).astype(dtype)
+            scaled = value * beta
+            small = tirx.exp(-tirx.abs(scaled))
+            # log(1 + small) rounds to nothing far below zero; the series keeps the digits.
+            series = small * (one - small * (one / 2 - small / 3))
+            tail = tirx.Select(small < (1e-4 if dtype == "float64" else 1e-2), series, tirx.log(one + small))
+            return tirx.Select(scaled > threshold, value, (tirx.max(scaled, zero) + tail) / beta).astype(
+                data.dtype
+            )
+
+        return te.compute(data.shape, element, name="softplus")
+
+    return builder.call_te(compute, call.args[0], primfunc_name_hint="softplus")

@@ -1,0 +1,22 @@
+"""The one rewriting engine: a pass is a list of rules, and a rule is a pattern beside its replacement."""
+
+from relax_passes.rewrite.engine import Rule, function_pass, rewrite_pass
+from relax_passes.rewrite.graph import Graph, NoMatch
+from relax_passes.rewrite.node import Node
+from relax_passes.rewrite.patterns import Exactly, Match, Op, Pattern, Scalar, Value, inverse_sqrt
+
+__all__ = [
+    "Exactly",
+    "Graph",
+    "Match",
+    "NoMatch",
+    "Node",
+    "Op",
+    "Pattern",
+    "Rule",
+    "Scalar",
+    "Value",
+    "function_pass",
+    "inverse_sqrt",
+    "rewrite_pass",
+]

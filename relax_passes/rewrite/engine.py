@@ -1,0 +1,108 @@
+"""Applies rules to every function of a module, with the safety checks that all rules share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import tvm
+from tvm.ir import Expr
+
+from relax_passes import report
+from relax_passes.exprs import relax_functions
+from relax_passes.rewrite.graph import Graph, NoMatch
+from relax_passes.rewrite.node import Node
+from relax_passes.rewrite.patterns import Match, Pattern
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`build` gives the replacement, or None to pass silently, or raises NoMatch to say why not."""
+
+    name: str
+    pattern: Pattern
+    build: Callable[[Match], Expr | None]
+    floats_only: bool = True
+
+
+def function_pass(name: str, edit: Callable[[str, Graph], None]) -> tvm.transform.Pass:
+    """A pass that calls `edit` with the name and the graph of each Relax function."""
+
+    def transform(mod: tvm.IRModule, _context: tvm.transform.PassContext) -> tvm.IRModule:
+        result = mod.clone()
+        for function_name, func in relax_functions(mod).items():
+            graph = Graph(func)
+            edit(function_name, graph)
+            if graph.is_changed:
+                result.update_func(mod.get_global_var(function_name), graph.to_function())
+        return result
+
+    return tvm.transform.module_pass(transform, opt_level=0, name=name)
+
+
+def rewrite_pass(name: str, rules: Sequence[Rule]) -> tvm.transform.Pass:
+    """A pass that applies the first rule that fits, everywhere, until none does."""
+    rules_by_op: dict[str, list[Rule]] = {}
+    for rule in rules:
+        for op in rule.pattern.root_ops():
+            rules_by_op.setdefault(op, []).append(rule)
+
+    def edit(function_name: str, graph: Graph) -> None:
+        while True:
+            fired, missed = [], []
+            # Last binding first, so that the widest pattern gets the first chance.
+            for node in reversed(list(graph.body.nodes())):
+                while not node.is_removed and node.op in rules_by_op:
+                    outcome = _try_rules(graph, node, rules_by_op[node.op])
+                    if outcome is None:
+                        break
+                    event = report.Event(name, function_name, node.var.name, *outcome)
+                    if event.reason:
+                        missed.append(event)
+                        break
+                    fired.append(event)
+            for event in reversed(fired or missed):
+                report.record(event)
+            if not fired:
+                return
+
+    return function_pass(name, edit)
+
+
+def _try_rules(graph: Graph, node: Node, rules: Sequence[Rule]) -> tuple[str, str | None] | None:
+    """The rule that fired and None, or else the nearest miss and its reason."""
+    refused = flawed = None
+    for rule in rules:
+        if rule.floats_only and not node.dtype.startswith(("float", "bfloat")):
+            continue
+        for match in rule.pattern.match(node, Match(node)):
+            try:
+                replacement = rule.build(match)
+                if replacement is None:
+                    continue
+                if match.flaw:
+                    flawed = flawed or (rule.name, match.flaw)
+                    continue
+                _check_intermediates(match)
+                graph.replace(node, replacement)
+                return rule.name, None
+            except NoMatch as reason:
+                if not match.flaw:
+                    refused = refused or (rule.name, str(reason))
+    return refused or flawed
+
+
+def _check_intermediates(match: Match) -> None:
+    inside = set(match.intermediates)
+    for node in match.intermediates:
+        if node is match.root:
+            continue
+        for user in node.consumers():
+            if user not in inside:
+                use = "also an output" if _is_output(user) else f"also used by {user.op or 'a call'}"
+                raise NoMatch(f"{node.op.removeprefix('nn.')}'s result is {use}")
+
+
+def _is_output(node: Node) -> bool:
+    """Whether `node` is a result, or a tuple on the way to one."""
+    while isinstance(node.value, tvm.ir.Tuple) and node.op != "result" and node.users:
+        node = next(node.consumers(), None) or Node("")
+    return node.op == "result"

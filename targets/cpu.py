@@ -1,0 +1,105 @@
+"""The same flow on LLVM. It runs weight transforms on the host, and tests the passes without a device."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+import tvm_ffi
+from tvm import relax
+from tvm.relax import transform
+
+import relax_passes as rp
+from relax_passes.dead_code import keep_reachable
+from relax_passes.legalize import LegalizeOps
+from relax_passes.rewrite import Graph
+
+# A weight transform runs once, so time spent optimizing it is never won back.
+_QUICK_TARGET = {"kind": "llvm", "opt-level": 1}
+
+
+def pipeline() -> tvm.transform.Pass:
+    """For `tvm.compile(mod, "llvm", relax_pipeline=cpu.pipeline())`. It keeps every signature."""
+    passes = [rp.optimize(), *_lowering(), transform.StaticPlanBlockMemory(), *_finishing()]
+    return tvm.transform.Sequential(passes, name="cpu.pipeline")
+
+
+def run(mod: tvm.IRModule, function_name: str, args: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Builds one function of `mod` and calls it once. A tuple parameter takes its fields from `args`.
+
+    An argument is copied when it is first needed and an intermediate is freed after its last use, so a
+    weight transform needs little more memory than its results. A shape comes back as an int64 array.
+    """
+    if function_name not in mod:
+        raise rp.Error(f"the module has no function '{function_name}'")
+    func = _with_flat_parameters(mod[function_name])
+    if len(args) != len(func.params):
+        raise rp.Error(f"{function_name} takes {len(func.params)} arrays, but {len(args)} were given")
+    mod = keep_reachable(mod, [function_name])
+    del mod[function_name]
+    mod[function_name] = func.with_attrs({"num_input": 0, "global_symbol": function_name})
+
+    passes = tvm.transform.Sequential([transform.LazyGetInput(), *_lowering(), *_finishing()])
+    executable = tvm.compile(mod, tvm.target.Target(_QUICK_TARGET), relax_pipeline=passes)
+    machine = relax.VirtualMachine(executable, tvm.cpu(), memory_cfg="naive")
+    results = machine[function_name](
+        lambda index, _name: tvm.runtime.tensor(np.asarray(args[index], order="C"))
+    )
+    return list(_arrays(results))
+
+
+def _lowering() -> list[tvm.transform.Pass]:
+    return [
+        transform.LambdaLift(),
+        relax.backend.DispatchSampling(),
+        relax.backend.DispatchSortScan(),
+        LegalizeOps(),
+        transform.RewriteDataflowReshape(),
+        transform.ToNonDataflow(),
+        transform.RemovePurityChecking(),
+        transform.CallTIRRewrite(),
+    ]
+
+
+def _finishing() -> list[tvm.transform.Pass]:
+    return [
+        transform.LowerAllocTensor(),
+        transform.KillAfterLastUse(),
+        transform.LowerRuntimeBuiltin(),
+        transform.ComputePrimValue(),
+        transform.VMShapeLower(),
+        transform.AttachGlobalSymbol(),
+    ]
+
+
+def _with_flat_parameters(func: relax.Function) -> relax.Function:
+    graph = Graph(func)
+    params = []
+    for param in graph.params:
+        if not isinstance(param.var.ty, tvm.ir.TupleType):
+            params.append(param)
+            continue
+        fields = [graph.add_param(relax.Var(f"field{i}", ty)) for i, ty in enumerate(param.var.ty.fields)]
+        params += fields
+        for user in list(param.users):
+            if user.op == "tuple_item":
+                graph.replace(user, fields[user.value.index].var)
+            elif user.op == "call_pure_packed" and not user.users:
+                graph.remove(user)  # the transform's own way to free a weight
+            else:
+                raise rp.Error(f"the tuple '{param.var.name}' is used whole; take its fields one by one")
+    return graph.to_function(params)
+
+
+def _arrays(result: Any) -> Iterator[np.ndarray]:
+    if isinstance(result, tvm.runtime.Tensor):
+        # NumPy can share the memory only of the dtypes that it knows itself.
+        is_native = str(result.dtype).rstrip("0123456789") in ("float", "int", "uint")
+        yield np.from_dlpack(result) if is_native else result.numpy()
+    elif isinstance(result, tvm_ffi.Shape):
+        yield np.array(result, np.int64)
+    elif isinstance(result, Sequence):
+        for field in result:
+            yield from _arrays(field)
+    else:
+        yield np.asarray(result)
