@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import base64
 import math
-import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from targets.vulkan.device import DeviceInfo, Feature
 from targets.vulkan.errors import UnsupportedError
+from targets.vulkan.expression import frozen
 
 # An integer expression as JSON data: a number, a name, or (operator, left, right).
 # The operators are "+", "-", "*", "//" (floor), "%" (floor), "min" and "max".
@@ -18,31 +18,6 @@ IntExpr = int | str | tuple[str, "IntExpr", "IntExpr"]
 
 # Workgroups along one grid axis that every device can launch at once.
 GUARANTEED_GRID = 65535
-
-_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    # A zero divisor comes from an empty tensor, whose result is empty too.
-    "//": lambda left, right: left // right if right else 0,
-    "%": lambda left, right: left % right if right else 0,
-    "min": min,
-    "max": max,
-}
-
-
-def evaluate(expr: IntExpr, values: Mapping[str, Any]) -> Any:
-    if isinstance(expr, str):
-        return values[expr]
-    if isinstance(expr, int | float):
-        return expr
-    name, left, right = expr
-    return _OPERATORS[name](evaluate(left, values), evaluate(right, values))
-
-
-def frozen(data: Any) -> Any:
-    """JSON data with its lists as tuples."""
-    return tuple(map(frozen, data)) if isinstance(data, list) else data
 
 
 @dataclass(frozen=True)
@@ -116,10 +91,12 @@ class Kernel:
         ]
         for axis, size, limit in zip("xyz", self.workgroup_size, device.max_workgroup_size, strict=True):
             needs.append((size, limit, f"invocations along {axis}"))
+        if device.loop_budget is not None and isinstance(self.loop_iterations, int):
+            needs.append((self.loop_iterations, device.loop_budget, "loop iterations an invocation"))
         for needed, limit, what in needs:
             if needed > limit:
                 raise UnsupportedError(
-                    f"The kernel {self.name} needs {needed} {what}, but {device.name} has {limit}. {remedy}"
+                    f"The kernel {self.name} needs {needed} {what}, but {device.name} allows {limit}. {remedy}"
                 )
 
     def to_json(self) -> dict[str, Any]:

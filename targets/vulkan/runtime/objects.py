@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from targets.vulkan.device import DeviceClass
-from targets.vulkan.kernel import Kernel, evaluate
+from targets.vulkan.expression import evaluate
+from targets.vulkan.kernel import Kernel
 from targets.vulkan.runtime import native
 from targets.vulkan.runtime.discovery import find_device, switch
 

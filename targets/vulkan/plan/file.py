@@ -1,0 +1,107 @@
+"""The model file: a header, the plan as JSON, and the weights as safetensors. See docs/running.md."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import secrets
+import struct
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+import safetensors.numpy
+
+from targets.vulkan.errors import ModelError
+from targets.vulkan.expression import frozen
+from targets.vulkan.kernel import Kernel
+from targets.vulkan.plan.steps import Plan, Port, Source, Step
+
+MAGIC = b"RVKMODEL"
+VERSION = 1
+# Magic, version, bytes of plan, bytes of weights, and the SHA-256 of plan and weights.
+_HEADER = struct.Struct("<8sIQQ32s")
+_STEPS = {step.kind: step for step in get_args(Step)}
+
+
+def write_model(path: str | os.PathLike[str], plan: Plan, weights: Mapping[str, np.ndarray]) -> None:
+    """Either the whole file appears at `path`, or what was there stays."""
+    record = asdict(replace(plan, kernels=())) | {"kernels": [kernel.to_json() for kernel in plan.kernels]}
+    text = json.dumps(record, separators=(",", ":")).encode()
+    tensors = safetensors.numpy.save({name: _storable(array) for name, array in weights.items()})
+    header = _HEADER.pack(MAGIC, VERSION, len(text), len(tensors), _digest(text, tensors))
+    partial = Path(path).parent / f".{secrets.token_hex(8)}.partial"
+    try:
+        try:
+            with partial.open("xb") as file:
+                file.writelines([header, text, tensors])
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise ModelError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
+
+
+def read_model(path: str | os.PathLike[str]) -> tuple[Plan, dict[str, np.ndarray]]:
+    remedy = "Copy it again, or compile the model again."
+    try:
+        with open(path, "rb") as file:
+            header = file.read(_HEADER.size)
+            if not header.startswith(MAGIC):
+                raise ModelError(f"{path} is not a relax-vulkan model. Make one with `relax-vulkan compile`.")
+            _, version, text_size, tensors_size, digest = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
+            if version != VERSION and len(header) == _HEADER.size:
+                raise ModelError(
+                    f"{path} has format version {version}, and this relax-vulkan reads version {VERSION}. "
+                    "Upgrade relax-vulkan, or compile the model again."
+                )
+            expected, found = _HEADER.size + text_size + tensors_size, os.fstat(file.fileno()).st_size
+            if found != expected:
+                problem = "is cut short" if found < expected else "is damaged"
+                raise ModelError(f"{path} {problem}: it has {found} bytes, not {expected}. {remedy}")
+            text, tensors = file.read(text_size), file.read(tensors_size)
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if _digest(text, tensors) != digest:
+        raise ModelError(f"{path} is damaged: its checksum does not match. {remedy}")
+    try:
+        return _plan(json.loads(text)), safetensors.numpy.load(tensors)
+    except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+        raise ModelError(f"{path} does not hold a valid plan ({error!r}). {remedy}") from error
+
+
+def _digest(text: bytes, tensors: bytes) -> bytes:
+    digest = hashlib.sha256(text)
+    digest.update(tensors)
+    return digest.digest()
+
+
+def _storable(array: np.ndarray) -> np.ndarray:
+    """Types that NumPy itself lacks, such as bfloat16, are stored as their bits."""
+    array = np.require(array, requirements="C")
+    return array if array.dtype.isbuiltin == 1 else array.view(f"u{array.itemsize}")
+
+
+def _fields(record: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: frozen(value) for key, value in record.items()}
+
+
+def _step(record: Mapping[str, Any]) -> Step:
+    nested = {key: tuple(map(_step, record[key])) for key in ("body", "otherwise") if key in record}
+    return _STEPS[record["kind"]](**_fields(record) | nested)
+
+
+def _plan(record: Mapping[str, Any]) -> Plan:
+    return Plan(
+        compiled_for=record["compiled_for"],
+        inputs=tuple(Port(**_fields(port)) for port in record["inputs"]),
+        outputs=tuple(Port(**_fields(port)) for port in record["outputs"]),
+        kernels=tuple(map(Kernel.from_json, record["kernels"])),
+        sources=tuple(Source(**_fields(source)) for source in record["sources"]),
+        steps=tuple(map(_step, record["steps"])),
+    )

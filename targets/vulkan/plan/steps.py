@@ -1,0 +1,110 @@
+"""The plan: kernels, and steps whose sizes and scalars are expressions of the inputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from targets.vulkan.expression import Expr, spell
+from targets.vulkan.kernel import Kernel
+
+
+def numpy_dtype(name: str) -> np.dtype:
+    if name.startswith(("bfloat", "float8")):
+        import ml_dtypes  # noqa: F401  (teaches NumPy these names)
+    return np.dtype(name)
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of the model. A name in an input's shape takes the size that it is given.
+
+    A tensor lies in the device buffer `buffer`. A scalar or a shape stays on the host, as `numbers`.
+    """
+
+    name: str
+    dtype: str
+    shape: tuple[Expr, ...]
+    buffer: str | None = None
+    numbers: tuple[Expr, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype}[{', '.join(map(spell, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class Let:
+    name: str
+    value: Expr
+    kind: Literal["let"] = "let"
+
+
+@dataclass(frozen=True)
+class Require:
+    """Two sizes that the model takes to be equal."""
+
+    left: Expr
+    right: Expr
+    kind: Literal["require"] = "require"
+
+
+@dataclass(frozen=True)
+class Allocate:
+    buffer: str
+    size: Expr
+    kind: Literal["allocate"] = "allocate"
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """`kernel` and `source` are positions in the plan's lists. `numbers` are scalars, then extents."""
+
+    kernel: int
+    buffers: tuple[str, ...]
+    numbers: tuple[Expr, ...]
+    source: int
+    kind: Literal["dispatch"] = "dispatch"
+
+
+@dataclass(frozen=True)
+class Loop:
+    name: str
+    start: Expr
+    stop: Expr
+    body: tuple[Step, ...]
+    kind: Literal["loop"] = "loop"
+
+
+@dataclass(frozen=True)
+class Branch:
+    condition: Expr
+    body: tuple[Step, ...]
+    otherwise: tuple[Step, ...]
+    kind: Literal["branch"] = "branch"
+
+
+Step = Let | Require | Allocate | Dispatch | Loop | Branch
+
+
+@dataclass(frozen=True)
+class Source:
+    """One call in the lowered module, which one or more dispatches carry out. It serves reports."""
+
+    name: str
+    operators: tuple[str, ...]
+    # 0 where it is unknown.
+    flops: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A buffer that is neither an input nor allocated by a step is the weight of that name."""
+
+    compiled_for: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    kernels: tuple[Kernel, ...]
+    sources: tuple[Source, ...]
+    steps: tuple[Step, ...]
