@@ -1,0 +1,52 @@
+# Every target does its own set-up. docs/testing.md describes them.
+
+PYTHON ?= python3
+DRIVERS ?= lavapipe system-lavapipe swiftshader
+
+BIN := .venv/bin
+ON := scripts/with-driver
+BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard targets/vulkan/runtime/csrc/*.*)
+
+.PHONY: demo test test-host test-slow test-install lint bench kit
+.NOTPARALLEL:
+
+demo: .venv/.check
+	@$(ON) any python -m examples.demo
+
+test: test-host $(DRIVERS:%=test-on-%)
+
+# With no driver in reach, a test that needs one and lacks the `device` marker fails.
+test-host: .venv/.dev
+	$(ON) none pytest -q -m "not device and not slow"
+
+# Software drivers have unified memory, so one of them is made to copy as a discrete GPU does.
+test-on-system-lavapipe: export RELAX_VULKAN_MEMORY = staging
+test-on-%: .venv/.dev
+	$(ON) $* pytest -q -m "device and not slow"
+
+test-slow: .venv/.dev
+	$(ON) lavapipe pytest -q -m slow
+
+test-install: .venv/.dev
+	$(ON) any scripts/check-install
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/.dev
+	$(ON) any python -m benchmarks.kernels --json build/kernels.json
+	$(ON) any python -m benchmarks.models --json build/models.json
+
+kit: .venv/.dev
+	$(ON) lavapipe python -m benchmarks.kit build/kit
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# An editable install with the extra of that name.
+.venv/.check .venv/.dev: .venv/.%: $(BUILD_INPUTS) | $(BIN)/python
+	@echo "Building relax-vulkan and installing it, with its dependencies, into .venv"
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch .venv/.check $@

@@ -1,0 +1,48 @@
+"""Checks that hold for every test: emitted kernels pass spirv-val, and the validation layer stays silent."""
+
+import functools
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from targets.vulkan import codegen, runtime
+
+# Set here so that the programs which tests start have them too.
+os.environ.setdefault("RELAX_VULKAN_VALIDATE", "1")
+os.environ.setdefault("RELAX_VULKAN_POISON", "1")
+
+_emitted = []
+codegen.observers.append(_emitted.append)
+
+
+@functools.cache
+def _spirv_val_complaint(spirv):
+    if shutil.which("spirv-val") is None:
+        return "spirv-val is not on PATH. Run the tests with `make test` or scripts/with-driver."
+    command = ["spirv-val", "--target-env", "vulkan1.1", "-"]
+    result = subprocess.run(command, input=spirv, capture_output=True)
+    return (result.stderr.decode() or "no message") if result.returncode else None
+
+
+def _take_problems():
+    problems = [f"validation layer: {message}" for message in runtime.take_validation_messages()]
+    while _emitted:
+        kernel = _emitted.pop()
+        if complaint := _spirv_val_complaint(kernel.spirv):
+            problems.append(f"spirv-val rejects {kernel.name}: {complaint}")
+    return problems
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    finally:
+        if problems := _take_problems():
+            pytest.fail("\n".join(problems[:10]), pytrace=False)
+
+
+# Objects are destroyed as fixtures end, which the layer checks too.
+pytest_runtest_teardown = pytest_runtest_call
