@@ -96,7 +96,8 @@ class Kernel:
         for needed, limit, what in needs:
             if needed > limit:
                 raise UnsupportedError(
-                    f"The kernel {self.name} needs {needed} {what}, but {device.name} allows {limit}. {remedy}"
+                    f"The kernel {self.name} needs {needed} {what}, "
+                    f"but {device.name} allows {limit}. {remedy}"
                 )
 
     def to_json(self) -> dict[str, Any]:

@@ -7,10 +7,11 @@ import json
 import os
 import secrets
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, BinaryIO, get_args
 
 import numpy as np
 import safetensors.numpy
@@ -27,17 +28,14 @@ _HEADER = struct.Struct("<8sIQQ32s")
 _STEPS = {step.kind: step for step in get_args(Step)}
 
 
-def write_model(path: str | os.PathLike[str], plan: Plan, weights: Mapping[str, np.ndarray]) -> None:
-    """Either the whole file appears at `path`, or what was there stays."""
-    record = asdict(replace(plan, kernels=())) | {"kernels": [kernel.to_json() for kernel in plan.kernels]}
-    text = json.dumps(record, separators=(",", ":")).encode()
-    tensors = safetensors.numpy.save({name: _storable(array) for name, array in weights.items()})
-    header = _HEADER.pack(MAGIC, VERSION, len(text), len(tensors), _digest(text, tensors))
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A file to write. Either all of it appears at `path`, or what was there stays."""
     partial = Path(path).parent / f".{secrets.token_hex(8)}.partial"
     try:
         try:
             with partial.open("xb") as file:
-                file.writelines([header, text, tensors])
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
@@ -45,6 +43,26 @@ def write_model(path: str | os.PathLike[str], plan: Plan, weights: Mapping[str, 
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise ModelError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
+
+
+def write_model(path: str | os.PathLike[str], plan: Plan, weights: Mapping[str, np.ndarray]) -> None:
+    record = asdict(replace(plan, kernels=())) | {"kernels": [kernel.to_json() for kernel in plan.kernels]}
+    text = json.dumps(record, separators=(",", ":")).encode()
+    tensors = safetensors.numpy.save({name: _storable(array) for name, array in weights.items()})
+    header = _HEADER.pack(MAGIC, VERSION, len(text), len(tensors), _digest(text, tensors))
+    with replacing(path) as file:
+        file.writelines([header, text, tensors])
+
+
+def is_model_file(path: Path) -> bool:
+    """By its name or its first bytes, so that a damaged file is still reported as one of ours."""
+    if path.suffix == ".rvk":
+        return True
+    try:
+        with path.open("rb") as file:
+            return file.read(len(MAGIC)) == MAGIC
+    except OSError:
+        return False
 
 
 def read_model(path: str | os.PathLike[str]) -> tuple[Plan, dict[str, np.ndarray]]:

@@ -51,8 +51,9 @@ def _wrong_shape(port: Port, array: np.ndarray, detail: str) -> InputError:
     given = array.tolist() if port.buffer is None and array.ndim == 1 else list(array.shape)
     wanted = port.numbers if port.buffer is None and port.shape else port.shape
     return InputError(
-        f"The input {port.name!r} has the shape {given}, but the model takes [{', '.join(map(spell, wanted))}]"
-        f"{detail}. Reshape it, or compile the model for this shape."
+        f"The input {port.name!r} has the shape {given}, "
+        f"but the model takes [{', '.join(map(spell, wanted))}]{detail}. "
+        "Reshape it, or compile the model for this shape."
     )
 
 

@@ -35,15 +35,16 @@ class Trace:
                     left, right = evaluate(step.left, values), evaluate(step.right, values)
                     if left != right:
                         raise InputError(
-                            f"The model needs {spell(step.left)} to equal {spell(step.right)}, but with these "
-                            f"inputs they are {left} and {right}. Change the inputs' shapes."
+                            f"The model needs {spell(step.left)} to equal {spell(step.right)}, but with "
+                            f"these inputs they are {left} and {right}. Change the inputs' shapes."
                         )
                 case Allocate():
                     self.sizes[step.buffer] = max(evaluate(step.size, values), self.sizes.get(step.buffer, 0))
                 case Dispatch():
                     self.launches.append(Launch(step, tuple(evaluate(n, values) for n in step.numbers)))
                 case Loop():
-                    for values[step.name] in range(evaluate(step.start, values), evaluate(step.stop, values)):
+                    for count in range(evaluate(step.start, values), evaluate(step.stop, values)):
+                        values[step.name] = count
                         self._follow(step.body)
                 case Branch():
                     self._follow(step.body if evaluate(step.condition, values) else step.otherwise)

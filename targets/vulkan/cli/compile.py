@@ -1,0 +1,54 @@
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from targets.vulkan.api import check_precision, device_info
+from targets.vulkan.cli import display, options
+from targets.vulkan.cli.job import require_onnx
+from targets.vulkan.plan.file import write_model
+from targets.vulkan.profiles import PROFILES
+
+
+def compile(
+    path: options.OnnxPath,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: MODEL with .rvk.")] = None,
+    shapes: options.Shapes = None,
+    device: options.DeviceIndex = 0,
+    profile: Annotated[
+        str | None, typer.Option(help=f"Compile without a device, for one of: {', '.join(PROFILES)}.")
+    ] = None,
+    precision: options.Precision = "fp32",
+    as_json: options.Json = False,
+) -> None:
+    """Compile a model into one file that runs without TVM."""
+    check_precision(precision)
+    require_onnx(path, "compiling")
+    output = output or path.with_suffix(".rvk")
+    options.check_output(output, path)
+    sizes, info = options.parse_shapes(shapes), device_info(profile or device)
+
+    start = time.perf_counter()
+    with display.progress() as progress:
+        progress("Reading the model")
+        from targets.vulkan.compiler import compile_plan, import_model
+
+        plan, weights = compile_plan(import_model(path, sizes), info, progress)
+        progress("Writing the file")
+        write_model(output, plan, weights)
+    seconds, size = time.perf_counter() - start, output.stat().st_size
+
+    if as_json:
+        inputs, outputs = ([str(port) for port in ports] for ports in (plan.inputs, plan.outputs))
+        report = {"file": str(output), "bytes": size, "seconds": seconds, "compiled_for": info.name}
+        display.print_json(report | {"kernels": len(plan.kernels), "inputs": inputs, "outputs": outputs})
+        return
+    print(
+        f"Wrote {output} for {info.name}: {len(plan.kernels)} kernels, {size / 1e6:.1f} MB, {seconds:.1f} s"
+    )
+    for side, ports in (("input ", plan.inputs), ("output", plan.outputs)):
+        for port in ports:
+            print(f"  {side}  {port}")

@@ -1,0 +1,78 @@
+"""A model's inputs, from files or from seeded random numbers."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from targets.vulkan.cli.display import note
+from targets.vulkan.errors import InputError
+from targets.vulkan.expression import Expr, evaluate
+from targets.vulkan.plan.inputs import bind_inputs
+from targets.vulkan.plan.steps import Port, numpy_dtype
+
+
+def read_feeds(ports: Sequence[Port], entries: Sequence[str]) -> dict[str, np.ndarray]:
+    feeds: dict[str, np.ndarray] = {}
+    for entry in entries:
+        name, _, path = ("", "", entry) if "=" not in entry or Path(entry).exists() else entry.partition("=")
+        loaded = _load(path)
+        if isinstance(loaded, dict):
+            if name:
+                raise InputError(f"{path} names its arrays itself. Pass it as --input {path}.")
+            feeds |= loaded
+        elif name or len(ports) == 1:
+            feeds[name or ports[0].name] = loaded
+        else:
+            names = ", ".join(port.name for port in ports)
+            raise InputError(f"Say which input {path} is, as --input NAME={path}. The names are: {names}.")
+    return feeds
+
+
+def with_random_feeds(
+    ports: Sequence[Port], feeds: Mapping[str, np.ndarray], shapes: Mapping[str, Sequence[Expr]]
+) -> dict[str, np.ndarray]:
+    """Makes up the inputs that are missing. A size that nothing fixes is 1."""
+    known = {**shapes, **{name: array.shape for name, array in feeds.items()}}
+    sizes = {
+        symbol: size
+        for port in ports
+        for symbol, size in zip(port.shape, known.get(port.name, ()), strict=False)
+        if isinstance(symbol, str) and isinstance(size, int)
+    }
+    sizes = {symbol: 1 for port in ports for symbol in port.shape if isinstance(symbol, str)} | sizes
+    generator, result = np.random.default_rng(0), dict(feeds)
+    for port in ports:
+        if port.name not in feeds:
+            wanted = known.get(port.name, port.shape)
+            shape = [
+                sizes.get(size, 1) if isinstance(size, str) else evaluate(size, sizes) for size in wanted
+            ]
+            # Zeros and ones are valid as masks, indices and token ids.
+            numbers = (
+                generator.standard_normal(shape) if "float" in port.dtype else generator.integers(0, 2, shape)
+            )
+            result[port.name] = np.asarray(numbers).astype(numpy_dtype(port.dtype))
+            note(f"Using random numbers for {port.name}: {port.dtype}{shape}")
+    return result
+
+
+def checked(ports: Sequence[Port], feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The feeds in the model's order and dtypes."""
+    return {port.name: array for port, array in zip(ports, bind_inputs(ports, feeds)[0], strict=True)}
+
+
+def _load(path: str) -> np.ndarray | dict[str, np.ndarray]:
+    try:
+        with open(path, "rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{path} is not a whole .npy or .npz file of numbers. Write it with numpy.save."
+        ) from error

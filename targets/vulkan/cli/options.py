@@ -1,0 +1,49 @@
+"""Arguments and options that several commands share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from targets.vulkan.errors import InputError
+
+OnnxPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")]
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file, or a compiled .rvk file.")]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        "-i",
+        metavar="NAME=FILE",
+        help="An input as NAME=FILE.npy (NAME= may go if there is only one), or several as FILE.npz.",
+    ),
+]
+Shapes = Annotated[
+    list[str] | None,
+    typer.Option("--shape", "-s", metavar="NAME=SIZES", help="An input's shape, as in image=1,3,224,224."),
+]
+DeviceIndex = Annotated[int, typer.Option("--device", "-d", help="An index from `relax-vulkan devices`.")]
+Precision = Annotated[str, typer.Option(help="The type of weights and arithmetic.")]
+Json = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
+
+
+def parse_shapes(entries: list[str] | None) -> dict[str, tuple[int | str, ...]]:
+    """A size is a number, or a name that stays symbolic."""
+    shapes: dict[str, tuple[int | str, ...]] = {}
+    for entry in entries or ():
+        name, _, text = entry.rpartition("=")
+        sizes = [size.strip() for size in text.split(",")] if text else []
+        if not name or not all(size.isdecimal() or size.isidentifier() for size in sizes):
+            raise InputError(f"Cannot read the shape {entry!r}. Write it like --shape image=1,3,224,224.")
+        shapes[name] = tuple(int(size) if size.isdecimal() else size for size in sizes)
+    return shapes
+
+
+def check_output(output: Path, model: Path) -> None:
+    """Refuse, before the long work starts, a path that cannot or must not be written."""
+    if output.is_dir() or not output.parent.is_dir():
+        raise InputError(f"Cannot write {output}. Name a file in a folder that exists.")
+    if output.exists() and model.exists() and output.samefile(model):
+        raise InputError(f"Writing {output} would replace the model. Choose another --output.")
