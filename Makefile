@@ -40,6 +40,7 @@ bench: .venv/.dev
 	$(ON) any python -m benchmarks.models --json build/models.json
 
 kit: .venv/.dev
+	rm -rf build/kit
 	$(ON) lavapipe python -m benchmarks.kit build/kit
 
 $(BIN)/python:

@@ -19,6 +19,7 @@ def devices(as_json: options.Json = False) -> None:
         print(f"   class     {info['device_class'].value}")
         print(
             f"   limits    {info['max_invocations']} invocations, subgroups of {info['subgroup_size']}, "
-            f"{info['max_shared_bytes'] >> 10} KiB shared, {info['max_storage_buffer_bytes'] >> 20} MiB a tensor"
+            f"{info['max_shared_bytes'] >> 10} KiB shared, "
+            f"{info['max_storage_buffer_bytes'] >> 20} MiB a tensor"
         )
         print(f"   features  {', '.join(info['features']) or 'none'}")

@@ -1,0 +1,124 @@
+"""Times our kernels beside the dlight baseline. Both go through the same plan, runtime and replay."""
+
+import argparse
+import json
+import platform
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchmarks.cases import Case
+from targets import vulkan
+from targets.vulkan.api import device_info
+from targets.vulkan.cli.display import print_table, progress
+from targets.vulkan.device import DeviceClass, DeviceInfo
+from targets.vulkan.measure import TOLERANCE, interleave, relative_error, seconds_of
+from targets.vulkan.model import open_model
+from targets.vulkan.reference import run_reference
+
+RESULTS_VERSION = 1
+OURS, BASELINE = "relax-vulkan", "dlight"
+
+
+def measure(case: Case, device: DeviceInfo, index: int, runs: int) -> dict[str, dict[str, Any]]:
+    """For each contender its figures, or under "failure" why it has none. A wrong answer is not timed."""
+    expected = run_reference(case.model, case.feeds)
+    results: dict[str, dict[str, Any]] = {}
+    calls = {}
+    for name in (OURS, BASELINE):
+        try:
+            start = time.perf_counter()
+            model = open_model(*case.compile(device, baseline=name == BASELINE), index)
+            compile_s = time.perf_counter() - start
+            call = partial(model.run, case.feeds)
+            first_ms = 1e3 * seconds_of(call)
+            error = max(relative_error(array, expected[output]) for output, array in call().items())
+        except vulkan.Error as failure:
+            results[name] = {"failure": str(failure)}
+            continue
+        if error > TOLERANCE:
+            results[name] = {"failure": f"wrong answer: the error against ONNX Runtime is {error:.1e}"}
+            continue
+        dispatches = len(model._dispatch_times(case.feeds))
+        results[name] = {
+            "error": error,
+            "compile_s": compile_s,
+            "first_ms": first_ms,
+            "dispatches": dispatches,
+        }
+        calls[name] = call
+    for name, timing in interleave(calls, runs).items():
+        results[name] |= asdict(timing)
+    return results
+
+
+def _row(name: str, entry: Mapping[str, Any]) -> list[str]:
+    ours, baseline = entry[OURS], entry[BASELINE]
+    times = [
+        "failed" if "failure" in result else "{median_ms:.2f} ({min_ms:.2f}-{max_ms:.2f})".format(**result)
+        for result in (ours, baseline)
+    ]
+    if "failure" in ours:
+        return [name, *times]
+    return [
+        name,
+        *times,
+        "" if "failure" in baseline else f"{baseline['median_ms'] / ours['median_ms']:.1f}x",
+        f"{entry['flops'] / ours['median_ms'] / 1e6:.1f}" if entry["flops"] else "",
+        f"{ours['dispatches']} / {baseline.get('dispatches', '-')}",
+        f"{ours['error']:.0e}",
+    ]
+
+
+def main(cases: Mapping[str, Callable[[], Case]], description: str | None, runs: int) -> None:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("only", nargs="*", help="run only the cases whose names hold one of these words")
+    parser.add_argument("--runs", type=int, default=runs)
+    parser.add_argument("--device", type=int, default=0)
+    parser.add_argument(
+        "--configs", choices=[c.value for c in DeviceClass], help="another class's kernel configs"
+    )
+    parser.add_argument("--json", type=Path, help="also write the results to this file")
+    arguments = parser.parse_args()
+    chosen = [name for name in cases if any(word in name for word in arguments.only or [""])]
+    if not chosen or arguments.runs < 1:
+        parser.error(f"give at least one run, and words from these names: {', '.join(cases)}")
+    try:
+        device = device_info(arguments.device)
+    except vulkan.Error as error:
+        sys.exit(f"error: {error}")
+    device = replace(device, device_class=DeviceClass(arguments.configs or device.device_class))
+
+    results: dict[str, dict[str, Any]] = {}
+    with progress() as stage:
+        for name in chosen:
+            stage(f"Measuring {name}")
+            case = cases[name]()
+            results[name] = {"flops": case.flops, **measure(case, device, arguments.device, arguments.runs)}
+
+    headers = ["", f"{OURS} ms", f"{BASELINE} ms", "speed-up", "GFLOP/s", "dispatches", "error"]
+    print_table(headers, [_row(name, entry) for name, entry in results.items()])
+    print(
+        f"Median (range) of {arguments.runs} interleaved runs, host to host, on {device.name}, {device.driver}"
+    )
+    for name, entry in results.items():
+        for contender in (OURS, BASELINE):
+            if "failure" in entry[contender]:
+                print(f"{name}, {contender}: {entry[contender]['failure']}")
+    if arguments.json:
+        report = {
+            "version": RESULTS_VERSION,
+            "device": device.name,
+            "driver": device.driver,
+            "configs": device.device_class.value,
+            "host": platform.platform(),
+            "results": results,
+        }
+        arguments.json.parent.mkdir(parents=True, exist_ok=True)
+        arguments.json.write_text(json.dumps(report, indent=2) + "\n")
+    if any("failure" in entry[OURS] for entry in results.values()):
+        sys.exit(1)

@@ -1,0 +1,130 @@
+"""Writes the GPU kit into a folder. Copy that to a machine with a GPU, and run `python run.py` there."""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import targets
+from benchmarks import kernels, models
+from benchmarks.cases import Case
+from benchmarks.kit import runner
+from benchmarks.kit.checks import CHECKS
+from targets import vulkan
+from targets.vulkan.cli.display import progress
+from targets.vulkan.model import open_model
+from targets.vulkan.plan.file import write_model
+from targets.vulkan.profiles import PROFILES
+from targets.vulkan.reference import run_reference
+from targets.vulkan.runtime import native
+
+# By name: the profile to compile for, and whether it is the dlight baseline.
+VARIANTS = {"desktop": ("desktop", False), "mobile": ("mobile", False), "dlight": ("desktop", True)}
+CASES = CHECKS | kernels.CASES | models.CASES
+
+# Float arrays of a benchmark that are larger than this many bytes are made up where the kit runs.
+_CARRIED_BYTES = 1 << 14
+
+
+def _split(arrays: Mapping[str, np.ndarray], carry_all: bool) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The arrays to carry, and recipes for the stand-ins of the others."""
+    recipes = {
+        name: {"shape": a.shape, "dtype": str(a.dtype), "mean": float(a.mean()), "deviation": float(a.std())}
+        for name, a in arrays.items()
+        if not carry_all and a.dtype.kind == "f" and a.nbytes > _CARRIED_BYTES
+    }
+    return {name: array for name, array in arrays.items() if name not in recipes}, recipes
+
+
+def _write_case(kit: Path, stem: str, case: Case, timed: bool) -> dict[str, Any]:
+    inputs, made_up_inputs = _split(case.feeds, carry_all=not timed)
+    feeds = inputs | runner.stand_ins(made_up_inputs)
+    np.savez(kit / f"{stem}-inputs.npz", *inputs.values())
+    variants = {}
+    for name, (profile, baseline) in VARIANTS.items():
+        if baseline and not timed:
+            continue
+        plan, weights = case.compile(PROFILES[profile], baseline)
+        weights, made_up_weights = _split(weights, carry_all=not timed)
+        if made_up_weights:
+            # Prepared weights that are random belong to no ONNX model, so only the plan knows the answer.
+            expected = open_model(plan, weights | runner.stand_ins(made_up_weights), 0).run(feeds)
+            reference = f"the same plan on {vulkan.devices()[0].driver}"
+        else:
+            expected, reference = run_reference(case.model, feeds), "ONNX Runtime"
+        write_model(kit / f"{stem}-{name}.rvk", plan, weights)
+        np.savez(kit / f"{stem}-{name}.npz", *map(runner.sample, expected.values()))
+        variants[name] = {
+            "plan": f"{stem}-{name}.rvk",
+            "made_up_weights": made_up_weights,
+            "expected": f"{stem}-{name}.npz",
+            "reference": reference,
+        }
+    return {
+        "timed": timed,
+        "inputs": f"{stem}-inputs.npz",
+        "carried_inputs": list(inputs),
+        "made_up_inputs": made_up_inputs,
+        "variants": variants,
+    }
+
+
+def _write_libraries(folder: Path, python_version: str) -> None:
+    source = Path(targets.__file__).parent
+    shutil.copytree(source, folder / "targets", ignore=shutil.ignore_patterns("__pycache__", "csrc", "*.so"))
+    shutil.copy(native.library_path(native.CORE), folder / "targets" / "vulkan" / "runtime")
+    wheels = [f"{name}=={version(name)}" for name in ("apache-tvm-ffi", "safetensors", "typing-extensions")]
+    options = ["--quiet", "--disable-pip-version-check", "--no-deps", "--no-compile", "--only-binary=:all:"]
+    where = ["--target", str(folder), "--python-version", python_version]
+    if subprocess.run([sys.executable, "-m", "pip", "install", *options, *where, *wheels]).returncode:
+        raise vulkan.Error(f"pip could not fetch {', '.join(wheels)} for Python {python_version}. See above.")
+
+
+def build(destination: Path, names: list[str], python_version: str) -> None:
+    if destination.exists() and not (destination.is_dir() and not any(destination.iterdir())):
+        raise vulkan.Error(f"{destination} already exists. Remove it, or name a new folder.")
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=destination.parent) as scratch, progress() as stage:
+        kit = Path(scratch, "kit")
+        (kit / "cases").mkdir(parents=True)
+        stage("Collecting the runtime")
+        _write_libraries(kit / "lib", python_version)
+        shutil.copy(runner.__file__, kit / "run.py")
+        cases = {}
+        for number, name in enumerate(names):
+            stage(f"Compiling {name}")
+            cases[name] = _write_case(kit, f"cases/{number}", CASES[name](), timed=name not in CHECKS)
+        manifest = {"version": runner.KIT_VERSION, "python": python_version, "cases": cases}
+        (kit / "manifest.json").write_text(json.dumps(manifest, indent=1))
+        kit.replace(destination)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.kit", description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("only", nargs="*", help="take only the cases whose names hold one of these words")
+    parser.add_argument(
+        "--python", default="{}.{}".format(*sys.version_info), help="the version that will run it"
+    )
+    arguments = parser.parse_args()
+    names = [name for name in CASES if any(word in name for word in arguments.only or [""])]
+    if not names:
+        parser.error(f"give words from these names: {', '.join(CASES)}")
+    try:
+        build(arguments.folder, names, arguments.python)
+    except vulkan.Error as error:
+        sys.exit(f"error: {error}")
+    size = sum(path.stat().st_size for path in arguments.folder.rglob("*") if path.is_file())
+    print(f"Wrote {arguments.folder}: {len(names)} cases, {size / 1e6:.1f} MB, for Python {arguments.python}")
+
+
+if __name__ == "__main__":
+    main()

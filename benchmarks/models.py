@@ -1,0 +1,19 @@
+"""Whole pretrained networks at batch 1, ours beside the dlight baseline."""
+
+from collections.abc import Callable
+from functools import partial
+
+from benchmarks import harness
+from benchmarks.cases import Case
+from benchmarks.networks import NETWORKS
+
+
+def _case(name: str) -> Case:
+    network = NETWORKS[name]()
+    return Case(network.path, network.feeds)
+
+
+CASES: dict[str, Callable[[], Case]] = {name: partial(_case, name) for name in NETWORKS}
+
+if __name__ == "__main__":
+    harness.main(CASES, __doc__, runs=7)

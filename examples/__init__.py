@@ -1,0 +1,1 @@
+"""Programs to read and run, as `python -m examples.NAME`."""
