@@ -10,6 +10,7 @@ from relax_passes.activations import (
     FuseSoftplus,
     PReluToLeakyRelu,
 )
+from relax_passes.attention import FuseAttention
 from relax_passes.batch_norm import FoldBatchNorm
 from relax_passes.dead_code import RemoveDeadCode
 from relax_passes.errors import Error
@@ -23,6 +24,7 @@ __all__ = [
     "FoldBatchNorm",
     "FoldPads",
     "FuseActivations",
+    "FuseAttention",
     "FuseGeluExact",
     "FuseGeluTanh",
     "FuseLeakyRelu",

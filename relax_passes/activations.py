@@ -37,7 +37,7 @@ def FuseGeluExact() -> tvm.transform.Pass:
 
 
 def FuseGeluTanh() -> tvm.transform.Pass:
-    """`0.5·x·(1 + tanh(√(2/π)·(x + 0.044715·x³)))` becomes `nn.gelu_tanh`, also factored or multiplied out."""
+    """`0.5·x·(1 + tanh(√(2/π)·(x + 0.044715·x³)))` becomes `nn.gelu_tanh`, factored or not."""
     scale, cubic = math.sqrt(2 / math.pi), 0.044715
 
     def square_times(factor: float) -> Pattern:
@@ -104,7 +104,7 @@ def _prelu(match: Match, negate: bool = False) -> Expr:
     count = known_shape(match["slope"])[axis - len(shape)] if axes else 1
     if axes and not same_size(count, shape[axis]):
         raise NoMatch("the slopes do not match the channels one to one")
-    slopes = reshaped(match["slope"], [count])
+    slopes = reshaped(match["slope"], [count], match.root)
     return nn.prelu(match["x"].expr, relax.op.negative(slopes) if negate else slopes, axis)
 
 

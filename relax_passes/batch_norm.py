@@ -11,7 +11,7 @@ _CONVOLUTIONS = "nn.conv1d nn.conv2d nn.conv3d nn.conv1d_transpose nn.conv2d_tra
 
 
 def FoldBatchNorm() -> tvm.transform.Pass:
-    """Folds `nn.batch_norm(training=False)` into the convolution before it, or else makes it `x·scale + shift`."""
+    """Folds `nn.batch_norm(training=False)` into the convolution before it, or into `x·scale + shift`."""
 
     def normalized(data: Pattern, shared: bool) -> Pattern:
         parameters = [Value(name) for name in ("gamma", "beta", "mean", "variance")]

@@ -23,11 +23,11 @@ def varying_axes(operand: Node, ndim: int) -> list[int]:
     return [ndim - len(shape) + axis for axis, size in enumerate(shape) if not is_one(size)]
 
 
-def reshaped(operand: Node, shape: Sequence[Size]) -> Expr:
+def reshaped(operand: Node, shape: Sequence[Size], place: Node) -> Expr:
     """`operand` in `shape`, without the reshape that exporters put before a broadcast."""
     node = operand
     while node.shape is None or not same_shape(node.shape, shape):
-        if node.source.op not in ("reshape", "expand_dims") or node.source.block is not operand.block:
+        if node.source.op not in ("reshape", "expand_dims") or not node.source.is_near(place):
             return relax.op.reshape(operand.expr, list(shape))
         node = node.source.operands[0]
     return node.expr

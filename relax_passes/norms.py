@@ -87,7 +87,7 @@ def _parameter(match: Match, name: str, axes: Sequence[int], neutral: float) -> 
     wanted = [axis for axis in axes if not is_one(shape[axis])]
     if varying_axes(operand, len(shape)) != wanted or not same_shape(own_sizes, [shape[a] for a in wanted]):
         raise NoMatch(f"{name} does not have the shape of the axes {list(axes)}")
-    return reshaped(operand, sizes)
+    return reshaped(operand, sizes, match.root)
 
 
 def _filled(sizes: list[Size], value: float, dtype: str) -> Expr:

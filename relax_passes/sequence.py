@@ -3,6 +3,7 @@
 import tvm
 
 from relax_passes.activations import FuseActivations
+from relax_passes.attention import FuseAttention
 from relax_passes.batch_norm import FoldBatchNorm
 from relax_passes.dead_code import RemoveDeadCode
 from relax_passes.norms import FuseNorms
@@ -15,6 +16,7 @@ def optimize() -> tvm.transform.Pass:
         RemoveDeadCode(),  # first: a dead reader of an intermediate would block its fusion
         FuseActivations(),
         FuseNorms(),
+        FuseAttention(),
         FoldBatchNorm(),  # after the norms, which would take its multiply and add for their own
         MergeConsecutivePads(),
         FoldPads(),

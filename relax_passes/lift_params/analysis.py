@@ -19,7 +19,7 @@ class Analysis:
     """Splits a function with the attribute `num_input`.
 
     `early` holds the bindings that can run ahead of time, in order. Of those and the weights, `storable`
-    are the ones worth handing to the run; the others (constants, closures and, with `keep_compact`,
+    are the ones worth handing to the run; the others (constants, closures, unknown shapes and, with `keep_compact`,
     inflated weights) are computed again by whichever side needs them.
     """
 
@@ -64,7 +64,7 @@ class Analysis:
                     known_symbols.update(new)
                 if new or not from_weights.isdisjoint(reads):
                     from_weights.add(node)
-                    if not isinstance(node.var.ty, relax.FuncType):
+                    if can_be_weight(node.var.ty):
                         self.storable.add(node)
 
     def _keep_compact(self) -> None:
@@ -86,6 +86,13 @@ def weight_only_vars(func: relax.Function, keep_compact: bool = True) -> set[Var
     if "num_input" not in func.attrs:
         return set()
     return {node.var for node in Analysis("the function", func, keep_compact).storable}
+
+
+def can_be_weight(ty: Type) -> bool:
+    """TVM cannot build a function that has, past `num_input`, a closure or a tensor of unknown shape."""
+    if isinstance(ty, tvm.ir.TupleType):
+        return all(map(can_be_weight, ty.fields))
+    return shape_of(ty) is not None if isinstance(ty, relax.TensorType) else not isinstance(ty, relax.FuncType)
 
 
 def definable_symbols(types: list[Type]) -> list[Var]:

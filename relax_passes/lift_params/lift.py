@@ -79,7 +79,7 @@ def _lift(mod: tvm.IRModule, name: str, functions: list[Analysis], merge_equal: 
     }
     symbols = [symbol for symbol in transform.symbols if symbol in missing]
 
-    earlier = mod[name] if name in mod else None
+    earlier = mod[name] if name in mod else None  # noqa: SIM401 (a module has no `get`)
     if earlier is not None:
         _check_earlier(name, earlier, transform)
     is_done = earlier is not None and _is_identity(transform, outputs, symbols)

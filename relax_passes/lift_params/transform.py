@@ -11,7 +11,7 @@ from tvm.ir import Expr, Type, Var
 
 from relax_passes.errors import Error
 from relax_passes.exprs import shape_of, substitute, variables
-from relax_passes.lift_params.analysis import Analysis, outer_reads
+from relax_passes.lift_params.analysis import Analysis, can_be_weight, outer_reads
 from relax_passes.rewrite import Node
 
 
@@ -134,7 +134,8 @@ class Transform:
         outer = {symbol: symbol for symbol in variables(*(param.ty for param in params))}
         ret_type = relax.analysis.erase_to_well_defined(result.ty, outer)
         relax.expr._update_type(body, ret_type)
-        return relax.Function(params, body, ret_type, is_pure).with_attr("num_input", 0)
+        num_input = 0 if all(can_be_weight(param.ty) for param in params) else len(params)
+        return relax.Function(params, body, ret_type, is_pure).with_attr("num_input", num_input)
 
 
 def _new_step(node: Node, value: Expr, new: list[Var], names: dict[Var, Var]) -> Step:
@@ -150,7 +151,7 @@ def _new_step(node: Node, value: Expr, new: list[Var], names: dict[Var, Var]) ->
 
 
 def _loosen(ty: Type, names: dict[Var, Var]) -> Type:
-    """A weight's type in the transform, where a size that only the inputs define, as `m * n`, is a new one."""
+    """A weight's type in the transform, where a size that only the inputs define (`m * n`) is new."""
     if isinstance(ty, tvm.ir.TupleType):
         return tvm.ir.TupleType([_loosen(member, names) for member in ty.fields])
     if all(symbol in names for symbol in variables(ty)):

@@ -62,7 +62,7 @@ class Graph:
         self.is_changed = True
 
     def forward(self, node: Node, param: Node) -> None:
-        """Has the users of `node` read a parameter instead. What `node` read stays, for the caller to remove."""
+        """Has the users of `node` read a parameter instead. The caller removes what `node` read."""
         self._unlink(node)
         node.cast_type = None
         self._link(node, param.var)

@@ -66,6 +66,10 @@ class Node:
             node = node.operands[0]
         return node
 
+    def is_near(self, other: Node) -> bool:
+        """Whether this binding's operands are still visible, and unchanged, at `other`."""
+        return self.block is other.block and self.region == other.region
+
     def consumers(self) -> Iterator[Node]:
         """The users of this value and of its aliases."""
         pending = [self]

@@ -149,10 +149,22 @@ def _gather(node: Node) -> Value:
     # Wrapping gives negative indices their meaning, and keeps any index inside the tensor.
     axis, indices = node.attrs.get("axis", 0), node.inputs[1]
     size = node.shape(0)[axis]
-    if isinstance(indices, np.ndarray) and indices.dtype != object and isinstance(size, int):
-        if np.any((indices < -size) | (indices >= size)):
-            raise Error(f"an index is outside axis {axis}, of size {size}")
+    is_checkable = isinstance(indices, np.ndarray) and indices.dtype != object and isinstance(size, int)
+    if is_checkable and np.any((indices < -size) | (indices >= size)):
+        raise Error(f"an index is outside axis {axis}, of size {size}")
     return relax.op.take(node.tensor(0), node.tensor(1), axis, mode="wrap")
+
+
+@converts("GatherND")
+def _gather_nd(node: Node) -> Value:
+    """TVM's converter reads the sizes, which negative indices need, at run time."""
+    batch_dims, indices = node.attrs.get("batch_dims", 0), node.inputs[1]
+    sizes = size_array(node.shape(0)[batch_dims : batch_dims + int(node.shape(1)[-1])])
+    if isinstance(indices, np.ndarray) and object not in (indices.dtype, sizes.dtype):
+        wrapped = node.to_tensor(indices % sizes)
+    else:
+        wrapped = relax.op.floor_mod(node.tensor(1), node.to_tensor(sizes))
+    return relax.op.gather_nd(node.tensor(0), wrapped, batch_dims)
 
 
 @converts("Pad")

@@ -132,9 +132,10 @@ class _Importer:
                 for axis, size in enumerate(shape, -len(shape))
             ]
             if not same_shape(shape, wanted):
-                inputs[index] = self.builder.match_cast(
-                    node.tensor(index), relax.TensorType(wanted, node.dtype(index))
-                )
+                # A match_cast of the tensor would say `n = min(n, 512)`, on which TVM recurses forever.
+                excess = [size - other for size, other in zip(shape, wanted, strict=True)]
+                self.builder.match_cast(relax.ShapeExpr(excess), relax.ShapeType([0] * len(excess)), "same_sizes")
+                inputs[index] = self.builder.emit(relax.op.reshape(node.tensor(index), wanted))
         return inputs
 
     def _convert_with_tvm(self, proto: onnx.NodeProto, node: Node) -> list[Value]:
