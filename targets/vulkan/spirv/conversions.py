@@ -133,7 +133,7 @@ def _to_float(value: Value, dtype: str) -> Value:
 def _float_to_integer(value: Value, dtype: str) -> Value:
     if is_emulated(value.builder, dtype):
         value = cast(value, "float32") if value.dtype == "float16" else value
-        magnitude = abs(value).glsl(Glsl.Trunc)
+        magnitude = abs(value).glsl(Glsl.Floor)
         high = (magnitude * 2.0**-32).glsl(Glsl.Floor)
         with value.builder.exact():
             low = magnitude - high * 2.0**32

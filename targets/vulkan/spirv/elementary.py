@@ -82,6 +82,20 @@ def _times_power_of_two(x: Value, exponent: Value) -> Value:
     return x
 
 
+def trunc(x: Value) -> Value:
+    # lavapipe's own Trunc leaves a float64 above 2²⁴ as it is.
+    return copysign(abs(x).glsl(Glsl.Floor), x)
+
+
+def round_to_even(x: Value) -> Value:
+    if x.dtype == "float32":
+        return x.glsl(Glsl.RoundEven)
+    # lavapipe's RoundEven has the same fault as its Trunc.
+    below = abs(x).glsl(Glsl.Floor)
+    rest, is_odd = abs(x) - below, (below * 0.5).glsl(Glsl.Floor).ne(below * 0.5)
+    return copysign(below + cast((rest > 0.5) | (rest.eq(0.5) & is_odd), x.dtype), x)
+
+
 def sqrt(x: Value) -> Value:
     regular = (x > 0) & (x < INF)
     return x.glsl(Glsl.Sqrt).where(regular, x.like(NAN).where(x < 0, x))
@@ -216,8 +230,8 @@ def _whole_power(x: Value, count: Value) -> Value:
 def power(x: Value, y: Value) -> Value:
     if y.known is not None and y.known.is_integer() and 0 <= y.known < 2**_EXACT_POWER_BITS:
         return _whole_power(x, to_words(y)[0].like(int(y.known)))
-    whole = y.glsl(Glsl.Trunc).eq(y)
-    odd = whole & (y * 0.5).glsl(Glsl.Trunc).ne(y * 0.5)
+    whole = y.glsl(Glsl.Floor).eq(y)
+    odd = whole & (y * 0.5).glsl(Glsl.Floor).ne(y * 0.5)
     size = abs(x)
     repeated = _whole_power(size, cast(abs(y), "uint32"))
     repeated = repeated.where(y >= 0, 1 / repeated)
@@ -236,7 +250,7 @@ def hypot(x: Value, y: Value) -> Value:
 def fmod(x: Value, y: Value) -> Value:
     """The remainder with the dividend's sign, to the rounding of `quotient · y`."""
     size, modulus = abs(x), abs(y)
-    rest = size - (size / modulus).glsl(Glsl.Trunc) * modulus
+    rest = size - (size / modulus).glsl(Glsl.Floor) * modulus
     # The device's division may be a few units off in the last place.
     rest = (rest + modulus).where(rest < 0, (rest - modulus).where(rest >= modulus, rest))
     return copysign(size.where(size < modulus, rest), x)

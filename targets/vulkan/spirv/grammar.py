@@ -102,7 +102,6 @@ class Glsl(IntEnum):
     """GLSL.std.450, without the functions whose precision or domain Vulkan leaves loose."""
 
     RoundEven = 2
-    Trunc = 3
     FAbs = 4
     Floor = 8
     Ceil = 9

@@ -40,9 +40,9 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., Value]] = {
     "log10": lambda x: elementary.log(x) * (1 / math.log(10)),
     "log1p": elementary.log1p,
     "log2": elementary.log2,
-    "nearbyint": lambda x: x.glsl(Glsl.RoundEven),
+    "nearbyint": elementary.round_to_even,
     "pow": elementary.power,
-    "round": lambda x: x.glsl(Glsl.RoundEven),
+    "round": elementary.round_to_even,
     "rsqrt": lambda x: 1 / elementary.sqrt(x),
     "sigmoid": lambda x: 1 / (elementary.exp(-x) + 1),
     "sin": trigonometry.sin,
@@ -50,7 +50,7 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., Value]] = {
     "sqrt": elementary.sqrt,
     "tan": trigonometry.tan,
     "tanh": elementary.tanh,
-    "trunc": lambda x: x.glsl(Glsl.Trunc),
+    "trunc": elementary.trunc,
 }
 
 

@@ -106,7 +106,9 @@ class Tensor(Memory):
         builder, view = self.builder, self._view(dtype, lanes)
         length: Value = constant(builder, "uint32", 0)
         if index.from_data:
-            length = Native(builder, "uint32", builder.pure(Op.ArrayLength, self.module.type("uint32"), view, 0))
+            length = Native(
+                builder, "uint32", builder.pure(Op.ArrayLength, self.module.type("uint32"), view, 0)
+            )
         position = safe_index(index, guard, length)
         pointer = self.module.pointer(Storage.StorageBuffer, self.module.type(dtype, lanes))
         return builder.pure(Op.AccessChain, pointer, view, position.like(0).ref, position.ref)

@@ -19,6 +19,7 @@ from targets.vulkan.spirv.expressions import Expressions, retyped
 from targets.vulkan.spirv.grammar import Op, Scope, Semantics
 from targets.vulkan.spirv.interface import Interface, element_type
 from targets.vulkan.spirv.iterations import loop_iterations
+from targets.vulkan.spirv.lockstep import separate_reads_from_writes
 from targets.vulkan.spirv.memory import Local, Shared
 from targets.vulkan.spirv.module import Module
 from targets.vulkan.spirv.sums import Sum
@@ -30,7 +31,7 @@ _JUMPS = ("tirx.break_loop", "tirx.continue_loop")
 def emit(name: str, func: tirx.PrimFunc, device: DeviceInfo) -> Kernel:
     """Compile one device function, as `target.build.vulkan` receives it."""
     try:
-        kernel = _Statements(func, device).compile(name)
+        kernel = _Statements(separate_reads_from_writes(func), device).compile(name)
         kernel.check_fits(device)
     except UnsupportedError as error:
         raise UnsupportedError(f"Cannot build the kernel '{name}': {error}") from None

@@ -1,0 +1,1 @@
+"""Grouping of operators into kernels, through the families' load and store callbacks."""

@@ -1,0 +1,98 @@
+"""Builds a group's kernel: its family's body, with the neighbours as load and store callbacks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import tvm
+from tvm import relax, s_tir, tirx
+from tvm.script.ir_builder import IRBuilder
+from tvm.script.ir_builder import tirx as T
+
+from targets.vulkan.fusion.grouping import Group, is_immediate
+from targets.vulkan.kernels.family import Anchor, dtype_of, shape_of
+from targets.vulkan.kernels.operands import Indices, Operand, Result, buffer_operand, storage_order
+from targets.vulkan.kernels.tir import LANES, Buffer, Expr, fixed, index, let, round_up
+from targets.vulkan.kernels.window import Elementwise
+from targets.vulkan.layout.weights import ZERO_PADDED_SHAPE
+
+_OPAQUE_TO_FUSE_OPS = 8
+
+
+class GroupKernel:
+    """One group, ready to be built under any of its family's configs."""
+
+    def __init__(self, group: Group, packed: Mapping[relax.Var, int]) -> None:
+        self._group, self._packed = group, packed
+        anchor = group.anchor.anchor if group.anchor else None
+        self.anchor: Anchor[Any] = anchor or Elementwise(group.root.node.value)
+        self.tensors, self.result = list(group.tensors), group.root.node.var
+        computing = [operator for operator in group.operators if operator.node.var not in group.maps]
+        self.name = "_".join(operator.name for operator in computing[:5])
+
+    def stored_shape(self, tensor: relax.Expr) -> list[Expr]:
+        shape, axis = shape_of(tensor), self._packed.get(tensor)
+        return [round_up(shape[i], LANES) if i == axis else shape[i] for i in storage_order(len(shape), axis)]
+
+    def build(self, config: Any) -> tuple[tirx.PrimFunc, list[tirx.Var]]:
+        """The kernel, and the scalars that it takes between its tensors and its result."""
+        buffers = {tensor: self._declare(tensor, f"input{i}") for i, tensor in enumerate(self.tensors)}
+        output = self._declare(self.result, "output")
+        operands = [self._operand(tensor, buffers) for tensor in self.anchor.inputs]
+
+        def finish(indices: Indices, value: Expr) -> Expr:
+            return self._apply_members(indices, value, buffers)
+
+        result = Result(
+            shape_of(self.result), self.anchor.dtype, output, finish, self._packed.get(self.result)
+        )
+        # TVM's passes are quick on rolled loops, so unrolling is left to the SPIR-V emitter.
+        with IRBuilder() as builder, T.prim_func(s_tir=True), T.attr(0, "pragma_unroll_explicit", 0):
+            self.anchor.emit(operands, result, config)
+        body = builder.get().body
+
+        tensors = [*buffers.values(), output]
+        from_shapes = [size for buffer in tensors for size in buffer.shape if isinstance(size, tirx.Var)]
+        sizes = tirx.stmt_seq(body, *(size for buffer in tensors for size in buffer.shape))
+        scalars = [v for v in tirx.analysis.undefined_vars(sizes, from_shapes) if tvm.ir.is_prim_var(v)]
+        flops = fixed(self.anchor.flops)
+        attributes = {
+            "s_tir": True,
+            "tirx.noalias": True,
+            "tirx.is_scheduled": True,
+            "op_pattern": _OPAQUE_TO_FUSE_OPS,
+            "vulkan.operators": [operator.name for operator in self._group.operators],
+            "vulkan.flops": flops if isinstance(flops, int) else 0,
+        }
+        root = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", body))
+        func = tirx.PrimFunc([*buffers.values(), *scalars, output], root, tvm.ir.TupleType([]))
+        return s_tir.renew_defs(func.with_attrs(attributes)), scalars
+
+    def _declare(self, tensor: relax.Expr, name: str) -> Buffer:
+        return tirx.decl_buffer([index(n) for n in self.stored_shape(tensor)], dtype_of(tensor), name)
+
+    def _operand(self, tensor: relax.Expr, buffers: Mapping[relax.Expr, Buffer]) -> Operand:
+        shape, dtype = shape_of(tensor), dtype_of(tensor)
+        if is_immediate(tensor):
+            value = tirx.const(tensor.value.numpy().item(), dtype)
+            return Operand(shape, dtype, lambda _: value)
+        if tensor not in self._group.maps:
+            return buffer_operand(buffers[tensor], shape, self._packed.get(tensor))
+        operator = self._group.maps[tensor]
+        applied, reads = operator.applied, [self._operand(source, buffers).load for source in operator.inputs]
+        assert applied is not None and operator.func is not None
+        padded = [int(size) for size in operator.func.attrs.get(ZERO_PADDED_SHAPE, ())]
+        return Operand(shape, dtype, lambda indices: applied.value(indices, reads), padded or None)
+
+    def _apply_members(self, indices: Indices, value: Expr, buffers: Mapping[relax.Expr, Buffer]) -> Expr:
+        group = self._group
+        computed = {group.anchor.node.var: let(value)} if group.anchor else {}
+
+        def reader(tensor: relax.Expr) -> Any:
+            return (lambda _: computed[tensor]) if tensor in computed else self._operand(tensor, buffers).load
+
+        for member in group.members:
+            assert member.applied is not None
+            computed[member.node.var] = let(member.applied.value(indices, [reader(t) for t in member.inputs]))
+        return computed[self.result]

@@ -1,0 +1,71 @@
+"""The pass that replaces each group of operators by a call to its kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import relax
+
+from relax_passes.exprs import relax_functions
+from relax_passes.rewrite import Graph
+from targets.vulkan.device import DeviceInfo
+from targets.vulkan.fusion.assembly import GroupKernel
+from targets.vulkan.fusion.channels import choose_packed
+from targets.vulkan.fusion.grouping import Group, find_groups
+from targets.vulkan.kernels.family import dtype_of, shape_of
+from targets.vulkan.kernels.operands import storage_order
+
+ChooseConfig = Callable[[GroupKernel], Any]
+
+
+def BuildKernels(device: DeviceInfo, choose_config: ChooseConfig) -> tvm.transform.Pass:
+    def transform(mod: tvm.IRModule, _context: tvm.transform.PassContext) -> tvm.IRModule:
+        builder = relax.BlockBuilder(mod.clone())
+        for name, func in relax_functions(mod).items():
+            graph = Graph(func)
+            _replace_groups(
+                builder, graph, find_groups(mod, graph, device.max_storage_buffers), choose_config
+            )
+            builder.update_func(mod.get_global_var(name), graph.to_function())
+        return builder.get()
+
+    return tvm.transform.module_pass(transform, opt_level=0, name="BuildKernels")
+
+
+def _replace_groups(
+    builder: relax.BlockBuilder, graph: Graph, groups: list[Group], choose_config: ChooseConfig
+) -> None:
+    packed = choose_packed(groups)
+    # All are built before the graph changes under them.
+    kernels = [(group, GroupKernel(group, packed)) for group in groups if not _is_view(group, packed)]
+    built = [kernel.build(choose_config(kernel)) for _, kernel in kernels]
+    stored: dict[relax.Expr, relax.Var] = {}
+    for (group, kernel), (func, scalars) in zip(kernels, built, strict=True):
+        node, result = group.root.node, kernel.result
+        arguments = [*(stored.get(tensor, tensor) for tensor in kernel.tensors), *scalars]
+        result_type = relax.TensorType(kernel.stored_shape(result), dtype_of(result), result.ty.vdevice)
+        call = relax.call_tir(builder.add_func(func, kernel.name), arguments, result_type)
+        if result in packed:
+            # The unpacking keeps the graph true until the last reader has its own kernel.
+            graph.replace(node, _unpacked(call, result, packed[result]))
+            stored[result] = node.inserted[0].var
+        else:
+            graph.replace(node, call)
+
+
+def _unpacked(stored: relax.Expr, logical: relax.Var, axis: int) -> relax.Expr:
+    shape = shape_of(logical)
+    ordered = relax.op.permute_dims(stored, np.argsort(storage_order(len(shape), axis)).tolist())
+    return relax.op.strided_slice(ordered, [axis], [0], [shape[axis]])
+
+
+def _is_view(group: Group, packed: dict[relax.Var, int]) -> bool:
+    """A reshape on its own, which a later pass turns into a view."""
+    root = group.root
+    if len(group.operators) > 1 or root.func is None or not isinstance(root.node.var, relax.DataflowVar):
+        return False
+    is_plain = not any(tensor in packed for tensor in (root.node.var, *root.inputs))
+    return is_plain and len(root.tensors) == 1 and relax.analysis.has_reshape_pattern(root.func)

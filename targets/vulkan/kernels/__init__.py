@@ -1,0 +1,1 @@
+"""Kernel families: each turns an operator and a small config into TIR."""

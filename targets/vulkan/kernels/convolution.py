@@ -1,0 +1,168 @@
+"""Convolution in any number of dimensions, as a matrix product that never builds its patches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tvm import relax, tirx
+
+from targets.vulkan.kernels.family import shape_of
+from targets.vulkan.kernels.gemm import Gemm, GemmConfig, GemmShape, emit_gemm
+from targets.vulkan.kernels.gemm_configs import GemmAnchor
+from targets.vulkan.kernels.operands import Operand, Result, below
+from targets.vulkan.kernels.tir import LANES, Expr, accumulator_type, ceil_div, divides, index, unravel, when
+
+
+@dataclass(frozen=True)
+class Axes:
+    """Where a layout such as "NCHW" or "OIHW" has its two named axes and its spatial ones."""
+
+    outer: int
+    channel: int
+    spatial: tuple[int, ...]
+
+    @classmethod
+    def parse(cls, layout: str, outer: str, channel: str) -> Axes:
+        spatial = tuple(layout.index(letter) for letter in "DHW" if letter in layout)
+        return cls(layout.index(outer), layout.index(channel), spatial)
+
+    def place(self, outer: Expr, channel: Expr, spatial: Sequence[Expr]) -> list[Expr]:
+        by_axis = {self.outer: outer, self.channel: channel, **dict(zip(self.spatial, spatial, strict=True))}
+        return [by_axis[axis] for axis in range(len(by_axis))]
+
+
+class Convolution(GemmAnchor):
+    """Rows are output pixels, columns are output channels, and each group is one batch."""
+
+    family = "convolution"
+
+    def __init__(self, call: relax.Call) -> None:
+        super().__init__(call, call.args)
+        attrs, data, weight = call.attrs, *map(shape_of, call.args)
+        self.axes, self.weight_axes = (
+            Axes.parse(attrs.data_layout, "N", "C"),
+            Axes.parse(attrs.kernel_layout, "O", "I"),
+        )
+        self.channel_axis = self.axes.channel
+        self.groups = int(attrs.groups)
+        self.strides, self.dilation = [int(s) for s in attrs.strides], [int(d) for d in attrs.dilation]
+        self.padding = [int(p) for p in attrs.padding][: len(self.strides)]
+        self.window = [weight[axis] for axis in self.weight_axes.spatial]
+        self.input_sizes = [data[axis] for axis in self.axes.spatial]
+        self.output_sizes = [self.shape[axis] for axis in self.axes.spatial]
+        self.inputs_each = data[self.axes.channel] // self.groups
+        self.outputs_each = self.shape[self.axes.channel] // self.groups
+        self._phases, self._taps, self._pixels = self._decompose()
+        self._row_sizes = [self.shape[self.axes.outer], *self._pixels]
+        batch, rows = self.groups * math.prod(self._phases), math.prod(self._row_sizes)
+        self.gemm_shape = GemmShape(batch, rows, self.outputs_each, self.inputs_each, math.prod(self._taps))
+
+    @classmethod
+    def match(cls, call: relax.Call) -> Convolution | None:
+        """Declines narrow groups, depthwise among them, which the window family does better."""
+        attrs = call.attrs
+        is_plain = (
+            attrs.data_layout == attrs.out_layout and (attrs.data_layout + attrs.kernel_layout).isalpha()
+        )
+        if not is_plain or not all(isinstance(size, int) for size in shape_of(call.args[1])):
+            return None
+        anchor = cls(call)
+        return anchor if anchor.groups == 1 or divides(LANES, anchor.outputs_each) else None
+
+    @property
+    def signature(self) -> str:
+        return f"{super().signature} stride {self.strides} dilation {self.dilation} padding {self.padding}"
+
+    def _decompose(self) -> tuple[list[int], list[int], list[Expr]]:
+        """For each spatial axis: the separate products, and the taps and output pixels of each."""
+        return [1] * len(self.window), self.window, self.output_sizes
+
+    def _source(self, axis: int, phase: Expr, pixel: Expr, tap: Expr) -> Expr:
+        return pixel * self.strides[axis] + tap * self.dilation[axis] - self.padding[axis]
+
+    def _weight(
+        self, weight: Operand, group: Expr, phases: Sequence[Expr], taps: Sequence[Expr], k: Expr, n: Expr
+    ) -> Expr:
+        axes = self.weight_axes
+        return weight.load_or_zero(
+            axes.place(group * self.outputs_each + n, k, taps), axes.outer, axes.channel
+        )
+
+    def emit(self, operands: Sequence[Operand], result: Result, config: GemmConfig) -> None:
+        data, weight = operands
+        batch_sizes = [self.groups, *self._phases]
+
+        def a(batch: Expr, m: Expr, tap: Expr, k: Expr) -> Expr:
+            (group, *phases), (image, *pixels) = unravel(batch, batch_sizes), unravel(m, self._row_sizes)
+            along_axes = enumerate(zip(phases, pixels, unravel(tap, self._taps), strict=True))
+            sources = [self._source(axis, *positions) for axis, positions in along_axes]
+            inside = [
+                test for s, size in zip(sources, self.input_sizes, strict=True) for test in (s >= 0, s < size)
+            ]
+            if self.groups > 1:
+                inside.append(below(k, self.inputs_each))
+            at = self.axes.place(image, group * self.inputs_each + k, sources)
+            return data.load_or_zero(at, self.axes.channel, only_if=inside)
+
+        def b(batch: Expr, tap: Expr, k: Expr, n: Expr) -> Expr:
+            group, *phases = unravel(batch, batch_sizes)
+            return self._weight(weight, group, phases, unravel(tap, self._taps), k, n)
+
+        def store(batch: Expr, m: Expr, n: Expr, value: Callable[[Expr], Expr]) -> None:
+            (group, *phases), (image, *pixels) = unravel(batch, batch_sizes), unravel(m, self._row_sizes)
+            places = [
+                pixel * count + phase
+                for pixel, count, phase in zip(pixels, self._phases, phases, strict=True)
+            ]
+            with when(*(place < size for place, size in zip(places, self.output_sizes, strict=True))):
+                at = self.axes.place(image, group * self.outputs_each + n, places)
+                result.store_vector(at, self.axes.channel, value)
+
+        emit_gemm(Gemm(self.gemm_shape, accumulator_type(self.dtype), a, b, store), config)
+
+
+class TransposedConvolution(Convolution):
+    """One product for each output position modulo the stride, so that no tap multiplies an inserted zero."""
+
+    family = "transposed_convolution"
+
+    def _decompose(self) -> tuple[list[int], list[int], list[Expr]]:
+        # With dilation, a phase's taps are not evenly spaced in the window, so each tries them all.
+        taps = [
+            size if d > 1 else ceil_div(size, s)
+            for size, s, d in zip(self.window, self.strides, self.dilation, strict=True)
+        ]
+        return (
+            self.strides,
+            taps,
+            [ceil_div(size, s) for size, s in zip(self.output_sizes, self.strides, strict=True)],
+        )
+
+    def _window_position(self, axis: int, phase: Expr, tap: Expr) -> Expr:
+        stride = self.strides[axis]
+        return tap if self.dilation[axis] > 1 else (phase + self.padding[axis]) % stride + tap * stride
+
+    def _shift(self, axis: int, phase: Expr, tap: Expr) -> Expr:
+        return phase + self.padding[axis] - self._window_position(axis, phase, tap) * self.dilation[axis]
+
+    def _source(self, axis: int, phase: Expr, pixel: Expr, tap: Expr) -> Expr:
+        shift, stride = self._shift(axis, phase, tap), self.strides[axis]
+        is_real = tirx.all(
+            (shift % stride).equal(0), self._window_position(axis, phase, tap) < self.window[axis]
+        )
+        return tirx.Select(is_real, pixel + shift // stride, index(-1))
+
+    def _weight(
+        self, weight: Operand, group: Expr, phases: Sequence[Expr], taps: Sequence[Expr], k: Expr, n: Expr
+    ) -> Expr:
+        axes = self.weight_axes
+        positions = [
+            self._window_position(axis, *pair) for axis, pair in enumerate(zip(phases, taps, strict=True))
+        ]
+        inside = [position < size for position, size in zip(positions, self.window, strict=True)]
+        if self.groups > 1:
+            inside.append(below(k, self.inputs_each))
+        at = axes.place(n, group * self.inputs_each + k, positions)
+        return weight.load_or_zero(at, axes.outer, axes.channel, only_if=inside)

@@ -1,0 +1,75 @@
+"""What every kernel family provides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+from tvm import relax
+
+from targets.vulkan.device import DeviceInfo
+from targets.vulkan.kernels.operands import Operand, Result
+from targets.vulkan.kernels.tir import Expr, fixed
+
+Config = TypeVar("Config")
+
+
+def shape_of(tensor: relax.Expr) -> list[Expr]:
+    return [fixed(size) for size in tensor.ty.shape.values]
+
+
+def dtype_of(tensor: relax.Expr) -> str:
+    return str(tensor.ty.dtype)
+
+
+def has_known_layout(tensor: Any) -> bool:
+    """A tensor whose dtype is known and whose sizes are expressions, none of them the constant 0."""
+    if not isinstance(tensor.ty, relax.TensorType) or not isinstance(tensor.ty.shape, relax.ShapeExpr):
+        return False
+    return bool(tensor.ty.dtype) and not any(isinstance(size, int) and size == 0 for size in shape_of(tensor))
+
+
+class Anchor(ABC, Generic[Config]):
+    """The operator at the heart of a kernel. Each family is a subclass.
+
+    A config is a frozen dataclass of plain values. Every config gives the same answers on any device
+    that it fits, so that software drivers test the configs meant for GPUs.
+    """
+
+    family: ClassVar[str]
+    # The axis of the result, and of the first input, that it wants stored last and padded.
+    channel_axis: int | None = None
+
+    def __init__(self, call: relax.Call, inputs: Sequence[relax.Expr]) -> None:
+        self.inputs = list(inputs)
+        self.shape, self.dtype = shape_of(call), dtype_of(call)
+
+    @property
+    def signature(self) -> str:
+        """Equal for operators that the same config suits."""
+        shapes = " ".join(f"{dtype_of(tensor)}{shape_of(tensor)}" for tensor in self.inputs)
+        return f"{self.family} {shapes} -> {self.shape}"
+
+    @property
+    def flops(self) -> Expr:
+        return 0
+
+    def can_pack(self, axis: int) -> bool:
+        """Whether it can store its result with `axis` last and padded."""
+        return axis == self.channel_axis
+
+    @abstractmethod
+    def default_config(self, device: DeviceInfo) -> Config: ...
+
+    @abstractmethod
+    def candidates(self, device: DeviceInfo) -> Iterator[Config]:
+        """The configs that fit the device and are worth timing."""
+
+    @abstractmethod
+    def emit(self, operands: Sequence[Operand], result: Result, config: Config) -> None:
+        """Write the kernel into the open IR builder."""
+
+
+def thread_limit(device: DeviceInfo) -> int:
+    return min(device.max_invocations, device.max_workgroup_size[0])

@@ -1,0 +1,251 @@
+"""The tiled matrix product that matmul, convolution and Winograd share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from tvm import tirx
+
+from targets.vulkan.kernels.tir import (
+    LANES,
+    Buffer,
+    Expr,
+    allocate,
+    assign,
+    barrier,
+    ceil_div,
+    divides,
+    fill,
+    launch,
+    let,
+    round_up,
+    serial,
+    thread_for_each,
+    unravel,
+    unrolled,
+    vector_lanes,
+    when,
+    zero_unless,
+)
+
+
+@dataclass(frozen=True)
+class GemmConfig:
+    threads_m: int
+    threads_n: int
+    # Each thread sums `rows` by `vectors` vectors of the result.
+    rows: int
+    vectors: int
+    # Vectors along K in one pass of the main loop.
+    depth: int
+    # Stage both tiles through shared memory.
+    shared: bool = False
+    # Threads that share out K and add up in shared memory, for products with few rows.
+    threads_k: int = 1
+    # Workgroups that share out K. A second dispatch adds their sums, always in the same order.
+    splits: int = 1
+
+    @property
+    def threads(self) -> int:
+        return self.threads_m * self.threads_n * self.threads_k
+
+    @property
+    def tile_m(self) -> int:
+        return self.threads_m * self.rows
+
+    @property
+    def tile_vectors(self) -> int:
+        return self.threads_n * self.vectors
+
+    @property
+    def shared_scalars(self) -> int:
+        if self.shared:
+            return LANES * (self.tile_m * (self.depth + 1) + LANES * self.depth * self.tile_vectors)
+        return LANES * self.threads * self.rows * self.vectors if self.threads_k > 1 else 0
+
+
+@dataclass(frozen=True)
+class GemmShape:
+    batch: Expr
+    m: Expr
+    n: Expr
+    # K is `taps` runs of `run` scalars, each run padded to whole vectors.
+    run: Expr
+    taps: int = 1
+
+
+@dataclass(frozen=True)
+class Gemm:
+    """result[batch, m, n] = Σ a[batch, m, tap, k] · b[batch, tap, k, n].
+
+    Both loaders give zero for k in the padding of a run. `b` is also asked for n up to a whole vector.
+    """
+
+    shape: GemmShape
+    dtype: str
+    a: Callable[[Expr, Expr, Expr, Expr], Expr]
+    b: Callable[[Expr, Expr, Expr, Expr], Expr]
+    # Takes batch, m, the first n of a vector, and the value of each lane.
+    store: Callable[[Expr, Expr, Expr, Callable[[Expr], Expr]], None]
+
+
+def emit_gemm(problem: Gemm, config: GemmConfig) -> None:
+    if config.splits == 1:
+        _Tile(problem, config).emit()
+        return
+    shape = problem.shape
+    sizes = [shape.batch, shape.m, ceil_div(shape.n, LANES)]
+    partial = allocate("partial", [config.splits * shape.batch, *sizes[1:], LANES], problem.dtype, "global")
+
+    def keep(part_and_batch: Expr, m: Expr, n: Expr, value: Callable[[Expr], Expr]) -> None:
+        with vector_lanes() as lane:
+            assign(partial, [part_and_batch, m, n // LANES, lane], value(lane))
+
+    _Tile(replace(problem, store=keep), config).emit()
+    with thread_for_each(sizes, min(config.threads, 64)) as (batch, m, vector):
+
+        def total(lane: Expr) -> Expr:
+            first, *rest = (
+                partial[part * shape.batch + batch, m, vector, lane] for part in range(config.splits)
+            )
+            return sum(rest, start=first)
+
+        problem.store(batch, m, vector * LANES, total)
+
+
+def _lane(vector: Expr, lane: Expr) -> Expr:
+    return tirx.Shuffle([vector], [lane.astype("int32")])
+
+
+class _Tile:
+    """The dispatch in which each workgroup sums one tile of the result."""
+
+    def __init__(self, problem: Gemm, config: GemmConfig) -> None:
+        self.problem, self.config, shape = problem, config, problem.shape
+        self.n_vectors, self.run_vectors = ceil_div(shape.n, LANES), ceil_div(shape.run, LANES)
+        self.step_vectors = config.depth * config.threads_k
+        # Where a pass never spans two runs, the taps get their own loop and leave the inner one.
+        self.loops_over_taps = divides(self.step_vectors * config.splits, self.run_vectors)
+        k_vectors = self.run_vectors * (1 if self.loops_over_taps else shape.taps)
+        self.steps = ceil_div(k_vectors, self.step_vectors * config.splits)
+
+    def emit(self) -> None:
+        config, shape = self.config, self.problem.shape
+        tiles = [ceil_div(self.n_vectors, config.tile_vectors), ceil_div(shape.m, config.tile_m)]
+        with launch([*tiles, shape.batch * config.splits], config.threads) as (group, self.thread):
+            self.first_vector, self.first_row = group[0] * config.tile_vectors, group[1] * config.tile_m
+            self.part, self.batch = unravel(group[2], [config.splits, shape.batch])
+            layout = [config.threads_k, config.threads_m, config.threads_n]
+            self.thread_k, self.thread_m, self.thread_n = unravel(self.thread, layout)
+            self.sums = allocate("sums", [config.rows, config.vectors, LANES], self.problem.dtype)
+            fill(self.sums, 0)
+            self._main_loop()
+            if config.threads_k > 1:
+                self._add_across_threads()
+            with unrolled(config.rows, config.vectors) as (i, j):
+                m, vector = self.first_row + self._row(i), self.first_vector + self._vector(j)
+                with when(self.thread_k.equal(0), m < shape.m, vector < self.n_vectors):
+                    self.problem.store(group[2], m, vector * LANES, lambda lane: self.sums[i, j, lane])
+
+    # A thread's rows and vectors are interleaved with its neighbours', so that accesses coalesce.
+    def _row(self, i: Expr) -> Expr:
+        return i * self.config.threads_m + self.thread_m
+
+    def _vector(self, j: Expr) -> Expr:
+        return j * self.config.threads_n + self.thread_n
+
+    def _main_loop(self) -> None:
+        config = self.config
+        if config.shared:
+            vector_type = f"{self.problem.dtype}x{LANES}"
+            # One spare vector a row keeps the rows on different banks.
+            self.tile_a = allocate("tile_a", [config.tile_m, config.depth + 1], vector_type, "shared")
+            self.tile_b = allocate(
+                "tile_b", [config.depth * LANES, config.tile_vectors], vector_type, "shared"
+            )
+        taps = self.problem.shape.taps if self.loops_over_taps else 1
+        with serial(taps) as self.tap, serial(self.steps) as step:
+            self.first_k = ((self.part * self.steps + step) * config.threads_k + self.thread_k) * config.depth
+            if config.shared:
+                self._multiply_through_shared_memory()
+            else:
+                self._multiply(
+                    lambda i, k: self._load_a(self._row(i), k // LANES, k % LANES),
+                    lambda k, j, lane: self._load_b(k // LANES, k % LANES, self._vector(j), lane),
+                )
+
+    def _along_k(self, vector: Expr, lane: Expr, load: Callable[[Expr, Expr], Expr]) -> Expr:
+        position = self.first_k + vector
+        if self.loops_over_taps:
+            return load(self.tap, position * LANES + lane).astype(self.problem.dtype)
+        taps = self.problem.shape.taps
+        tap, within = unravel(position, [taps, self.run_vectors]) if taps > 1 else (self.tap, position)
+        value = load(tap, within * LANES + lane).astype(self.problem.dtype)
+        return zero_unless([position < taps * self.run_vectors], value)
+
+    def _load_a(self, row: Expr, k_vector: Expr, k_lane: Expr) -> Expr:
+        # Rows and columns past the end repeat the last one, and are never stored.
+        m = tirx.min(self.first_row + row, self.problem.shape.m - 1)
+        return self._along_k(k_vector, k_lane, lambda tap, k: self.problem.a(self.batch, m, tap, k))
+
+    def _load_b(self, k_vector: Expr, k_lane: Expr, vector: Expr, lane: Expr) -> Expr:
+        n = tirx.min(self.first_vector + vector, self.n_vectors - 1) * LANES + lane
+        return self._along_k(k_vector, k_lane, lambda tap, k: self.problem.b(self.batch, tap, k, n))
+
+    def _multiply(self, a: Callable[[Expr, Expr], Expr], b: Callable[[Expr, Expr, Expr], Expr]) -> None:
+        """Hold the thread's share of one operand in registers, and stream the other past it."""
+        config, sums, depth = self.config, self.sums, self.config.depth * LANES
+        if config.rows >= config.vectors * LANES:
+            held = allocate("held_b", [depth, config.vectors, LANES], self.problem.dtype)
+            with unrolled(depth, config.vectors, LANES) as (k, j, lane):
+                assign(held, [k, j, lane], b(k, j, lane))
+            with unrolled(config.rows, depth) as (i, k):
+                streamed = let(a(i, k))
+                with unrolled(config.vectors, LANES) as (j, lane):
+                    assign(sums, [i, j, lane], sums[i, j, lane] + streamed * held[k, j, lane])
+        else:
+            held = allocate("held_a", [config.rows, depth], self.problem.dtype)
+            with unrolled(config.rows, depth) as (i, k):
+                assign(held, [i, k], a(i, k))
+            with unrolled(config.vectors, depth, LANES) as (j, k, lane):
+                streamed = let(b(k, j, lane))
+                with unrolled(config.rows) as i:
+                    assign(sums, [i, j, lane], sums[i, j, lane] + held[i, k] * streamed)
+
+    def _stage(self, tile: Buffer, rows: int, columns: int, load: Callable[[Expr, Expr, Expr], Expr]) -> None:
+        threads = self.config.threads
+        with unrolled(round_up(rows * columns, threads) // threads) as turn:
+            flat = turn * threads + self.thread
+            row, column = unravel(flat, [rows, columns])
+            with when(flat < rows * columns):
+                lanes = [load(row, column, tirx.IntImm("int64", lane)) for lane in range(LANES)]
+                assign(tile, [row, column], tirx.Shuffle(lanes, list(range(LANES))))
+
+    def _multiply_through_shared_memory(self) -> None:
+        config = self.config
+        barrier()
+        self._stage(self.tile_a, config.tile_m, config.depth, self._load_a)
+        self._stage(
+            self.tile_b,
+            config.depth * LANES,
+            config.tile_vectors,
+            lambda k, vector, lane: self._load_b(k // LANES, k % LANES, vector, lane),
+        )
+        barrier()
+        self._multiply(
+            lambda i, k: _lane(self.tile_a[self._row(i), k // LANES], k % LANES),
+            lambda k, j, lane: _lane(self.tile_b[k, self._vector(j)], lane),
+        )
+
+    def _add_across_threads(self) -> None:
+        config = self.config
+        cells, stride = [config.rows, config.vectors, LANES], config.threads_m * config.threads_n
+        partial = allocate("partial", [*cells, config.threads], self.problem.dtype, "shared")
+        with unrolled(*cells) as cell:
+            assign(partial, [*cell, self.thread], self.sums[tuple(cell)])
+        barrier()
+        with when(self.thread_k.equal(0)), serial(config.threads_k - 1) as other, unrolled(*cells) as cell:
+            assign(
+                self.sums, cell, self.sums[tuple(cell)] + partial[(*cell, (other + 1) * stride + self.thread)]
+            )

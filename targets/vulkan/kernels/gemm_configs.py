@@ -1,0 +1,129 @@
+"""Which tiles a matrix product gets on each class of device, and which the tuner tries."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from targets.vulkan.device import DeviceClass, DeviceInfo
+from targets.vulkan.kernels.family import Anchor, thread_limit
+from targets.vulkan.kernels.gemm import GemmConfig, GemmShape
+from targets.vulkan.kernels.tir import LANES, Expr, accumulator_type, ceil_div, typical
+
+# Vulkan does not report a GPU's cores. Two workgroups for each of 32 keep most GPUs busy.
+_BUSY_GROUPS = {DeviceClass.DESKTOP: 64, DeviceClass.MOBILE: 16}
+_FEW_ROWS = 8
+_SPLIT_K_FROM = 2048
+
+# Largest first: the first that fits the product and still keeps the device busy is taken.
+_GPU_TILES = {
+    DeviceClass.DESKTOP: (
+        GemmConfig(threads_m=16, threads_n=16, rows=8, vectors=2, depth=4, shared=True),
+        GemmConfig(threads_m=16, threads_n=8, rows=8, vectors=2, depth=4, shared=True),
+        GemmConfig(threads_m=8, threads_n=16, rows=8, vectors=1, depth=4, shared=True),
+        GemmConfig(threads_m=16, threads_n=8, rows=8, vectors=1, depth=4, shared=True),
+        GemmConfig(threads_m=8, threads_n=8, rows=4, vectors=1, depth=4, shared=True),
+    ),
+    # On phones shared memory is no faster than the cache.
+    DeviceClass.MOBILE: (
+        GemmConfig(threads_m=4, threads_n=16, rows=8, vectors=1, depth=1),
+        GemmConfig(threads_m=8, threads_n=8, rows=4, vectors=1, depth=1),
+    ),
+}
+
+
+class GemmAnchor(Anchor[GemmConfig]):
+    """An operator that is one matrix product."""
+
+    gemm_shape: GemmShape
+
+    @property
+    def flops(self) -> Expr:
+        shape = self.gemm_shape
+        return 2 * shape.batch * shape.m * shape.n * shape.run * shape.taps
+
+    def default_config(self, device: DeviceInfo) -> GemmConfig:
+        return _Chooser(self.gemm_shape, self.dtype, device).default()
+
+    def candidates(self, device: DeviceInfo) -> Iterator[GemmConfig]:
+        return _Chooser(self.gemm_shape, self.dtype, device).candidates()
+
+
+class _Chooser:
+    def __init__(self, shape: GemmShape, dtype: str, device: DeviceInfo) -> None:
+        self.device, self.itemsize = device, max(4, np.dtype(accumulator_type(dtype)).itemsize)
+        self.batch, self.m, self.n_vectors = (
+            typical(shape.batch),
+            typical(shape.m),
+            typical(ceil_div(shape.n, LANES)),
+        )
+        self.run_vectors = typical(ceil_div(shape.run, LANES))
+        self.k_vectors = self.run_vectors * shape.taps
+
+    def fits(self, config: GemmConfig) -> bool:
+        shared_bytes = config.shared_scalars * self.itemsize
+        return config.threads <= thread_limit(self.device) and shared_bytes <= self.device.max_shared_bytes
+
+    def groups(self, config: GemmConfig) -> int:
+        return self.batch * ceil_div(self.m, config.tile_m) * ceil_div(self.n_vectors, config.tile_vectors)
+
+    def useful_share(self, config: GemmConfig) -> float:
+        return (
+            self.batch * self.m * self.n_vectors / (self.groups(config) * config.tile_m * config.tile_vectors)
+        )
+
+    def default(self) -> GemmConfig:
+        if self.device.device_class == DeviceClass.CPU:
+            return self._for_cpu()
+        if self.m <= _FEW_ROWS:
+            return next(filter(self.fits, self._few_rows()))
+        busy, tiles = _BUSY_GROUPS[self.device.device_class], _GPU_TILES[self.device.device_class]
+        fitting = [config for config in tiles if self.fits(config)]
+        suited = (c for c in fitting if self.groups(c) >= busy and self.useful_share(c) >= 0.7)
+        config = next(suited, fitting[-1])
+        if self.k_vectors * LANES >= _SPLIT_K_FROM:
+            splits = max(n for n in (1, 2, 4, 8) if n == 1 or n * self.groups(config) <= busy)
+            return replace(config, splits=splits)
+        return config
+
+    def _few_rows(self) -> Iterator[GemmConfig]:
+        for threads_k in (16, 8, 4, 2, 1):
+            if threads_k == 1 or threads_k * 4 <= self.k_vectors:
+                yield GemmConfig(1, 8, rows=self.m, vectors=1, depth=1, threads_k=threads_k)
+
+    def _even_rows(self, most: int) -> int:
+        return ceil_div(self.m, ceil_div(self.m, most))
+
+    def _for_cpu(self) -> GemmConfig:
+        # A subgroup is one SIMD vector. A load costs little where all its lanes read one address.
+        lanes = max(4, self.device.subgroup_size)
+        depth = 2 if self.run_vectors % 2 == 0 else 1
+        return GemmConfig(threads_m=1, threads_n=lanes, rows=self._even_rows(32), vectors=1, depth=depth)
+
+    def candidates(self) -> Iterator[GemmConfig]:
+        found = (
+            self._cpu_candidates() if self.device.device_class == DeviceClass.CPU else self._gpu_candidates()
+        )
+        return (config for config in dict.fromkeys(found) if self.fits(config))
+
+    def _cpu_candidates(self) -> Iterator[GemmConfig]:
+        lanes = max(4, self.device.subgroup_size)
+        for depth in (2, 1, 4):
+            if depth <= self.k_vectors:
+                for most in (32, 64, 16):
+                    yield GemmConfig(1, lanes, self._even_rows(most), 1, depth)
+                for rows, vectors in ((2, 16), (1, 16), (2, 8), (4, 8), (1, 32)):
+                    yield GemmConfig(lanes, 1, rows, min(vectors, self.n_vectors), depth)
+
+    def _gpu_candidates(self) -> Iterator[GemmConfig]:
+        if self.m <= _FEW_ROWS:
+            yield from self._few_rows()
+        tiles = itertools.chain(*_GPU_TILES.values())
+        for config, splits, halved in itertools.product(tiles, (1, 2, 4, 8), (False, True)):
+            if splits == 1 or (splits * 64 <= self.k_vectors and self.groups(config) < 256):
+                yield replace(
+                    config, splits=splits, depth=max(1, config.depth // 2) if halved else config.depth
+                )

@@ -1,0 +1,127 @@
+"""How a family reads and writes tensors. Fused neighbours and memory layouts hide behind these."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tvm import tirx
+
+from targets.vulkan.kernels.tir import (
+    LANES,
+    Buffer,
+    Expr,
+    allocate,
+    assign,
+    divides,
+    index,
+    unrolled,
+    vector_lanes,
+    when,
+    zero_unless,
+)
+
+Indices = Sequence[Expr]
+
+
+def replaced(indices: Indices, axis: int, value: Expr) -> list[Expr]:
+    return [value if position == axis else other for position, other in enumerate(indices)]
+
+
+def below(position: Expr, limit: Expr) -> Expr:
+    """`position < limit`, in a form that is the same for all lanes of a vector where it can be."""
+    return position // LANES < limit // LANES if divides(LANES, limit) else position < limit
+
+
+@dataclass(frozen=True)
+class Operand:
+    shape: Sequence[Expr]
+    dtype: str
+    read: Callable[[Indices], Expr]
+    # Indices past `shape` and inside this may be read, and give zero.
+    padded_shape: Sequence[Expr] | None = None
+
+    def load(self, indices: Indices) -> Expr:
+        return self.read([index(i) for i in indices])
+
+    def load_or_zero(self, indices: Indices, *axes: int, only_if: Sequence[Expr] = ()) -> Expr:
+        """Zero where an index on one of `axes` is past the end. TVM drops the tests that it can prove."""
+        limits = self.padded_shape or self.shape
+        inside = [below(index(indices[axis]), limits[axis]) for axis in axes]
+        return zero_unless([*only_if, *inside], self.load(indices))
+
+    def load_broadcast(self, indices: Indices) -> Expr:
+        """Load at the indices of a larger tensor, by NumPy's broadcasting rules."""
+        return self.load(self.broadcast(indices))
+
+    def broadcast(self, indices: Indices) -> list[Expr]:
+        own = indices[len(indices) - len(self.shape) :]
+        return [
+            0 if isinstance(size, int) and size == 1 else i for i, size in zip(own, self.shape, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Result:
+    shape: Sequence[Expr]
+    # The type of the values that the family gives, before the fused operators.
+    dtype: str
+    buffer: Buffer
+    # Applies the fused operators to the value at some indices.
+    finish: Callable[[Indices, Expr], Expr]
+    # The axis that is stored last and padded to whole vectors, if any.
+    packed_axis: int | None = None
+
+    @classmethod
+    def plain(cls, buffer: Buffer, shape: Sequence[Expr]) -> Result:
+        return cls(shape, str(buffer.dtype), buffer, lambda _, value: value)
+
+    @property
+    def storage_order(self) -> list[int]:
+        return storage_order(len(self.shape), self.packed_axis)
+
+    def store(self, indices: Indices, value: Expr) -> None:
+        """Store one element of a tensor that is not packed."""
+        indices = [index(i) for i in indices]
+        assign(self.buffer, indices, self.finish(indices, value.astype(self.dtype)))
+
+    def store_vector(self, indices: Indices, axis: int, value: Callable[[Expr], Expr]) -> None:
+        """Store `value(lane)` at the `LANES` elements from `indices` along `axis`.
+
+        The first lane is in range and a multiple of `LANES`. Later lanes may be past the end.
+        """
+        size, first = self.shape[axis], index(indices[axis])
+        is_whole, is_padded = divides(LANES, size), axis == self.packed_axis
+        assert is_padded or self.packed_axis is None, "only a vector along the packed axis fills its padding"
+        finished = allocate("finished", [LANES], str(self.buffer.dtype))
+        with unrolled(LANES) as lane:
+            position = first + lane if is_whole else tirx.min(first + lane, size - 1)
+            at = [index(i) for i in replaced(indices, axis, position)]
+            element = self.finish(at, value(lane).astype(self.dtype))
+            assign(finished, [lane], element if is_whole else zero_unless([first + lane < size], element))
+
+        def put(lane: Expr) -> None:
+            at = replaced(indices, axis, first + lane)
+            assign(self.buffer, [at[other] for other in self.storage_order], finished[lane])
+
+        if is_padded or (is_whole and axis == len(self.shape) - 1):
+            with vector_lanes() as lane:
+                put(lane)
+        else:
+            with unrolled(LANES) as lane, when(below(first + lane, size)):
+                put(lane)
+
+
+def storage_order(rank: int, packed_axis: int | None) -> list[int]:
+    return sorted(range(rank), key=lambda axis: axis == packed_axis)
+
+
+def buffer_operand(buffer: Buffer, shape: Sequence[Expr], packed_axis: int | None = None) -> Operand:
+    order = storage_order(len(shape), packed_axis)
+
+    def read(indices: Indices) -> Expr:
+        return tirx.BufferLoad(buffer, [indices[axis] for axis in order])
+
+    if packed_axis is None:
+        return Operand(shape, str(buffer.dtype), read)
+    return Operand(shape, str(buffer.dtype), read, replaced(shape, packed_axis, buffer.shape[-1]))

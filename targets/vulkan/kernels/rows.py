@@ -1,0 +1,265 @@
+"""Softmax and the norms, each in one kernel: a few reductions over a row, then its elements."""
+
+from __future__ import annotations
+
+import functools
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from tvm import relax, tirx
+
+from targets.vulkan.device import DeviceClass, DeviceInfo
+from targets.vulkan.kernels.family import Anchor, thread_limit
+from targets.vulkan.kernels.operands import Indices, Operand, Result, below, replaced
+from targets.vulkan.kernels.tir import (
+    LANES,
+    Expr,
+    accumulator_type,
+    allocate,
+    assign,
+    barrier,
+    ceil_div,
+    divides,
+    fill,
+    launch,
+    serial,
+    typical_product,
+    unravel,
+    unrolled,
+    when,
+)
+
+# Gives one reduction's result for each lane, from how to combine, the neutral value and each term.
+Reduce = Callable[[Callable[[Expr, Expr], Expr], float, Callable[[Expr, Expr], Expr]], Callable[[Expr], Expr]]
+# Gives an output from the input element, its lane and its indices.
+Finish = Callable[[Expr, Expr, Indices], Expr]
+
+
+@dataclass(frozen=True)
+class RowConfig:
+    rows: int
+    # Threads that share one row; a power of two.
+    threads_per_row: int
+
+
+class _Rows(Anchor[RowConfig]):
+    """Views the tensor as `sizes`, of which the `reduced` axes make up a row."""
+
+    def __init__(self, call: relax.Call, axes: Sequence[int]) -> None:
+        super().__init__(call, call.args)
+        self.sizes = list(self.shape)
+        self.reduced = sorted(int(axis) % len(self.shape) for axis in axes)
+        self.sum_type = accumulator_type(self.dtype)
+
+    @property
+    def signature(self) -> str:
+        return f"{super().signature} as {self.sizes} over {self.reduced}"
+
+    @property
+    def flops(self) -> Expr:
+        return 8 * math.prod(self.shape)
+
+    @property
+    def length(self) -> Expr:
+        return math.prod(self.sizes[axis] for axis in self.reduced)
+
+    def can_pack(self, axis: int) -> bool:
+        return True
+
+    def view_axis(self, axis: int) -> int:
+        return axis
+
+    def tensor_indices(self, view: Indices) -> list[Expr]:
+        return list(view)
+
+    @abstractmethod
+    def statistics(self, reduce: Reduce, parameters: Sequence[Operand]) -> Finish: ...
+
+    def default_config(self, device: DeviceInfo) -> RowConfig:
+        length = typical_product([self.sizes[axis] for axis in self.reduced])
+        rows = typical_product(self.sizes) // length
+        if device.device_class == DeviceClass.CPU:
+            # Barriers are slow there, and worth it only where rows are too few to fill the lanes.
+            lanes = max(4, device.subgroup_size)
+            return RowConfig(lanes, 1) if rows >= 8 * lanes and length <= 8192 else RowConfig(1, lanes)
+        sharing = min(1 << max(0, length // 16).bit_length(), 256, thread_limit(device))
+        return RowConfig(max(1, 64 // sharing), sharing)
+
+    def candidates(self, device: DeviceInfo) -> Iterator[RowConfig]:
+        for threads in (8, 64, 128, 256):
+            for sharing in (1, 8, 32, 64, 128, 256):
+                if sharing <= threads <= thread_limit(device):
+                    yield RowConfig(threads // sharing, sharing)
+
+    def emit(self, operands: Sequence[Operand], result: Result, config: RowConfig) -> None:
+        _RowKernel(self, operands[0], result, config).emit(operands[1:])
+
+
+class _RowKernel:
+    """Each thread works on vectors along the stored axis. They lie in one row, or across four."""
+
+    def __init__(self, anchor: _Rows, data: Operand, result: Result, config: RowConfig) -> None:
+        self.anchor, self.data, self.result, self.config = anchor, data, result, config
+        self.stored_axis = result.storage_order[-1]
+        self.lane_axis = anchor.view_axis(self.stored_axis)
+        self.lane_size = anchor.sizes[self.lane_axis]
+        self.counts = replaced(anchor.sizes, self.lane_axis, ceil_div(self.lane_size, LANES))
+        order = sorted(range(len(anchor.sizes)), key=lambda axis: axis == self.lane_axis)
+        self.within = [axis for axis in order if axis in anchor.reduced]
+        self.across = [axis for axis in order if axis not in anchor.reduced]
+
+    def _count(self, axes: Sequence[int]) -> Expr:
+        return math.prod(self.counts[axis] for axis in axes)
+
+    def emit(self, parameters: Sequence[Operand]) -> None:
+        config, rows = self.config, self._count(self.across)
+        with launch([ceil_div(rows, config.rows)], config.rows * config.threads_per_row) as (
+            (group,),
+            self.thread,
+        ):
+            self.own_row, self.share = unravel(self.thread, [config.rows, config.threads_per_row])
+            row = group * config.rows + self.own_row
+            # Spare threads repeat the last row, since all must reach the barriers.
+            self.row = tirx.min(row, rows - 1)
+            finish = self.anchor.statistics(self._reduce, parameters)
+            with when(row < rows), self._each_vector() as first:
+
+                def value(lane: Expr) -> Expr:
+                    at = self._indices(first, lane)
+                    return finish(self.data.load(at).astype(self.anchor.sum_type), lane, at)
+
+                self.result.store_vector(self.anchor.tensor_indices(first), self.stored_axis, value)
+
+    @contextmanager
+    def _each_vector(self) -> Iterator[list[Expr]]:
+        count, sharing = self._count(self.within), self.config.threads_per_row
+        with serial(ceil_div(count, sharing)) as turn:
+            position = turn * sharing + self.share
+            by_axis: dict[int, Expr] = {}
+            for axes, flat in ((self.across, self.row), (self.within, position)):
+                by_axis.update(zip(axes, unravel(flat, [self.counts[axis] for axis in axes]), strict=True))
+            by_axis[self.lane_axis] *= LANES
+            with when(*([] if divides(sharing, count) else [position < count])):
+                yield [by_axis[axis] for axis in sorted(by_axis)]
+
+    def _indices(self, first: Indices, lane: Expr) -> list[Expr]:
+        position = first[self.lane_axis] + lane
+        if not divides(LANES, self.lane_size):
+            position = tirx.min(position, self.lane_size - 1)
+        return self.anchor.tensor_indices(replaced(first, self.lane_axis, position))
+
+    def _reduce(
+        self, combine: Callable[[Expr, Expr], Expr], neutral: float, term: Callable[[Expr, Expr], Expr]
+    ) -> Callable[[Expr], Expr]:
+        dtype = self.anchor.sum_type
+        totals = allocate("totals", [LANES], dtype)
+        fill(totals, neutral)
+        with self._each_vector() as first, unrolled(LANES) as lane:
+            value = term(self.data.load(self._indices(first, lane)).astype(dtype), lane)
+            is_real = below(first[self.lane_axis] + lane, self.lane_size)
+            assign(
+                totals, [lane], combine(totals[lane], tirx.Select(is_real, value, tirx.const(neutral, dtype)))
+            )
+        in_one_row = self.lane_axis in self.within
+        if in_one_row:
+            assign(totals, [0], combine(combine(totals[0], totals[1]), combine(totals[2], totals[3])))
+        if self.config.threads_per_row > 1:
+            self._combine_threads(combine, totals, 1 if in_one_row else LANES)
+        return lambda lane: totals[0 if in_one_row else lane]
+
+    def _combine_threads(self, combine: Callable[[Expr, Expr], Expr], totals: Expr, lanes: int) -> None:
+        """Rounds of eight keep the barriers few. In the last, every thread gets the row's total."""
+        active = self.config.threads_per_row
+        while active > 1:
+            partial = allocate("partial", [lanes, self.config.rows, active], str(totals.dtype), "shared")
+            with when(self.share < active), unrolled(lanes) as lane:
+                assign(partial, [lane, self.own_row, self.share], totals[lane])
+            barrier()
+            width = min(active, 8)
+            active //= width
+            with when(*([self.share < active] if active > 1 else [])), unrolled(lanes) as lane:
+                at = [lane, self.own_row]
+                first, *rest = (partial[(*at, i * active + self.share % active)] for i in range(width))
+                assign(totals, [lane], functools.reduce(combine, rest, first))
+
+
+def _add(a: Expr, b: Expr) -> Expr:
+    return a + b
+
+
+class Softmax(_Rows):
+    family = "softmax"
+
+    def __init__(self, call: relax.Call) -> None:
+        super().__init__(call, [call.attrs.axis])
+        self._is_log = call.op.name.endswith("log_softmax")
+
+    def statistics(self, reduce: Reduce, parameters: Sequence[Operand]) -> Finish:
+        highest = reduce(tirx.max, float(np.finfo(self.sum_type).min), lambda x, _: x)
+        total = reduce(_add, 0, lambda x, lane: tirx.exp(x - highest(lane)))
+        if self._is_log:
+            return lambda x, lane, _: x - highest(lane) - tirx.log(total(lane))
+        return lambda x, lane, _: tirx.exp(x - highest(lane)) / total(lane)
+
+
+class Norm(_Rows):
+    """Layer, RMS and instance norm."""
+
+    family = "norm"
+
+    def __init__(self, call: relax.Call) -> None:
+        attrs, self._is_centred = call.attrs, not call.op.name.endswith("rms_norm")
+        super().__init__(call, attrs.axes)
+        self._epsilon = float(attrs.epsilon)
+        self._scales, self._shifts = getattr(attrs, "scale", True), getattr(attrs, "center", False)
+        self._parameter_axes = [attrs.channel_axis] if hasattr(attrs, "channel_axis") else list(attrs.axes)
+
+    def statistics(self, reduce: Reduce, parameters: Sequence[Operand]) -> Finish:
+        dtype = self.sum_type
+        share = tirx.const(1, dtype) / tirx.convert(self.length).astype(dtype)
+        # The mean is taken out first: the mean of squares less the squared mean would cancel.
+        total = reduce(_add, 0, lambda x, _: x) if self._is_centred else None
+
+        def centred(x: Expr, lane: Expr) -> Expr:
+            return x - total(lane) * share if total else x
+
+        squares = reduce(_add, 0, lambda x, lane: centred(x, lane) * centred(x, lane))
+
+        def finish(x: Expr, lane: Expr, at: Indices) -> Expr:
+            value = centred(x, lane) * tirx.rsqrt(squares(lane) * share + tirx.const(self._epsilon, dtype))
+            own = [at[axis] for axis in self._parameter_axes]
+            if self._scales:
+                value *= parameters[0].load(own).astype(dtype)
+            return value + parameters[1].load(own).astype(dtype) if self._shifts else value
+
+        return finish
+
+
+class GroupNorm(Norm):
+    """Views the channel axis as groups by channels."""
+
+    def __init__(self, call: relax.Call) -> None:
+        super().__init__(call)
+        self._channels = channels = int(call.attrs.channel_axis) % len(self.shape)
+        self._each = self.shape[channels] // int(call.attrs.num_groups)
+        self.sizes[channels : channels + 1] = [int(call.attrs.num_groups), self._each]
+        self.reduced = sorted({channels + 1, *map(self.view_axis, self.reduced)})
+
+    @classmethod
+    def match(cls, call: relax.Call) -> GroupNorm | None:
+        anchor = cls(call)
+        return anchor if anchor.can_pack(len(anchor.shape) - 1) else None
+
+    def can_pack(self, axis: int) -> bool:
+        return axis != self._channels or divides(LANES, self._each)
+
+    def view_axis(self, axis: int) -> int:
+        return axis + (axis >= self._channels)
+
+    def tensor_indices(self, view: Indices) -> list[Expr]:
+        at = self._channels
+        return [*view[:at], view[at] * self._each + view[at + 1], *view[at + 2 :]]

@@ -1,0 +1,138 @@
+"""Shorthand for writing kernels with TVM's IR builder. All indices are int64 until TVM narrows them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from tvm import tirx
+from tvm.script.ir_builder import tirx as T
+
+# A TIR expression or a Python number. TVM's expression classes carry no static types.
+Expr = Any
+Buffer = Any
+
+# Scalars in a vector load.
+LANES = 4
+# What a symbolic size is taken for when a config is chosen.
+_TYPICAL_SIZE = 128
+
+
+def index(value: Expr) -> Expr:
+    return tirx.IntImm("int64", value) if isinstance(value, int) else value
+
+
+def fixed(size: Expr) -> Expr:
+    """A Python int where the size is constant."""
+    return int(size) if isinstance(size, tirx.IntImm) else size
+
+
+def typical(size: Expr) -> int:
+    size = fixed(size)
+    return size if isinstance(size, int) else _TYPICAL_SIZE
+
+
+def typical_product(sizes: Sequence[Expr]) -> int:
+    return math.prod(map(typical, sizes))
+
+
+def ceil_div(size: Expr, step: int) -> Expr:
+    return (fixed(size) + step - 1) // step
+
+
+def round_up(size: Expr, step: int) -> Expr:
+    return ceil_div(size, step) * step
+
+
+def divides(step: int, size: Expr) -> bool:
+    size = fixed(size)
+    return step == 1 or (isinstance(size, int) and size % step == 0)
+
+
+def unravel(flat: Expr, sizes: Sequence[Expr]) -> list[Expr]:
+    """Row-major indices of `flat`. The first is not wrapped."""
+    indices = []
+    for size in reversed(sizes[1:]):
+        indices.append(flat % size)
+        flat = flat // size
+    return [flat, *reversed(indices)] if sizes else []
+
+
+def all_of(conditions: Sequence[Expr]) -> Expr:
+    return tirx.all(*conditions) if conditions else tirx.const(True, "bool")
+
+
+def zero_unless(conditions: Sequence[Expr], value: Expr) -> Expr:
+    return tirx.if_then_else(all_of(conditions), value, tirx.const(0, value.ty)) if conditions else value
+
+
+def accumulator_type(dtype: str) -> str:
+    return "float32" if dtype in ("float16", "bfloat16") else dtype
+
+
+def serial(extent: Expr) -> Any:
+    return T.serial(index(extent))
+
+
+@contextmanager
+def unrolled(*extents: int) -> Iterator[Any]:
+    """Nested loops that the SPIR-V emitter unrolls, so that registers get constant indices."""
+    with ExitStack() as stack:
+        counters = [stack.enter_context(T.unroll(index(extent))) for extent in extents]
+        yield counters[0] if len(counters) == 1 else counters
+
+
+@contextmanager
+def when(*conditions: Expr) -> Iterator[None]:
+    with T.If(all_of(conditions)), T.Then():
+        yield
+
+
+@contextmanager
+def launch(grid: Sequence[Expr], threads: int) -> Iterator[tuple[list[Expr], Expr]]:
+    """One dispatch. Gives the workgroup's indices and the thread's index within it."""
+    with ExitStack() as stack:
+        axes = zip("xyz", grid, strict=False)
+        group = [stack.enter_context(T.launch_thread(f"blockIdx.{axis}", index(n))) for axis, n in axes]
+        yield group, stack.enter_context(T.launch_thread("threadIdx.x", index(threads)))
+
+
+@contextmanager
+def thread_for_each(sizes: Sequence[Expr], threads: int) -> Iterator[list[Expr]]:
+    """One dispatch with a thread for each index of `sizes`, the last axis varying fastest."""
+    total = math.prod(map(fixed, sizes))
+    with launch([ceil_div(total, threads)], threads) as ((group,), thread):
+        flat = group * threads + thread
+        with when(flat < total):
+            yield unravel(flat, sizes)
+
+
+def allocate(name: str, shape: Sequence[Expr], dtype: str, scope: str = "local") -> Buffer:
+    buffer = tirx.decl_buffer([index(size) for size in shape], dtype, name, scope=scope, layout=None)
+    T.add_to_parent(tirx.AllocBuffer(buffer))
+    return buffer
+
+
+def assign(buffer: Buffer, indices: Sequence[Expr], value: Expr) -> None:
+    T.add_to_parent(tirx.BufferStore(buffer, value, [index(i) for i in indices]))
+
+
+def fill(buffer: Buffer, value: float) -> None:
+    shape = [int(size) for size in buffer.shape]
+    with unrolled(math.prod(shape)) as flat:
+        assign(buffer, unravel(flat, shape), tirx.const(value, str(buffer.dtype)))
+
+
+def let(value: Expr) -> Expr:
+    """Name a value, so that using it twice does not repeat its expression."""
+    return T.Bind(value)
+
+
+def barrier() -> None:
+    T.evaluate(tirx.call_intrin("int32", "tirx.tvm_storage_sync", "shared"))
+
+
+def vector_lanes() -> Any:
+    return T.vectorized(index(LANES))

@@ -1,0 +1,203 @@
+"""Kernels with one thread for each few outputs: elementwise operators, and short reductions.
+
+Pooling, depthwise convolution and small sums all come here as the formula of their own TIR.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from tvm import relax, tirx
+
+from targets.vulkan.device import DeviceClass, DeviceInfo
+from targets.vulkan.kernels.family import Anchor, thread_limit
+from targets.vulkan.kernels.formula import Applied
+from targets.vulkan.kernels.operands import Indices, Operand, Result, replaced
+from targets.vulkan.kernels.tir import (
+    LANES,
+    Buffer,
+    Expr,
+    accumulator_type,
+    allocate,
+    assign,
+    ceil_div,
+    divides,
+    fixed,
+    serial,
+    thread_for_each,
+    typical,
+    typical_product,
+    unrolled,
+    when,
+)
+
+_MOST_UNROLLED_TAPS = 25
+# A longer reduction needs many outputs to occupy a device, or else threads that cooperate.
+_SHORT_REDUCTION, _MANY_OUTPUTS = 256, 4096
+
+
+@dataclass(frozen=True)
+class WindowConfig:
+    threads: int
+    # Vectors that a thread computes side by side, sharing the loads that they have in common.
+    pixels: int = 1
+
+
+class _ThreadPerVector(Anchor[WindowConfig]):
+    def can_pack(self, axis: int) -> bool:
+        return True
+
+    def default_config(self, device: DeviceInfo) -> WindowConfig:
+        return WindowConfig(128 if device.device_class == DeviceClass.DESKTOP else 64)
+
+    def candidates(self, device: DeviceInfo) -> Iterator[WindowConfig]:
+        return (WindowConfig(threads) for threads in (32, 64, 128, 256) if threads <= thread_limit(device))
+
+    def _emit_threads(
+        self,
+        result: Result,
+        config: WindowConfig,
+        compute: Callable[[Callable[[Expr, Expr], Indices], int], Buffer],
+    ) -> None:
+        """`compute(indices, lanes)` fills registers [pixel, lane] with the values at `indices(pixel, lane)`."""
+        order, shape = result.storage_order, result.shape
+        is_vector = result.packed_axis is not None or (bool(order) and divides(LANES, shape[-1]))
+        lanes = LANES if is_vector else 1
+        pixels = config.pixels if len(order) > 1 else 1
+        steps = dict(zip(reversed(order), (lanes, pixels), strict=False))
+        with thread_for_each(
+            [ceil_div(shape[axis], steps.get(axis, 1)) for axis in order], config.threads
+        ) as own:
+            first = [own[order.index(axis)] * steps.get(axis, 1) for axis in range(len(order))]
+
+            def moved(pixel: Expr, lane: Expr) -> list[Expr]:
+                offsets = dict(zip(reversed(order), (lane, pixel), strict=False))
+                return [at + offsets.get(axis, 0) for axis, at in enumerate(first)]
+
+            def clamped(pixel: Expr, lane: Expr) -> list[Expr]:
+                at = moved(pixel, lane)
+                for axis, step in steps.items():
+                    if not divides(step, shape[axis]):
+                        at = replaced(at, axis, tirx.min(at[axis], shape[axis] - 1))
+                return at
+
+            values = compute(clamped, lanes)
+            with unrolled(pixels) as pixel:
+                at = moved(pixel, 0)
+                with when(*(at[axis] < shape[axis] for axis in order[-2:-1])):
+                    if is_vector:
+                        result.store_vector(at, order[-1], lambda lane: values[pixel, lane])
+                    else:
+                        result.store(at, values[pixel, 0])
+
+
+class Elementwise(_ThreadPerVector):
+    """Has no operator of its own: the result's fused operators are the whole kernel."""
+
+    family = "elementwise"
+
+    def __init__(self, call: relax.Call) -> None:
+        super().__init__(call, [])
+
+    def emit(self, operands: Sequence[Operand], result: Result, config: WindowConfig) -> None:
+        def nothing(_indices: Callable[[Expr, Expr], Indices], lanes: int) -> Buffer:
+            return _Unused(self.dtype)
+
+        self._emit_threads(result, config, nothing)
+
+
+@dataclass(frozen=True)
+class _Unused:
+    dtype: str
+
+    def __getitem__(self, _: object) -> Expr:
+        return tirx.const(0, self.dtype)
+
+
+class Window(_ThreadPerVector):
+    family = "window"
+
+    def __init__(self, call: relax.Call, applied: Applied) -> None:
+        super().__init__(call, applied.inputs)
+        assert applied.formula.reduction
+        self._applied = applied
+        self._sums, self._stage = applied.formula.reduction
+        self._sizes = [
+            fixed(applied.formula.evaluate(n, applied.symbols, {})) for n in self._stage.reduction_sizes
+        ]
+
+    @classmethod
+    def match(cls, call: relax.Call, applied: Applied) -> Window | None:
+        anchor = cls(call, applied)
+        is_short = (
+            all(isinstance(n, int) for n in anchor._sizes) and math.prod(anchor._sizes) <= _SHORT_REDUCTION
+        )
+        return anchor if is_short or typical_product(anchor.shape) >= _MANY_OUTPUTS else None
+
+    @property
+    def signature(self) -> str:
+        return f"{super().signature} over {self._sizes}"
+
+    @property
+    def flops(self) -> Expr:
+        return math.prod([len(self.inputs), *self.shape, *self._sizes])
+
+    def default_config(self, device: DeviceInfo) -> WindowConfig:
+        threads = super().default_config(device).threads
+        if len(self.shape) < 4 or typical_product(self._sizes) > _MOST_UNROLLED_TAPS:
+            return WindowConfig(threads)
+        width = typical(self.shape[-1])
+        return WindowConfig(threads, next((n for n in (4, 2, 7) if width % n == 0), min(width, 4)))
+
+    def candidates(self, device: DeviceInfo) -> Iterator[WindowConfig]:
+        choices = itertools.product(super().candidates(device), (1, 2, 4, 7))
+        return (WindowConfig(config.threads, pixels) for config, pixels in choices)
+
+    def emit(self, operands: Sequence[Operand], result: Result, config: WindowConfig) -> None:
+        formula, symbols, stage = self._applied.formula, self._applied.symbols, self._stage
+        readers = self._applied.readers([operand.load for operand in operands])
+        own_type = str(self._sums.dtype)
+
+        def compute(indices: Callable[[Expr, Expr], Indices], lanes: int) -> Buffer:
+            cells = [config.pixels if len(self.shape) > 1 else 1, lanes]
+            sums, values = (
+                allocate("sums", cells, accumulator_type(own_type)),
+                allocate("values", cells, self.dtype),
+            )
+
+            def at(cell: Sequence[Expr]) -> dict[tirx.Var, Expr]:
+                return {**symbols, **dict(zip(stage.axes, indices(*cell), strict=True))}
+
+            def so_far(cell: Sequence[Expr]) -> dict[Buffer, Callable[[Indices], Expr]]:
+                return {**readers, self._sums: lambda _: sums[tuple(cell)].astype(own_type)}
+
+            with unrolled(*cells) as cell:
+                assign(sums, cell, formula.evaluate(stage.initial, at(cell), readers).astype(str(sums.dtype)))
+            with ExitStack() as stack:
+                taps = dict(zip(stage.reduction_axes, self._enter_taps(stack), strict=True))
+                with unrolled(*cells) as cell:
+                    is_sum = isinstance(stage.value, tirx.Add) and _is_load_of(stage.value.a, self._sums)
+                    step = formula.evaluate(
+                        stage.value.b if is_sum else stage.value, {**at(cell), **taps}, so_far(cell)
+                    )
+                    step = step.astype(str(sums.dtype))
+                    assign(sums, cell, sums[tuple(cell)] + step if is_sum else step)
+            with unrolled(*cells) as cell:
+                assign(values, cell, formula.value(indices(*cell), symbols, so_far(cell)))
+            return values
+
+        self._emit_threads(result, config, compute)
+
+    def _enter_taps(self, stack: ExitStack) -> Iterator[Expr]:
+        for position, size in enumerate(self._sizes):
+            inner = self._sizes[position:]
+            is_small = all(isinstance(n, int) for n in inner) and math.prod(inner) <= _MOST_UNROLLED_TAPS
+            yield stack.enter_context(unrolled(size) if is_small else serial(size))
+
+
+def _is_load_of(expr: Expr, buffer: Buffer) -> bool:
+    return hasattr(expr, "source") and expr.source.same_as(buffer)

@@ -1,0 +1,154 @@
+"""3×3 convolution by Winograd's minimal filtering: transform, multiply, transform back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+from tvm import relax, tirx
+
+from targets.vulkan.kernels.convolution import Axes
+from targets.vulkan.kernels.family import shape_of
+from targets.vulkan.kernels.gemm import Gemm, GemmConfig, GemmShape, emit_gemm
+from targets.vulkan.kernels.gemm_configs import GemmAnchor
+from targets.vulkan.kernels.operands import Operand, Result, buffer_operand
+from targets.vulkan.kernels.tir import (
+    LANES,
+    Buffer,
+    Expr,
+    allocate,
+    assign,
+    ceil_div,
+    round_up,
+    thread_for_each,
+    unravel,
+    unrolled,
+    vector_lanes,
+    when,
+)
+
+# Stands for the convolution between the pass that transforms its weight and the one that builds kernels.
+PLACEHOLDER = "vulkan.winograd_conv2d"
+WINDOW = 3
+_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}
+
+
+@cache
+def transforms(tile: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Aᵀ, G and Bᵀ of F(tile, 3), by Toom-Cook interpolation at `_POINTS` and infinity."""
+    points = np.array(_POINTS[tile], float)
+
+    def evaluation(terms: int) -> np.ndarray:
+        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+
+    # Moving each point's denominator to the weights leaves the other two matrices whole numbers.
+    scale = np.array([*(np.prod([p - q for q in points if q != p]) for p in points), 1])[:, None]
+    data = np.rint(np.linalg.inv(evaluation(len(points) + 1)).T * scale)
+    return evaluation(tile).T, evaluation(WINDOW) / scale, data
+
+
+def _combine(factors: np.ndarray, term: Callable[[int], Expr]) -> Expr:
+    first, *rest = (term(i) if f == 1 else term(i) * float(f) for i, f in enumerate(factors) if f)
+    return sum(rest, start=first)
+
+
+def _transform(matrix: np.ndarray, dtype: str, element: Callable[[Expr, Expr, Expr], Expr]) -> Buffer:
+    """matrix · element · matrixᵀ for each lane, in registers."""
+    outputs, inputs = matrix.shape
+    half = allocate("half", [inputs, outputs, LANES], dtype)
+    with unrolled(inputs, LANES) as (y, lane):
+        row = allocate("row", [inputs], dtype)
+        with unrolled(inputs) as x:
+            assign(row, [x], element(y, x, lane))
+        for column, factors in enumerate(matrix):
+            assign(half, [y, column, lane], _combine(factors, lambda i: row[i]))
+    whole = allocate("whole", [outputs, outputs, LANES], dtype)
+    with unrolled(outputs, LANES) as (x, lane):
+        for position, factors in enumerate(matrix):
+            assign(whole, [position, x, lane], _combine(factors, lambda i: half[i, x, lane]))
+    return whole
+
+
+def placeholder(convolution: relax.Call, weight: relax.Expr, padding: Sequence[int]) -> relax.Call:
+    """`weight` is transformed: (tile + 2)² by input channels by output channels."""
+    axes = Axes.parse(convolution.attrs.data_layout, "N", "C")
+    settings = relax.ShapeExpr([axes.outer, axes.channel, *axes.spatial, *padding])
+    return relax.call_dps_packed(PLACEHOLDER, [convolution.args[0], weight, settings], convolution.ty)
+
+
+class Winograd(GemmAnchor):
+    family = "winograd"
+
+    def __init__(self, call: relax.Call) -> None:
+        data, weight, settings = call.args[1].fields
+        super().__init__(call, [data, weight])
+        outer, channel, y, x, *self._padding = (int(value) for value in settings.values)
+        self._axes, self.channel_axis = Axes(outer, channel, (y, x)), channel
+        points, inputs, outputs = shape_of(weight)
+        self._span = math.isqrt(points)
+        self._tile = self._span - WINDOW + 1
+        self._tiles = [self.shape[outer], *(ceil_div(self.shape[axis], self._tile) for axis in (y, x))]
+        self.gemm_shape = GemmShape(points, math.prod(self._tiles), outputs, inputs)
+
+    @classmethod
+    def match(cls, call: relax.Call) -> Winograd | None:
+        return cls(call) if getattr(call.args[0], "global_symbol", None) == PLACEHOLDER else None
+
+    def emit(self, operands: Sequence[Operand], result: Result, config: GemmConfig) -> None:
+        (data, weight), shape = operands, self.gemm_shape
+        sizes = [[shape.batch, shape.m, round_up(channels, LANES)] for channels in (shape.run, shape.n)]
+        patches, products = (
+            allocate(name, s, self.dtype, "global")
+            for name, s in zip(("patches", "products"), sizes, strict=True)
+        )
+        patch, product = buffer_operand(patches, sizes[0]), Result.plain(products, sizes[1])
+        threads = min(config.threads, 64)
+
+        self._transform_input(data, patches, threads)
+        problem = Gemm(
+            shape,
+            self.dtype,
+            lambda point, m, _, k: patch.load([point, m, k]),
+            lambda point, _, k, n: weight.load_or_zero([point, k, n], 1, 2),
+            lambda point, m, n, value: product.store_vector([point, m, n], 2, value),
+        )
+        emit_gemm(problem, config)
+        self._transform_output(products, result, threads)
+
+    def _transform_input(self, data: Operand, patches: Buffer, threads: int) -> None:
+        axes, shape = self._axes, self.gemm_shape
+        with thread_for_each([shape.m, ceil_div(shape.run, LANES)], threads) as (m, vector):
+            image, *tile = unravel(m, self._tiles)
+
+            def pixel(y: Expr, x: Expr, lane: Expr) -> Expr:
+                places = [
+                    t * self._tile + i - pad for t, i, pad in zip(tile, (y, x), self._padding, strict=True)
+                ]
+                inside = [
+                    tirx.all(p >= 0, p < data.shape[axis])
+                    for p, axis in zip(places, axes.spatial, strict=True)
+                ]
+                return data.load_or_zero(
+                    axes.place(image, vector * LANES + lane, places), axes.channel, only_if=inside
+                )
+
+            patch = _transform(transforms(self._tile)[2], self.dtype, pixel)
+            with unrolled(self._span, self._span) as (y, x), vector_lanes() as lane:
+                assign(patches, [y * self._span + x, m, vector * LANES + lane], patch[y, x, lane])
+
+    def _transform_output(self, products: Buffer, result: Result, threads: int) -> None:
+        axes, shape = self._axes, self.gemm_shape
+        with thread_for_each([shape.m, ceil_div(shape.n, LANES)], threads) as (m, vector):
+            image, *tile = unravel(m, self._tiles)
+            pixels = _transform(
+                transforms(self._tile)[0],
+                self.dtype,
+                lambda y, x, lane: products[y * self._span + x, m, vector * LANES + lane],
+            )
+            with unrolled(self._tile, self._tile) as (y, x):
+                places = [t * self._tile + i for t, i in zip(tile, (y, x), strict=True)]
+                with when(*(p < self.shape[axis] for p, axis in zip(places, axes.spatial, strict=True))):
+                    at = axes.place(image, vector * LANES, places)
+                    result.store_vector(at, axes.channel, lambda lane: pixels[y, x, lane])

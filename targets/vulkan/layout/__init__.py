@@ -1,0 +1,1 @@
+"""How tensors and weights are laid out in device memory."""

@@ -1,0 +1,56 @@
+"""Respells operators in the forms that fuse, or that fit the device."""
+
+from __future__ import annotations
+
+import tvm
+from tvm import relax
+
+from relax_passes.rewrite import Graph, Node, function_pass
+from targets.vulkan.device import DeviceInfo
+
+
+def Canonicalize(device: DeviceInfo) -> tvm.transform.Pass:
+    def edit(_name: str, graph: Graph) -> None:
+        for node in list(graph.body.nodes()):
+            if node.op == "tuple_item" and node.operands[0].op == "split":
+                _split_as_slice(graph, node)
+            elif node.op.startswith("nn.adaptive_avg_pool"):
+                _global_pool_as_mean(graph, node)
+            elif node.op == "concat":
+                _concatenate_in_rounds(graph, node, device.max_storage_buffers - 1)
+
+    return function_pass("Canonicalize", edit)
+
+
+def _split_as_slice(graph: Graph, item: Node) -> None:
+    split = item.operands[0]
+    parts = [getattr(part.shape, "values", None) for part in split.var.ty.fields]
+    if split.block is not item.block or any(part is None for part in parts):
+        return
+    axis = int(split.attrs.axis) % item.ndim
+    sizes = [part[axis] for part in parts[: item.value.index + 1]]
+    if all(isinstance(size, tvm.tirx.IntImm) for size in sizes):
+        end = sum(map(int, sizes))
+        graph.replace(
+            item, relax.op.strided_slice(split.operands[0].expr, [axis], [end - int(sizes[-1])], [end])
+        )
+
+
+def _global_pool_as_mean(graph: Graph, pool: Node) -> None:
+    layout, sizes = pool.attrs.layout, pool.attrs.output_size
+    if sizes is not None and all(int(size) == 1 for size in sizes) and layout == pool.attrs.out_layout:
+        axes = [axis for axis, letter in enumerate(layout) if letter in "DHW"]
+        graph.replace(pool, relax.op.mean(pool.operands[0].expr, axes, keepdims=True))
+
+
+def _concatenate_in_rounds(graph: Graph, concat: Node, most: int) -> None:
+    """Keeps each concatenation within the buffers that a kernel can bind."""
+    parts, axis = list(getattr(concat.value.args[0], "fields", ())), concat.attrs.axis
+    if len(parts) <= most:
+        return
+    while len(parts) > most:
+        runs = [parts[start : start + most] for start in range(0, len(parts), most)]
+        parts = [
+            graph.bind_before(concat, relax.op.concat(run, axis)) if len(run) > 1 else run[0] for run in runs
+        ]
+    graph.replace(concat, relax.op.concat(parts, axis))

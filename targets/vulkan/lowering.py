@@ -1,0 +1,71 @@
+"""The tuned pipeline: the order of the passes from a Relax module to Vulkan kernels."""
+
+from __future__ import annotations
+
+import tvm
+from tvm import relax
+from tvm.relax.backend import gpu_generic
+from tvm.target import Target
+from tvm.ir.transform import Pass, Sequential
+
+import relax_passes as rp
+from relax_passes.exprs import op_name
+from relax_passes.legalize import LegalizeOps
+from targets.vulkan.device import DeviceInfo
+from targets.vulkan.fusion.build_kernels import BuildKernels, ChooseConfig
+from targets.vulkan.kernels.catalog import find_anchor
+from targets.vulkan.layout.canonical import Canonicalize
+from targets.vulkan.layout.parallel_matmuls import JoinParallelMatmuls
+from targets.vulkan.layout.weights import PackWeights
+
+
+def prepare(target: Target, lift_params: bool) -> Pass:
+    """Graph rewrites. With `lift_params`, what depends on weights alone moves to `*_transform_params`."""
+    device = DeviceInfo.from_target(target)
+    passes = [
+        relax.transform.ConvertToDataflow(min_size=1),  # only dataflow blocks are lifted and folded
+        rp.optimize(),
+        Canonicalize(device),
+        JoinParallelMatmuls(device, lift_params),
+        PackWeights(device, lift_params),  # last, so that it packs the folded and joined weights
+        *([rp.LiftTransformParams(keep_compact=True)] if lift_params else []),
+    ]
+    return Sequential(passes, name="prepare")
+
+
+def schedule(target: Target, choose_config: ChooseConfig | None = None) -> Pass:
+    """Operators to kernels. It leaves dataflow blocks of `call_tir` and reshapes."""
+    device = DeviceInfo.from_target(target)
+    passes = [
+        *gpu_generic.library_dispatch_passes(target),
+        LegalizeOps(keep=lambda call: _has_family(call) or op_name(call) == "builtin.stop_lift_params"),
+        relax.transform.FoldConstant(),  # packs constant weights; stop_lift_params keeps them packed
+        LegalizeOps(keep=_has_family),
+        BuildKernels(device, choose_config or (lambda kernel: kernel.anchor.default_config(device))),
+        rp.RemoveDeadCode(),
+        *gpu_generic.legalize_passes(target),  # what no family took: TVM's fusion and dlight
+        relax.transform.RewriteDataflowReshape(),
+    ]
+    return _under(target, passes, "schedule")
+
+
+def pipeline(target: Target, lift_params: bool = False) -> Pass:
+    passes = [
+        prepare(target, lift_params),
+        schedule(target),
+        *gpu_generic.dataflow_lower_passes(target),
+        *gpu_generic.finalize_passes(target),
+    ]
+    return _under(target, passes, "vulkan.pipeline")
+
+
+def _has_family(call: relax.Call) -> bool:
+    return find_anchor(call) is not None
+
+
+def _under(target: Target, passes: list[Pass], name: str) -> Pass:
+    def run(mod: tvm.IRModule, _context: tvm.transform.PassContext) -> tvm.IRModule:
+        with target:
+            return Sequential(passes)(mod)
+
+    return tvm.transform.module_pass(run, opt_level=0, name=name)

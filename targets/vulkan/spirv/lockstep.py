@@ -1,0 +1,61 @@
+"""Adds the barrier that TVM's scan kernels leave out.
+
+They update shared memory in place, `if c: s[i] += s[i - d]`, trusting 32 threads to read before any of
+them writes. Vulkan promises no such lockstep.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+
+def separate_reads_from_writes(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    def visit_sequence(sequence: tirx.SeqStmt, mutator: Any) -> tirx.Stmt:
+        statements: list[tirx.Stmt] = []
+        for statement in sequence.seq:
+            # Following a barrier shows that all threads get here.
+            if statements and _is_barrier(statements[-1]) and _reads_a_neighbour(statement):
+                store, condition = statement.then_case, statement.condition
+                value = tirx.Var("before_barrier", store.value.ty)
+                read = tirx.Select(
+                    condition, store.value, tirx.const(0, _scalar_type(store.value)).astype(str(value.ty))
+                )
+                write = tirx.IfThenElse(condition, tirx.BufferStore(store.buffer, value, store.indices), None)
+                statements += [tirx.Bind(value, read), statements[-1], write]
+            else:
+                statements.append(mutator.mutate(statement))
+        return tirx.SeqStmt(statements)
+
+    def visit_attribute(attribute: tirx.AttrStmt, mutator: Any) -> tirx.Stmt:
+        # In TVM's tree reductions, no thread reads what another writes in the same round.
+        return attribute if attribute.attr_key == "reduce_scope" else mutator.default_mutate(attribute)
+
+    visitors = [(tirx.SeqStmt, visit_sequence), (tirx.AttrStmt, visit_attribute)]
+    return func.with_body(tvm_ffi.structural_mutate(func.body, visitors))
+
+
+def _scalar_type(value: tvm.ir.Expr) -> str:
+    return str(value.ty).partition("x")[0]
+
+
+def _is_barrier(statement: tirx.Stmt) -> bool:
+    call = statement.value if isinstance(statement, tirx.Evaluate) else None
+    return isinstance(call, tvm.ir.Call) and getattr(call.op, "name", None) == "tirx.tvm_storage_sync"
+
+
+def _reads_a_neighbour(statement: tirx.Stmt) -> bool:
+    if not isinstance(statement, tirx.IfThenElse) or statement.else_case is not None:
+        return False
+    store = statement.then_case
+    if not isinstance(store, tirx.BufferStore) or not store.buffer.scope().startswith("shared"):
+        return False
+    loads: list[tvm.ir.TensorLoad] = []
+    tvm_ffi.structural_walk(store.value, (tvm.ir.TensorLoad, loads.append))
+    return any(
+        load.source.same_as(store.buffer) and not tvm_ffi.structural_equal(load.indices, store.indices)
+        for load in loads
+    )

@@ -1,0 +1,68 @@
+"""Small Relax modules from Python functions, and their results on each class of device."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from tvm import relax, tirx
+
+from targets import vulkan
+from targets.vulkan import compiler
+from targets.vulkan.device import DeviceClass
+from targets.vulkan.model import open_model
+
+each_device_class = pytest.mark.parametrize("device_class", DeviceClass, ids=lambda kind: kind.value)
+
+
+def random(*shape, seed=0, dtype="float32"):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def make_module(function, types, num_input=None):
+    """`types` are (shape, dtype) pairs, where a size may be a name."""
+    names = {size: tirx.Var(size, "int64") for shape, _ in types for size in shape if isinstance(size, str)}
+    params = [
+        relax.Var(f"x{i}", relax.TensorType([names.get(size, size) for size in shape], dtype))
+        for i, (shape, dtype) in enumerate(types)
+    ]
+    builder = relax.BlockBuilder()
+    with builder.function("main", params, {"num_input": len(params) if num_input is None else num_input}):
+        with builder.dataflow():
+            result = builder.emit_output(function(*params))
+        builder.emit_func_output(result)
+    return builder.get()
+
+
+def device_as(device_class):
+    return replace(vulkan.devices()[0], device_class=device_class)
+
+
+def compile_graph(function, inputs, weights=(), device=None, shapes=None):
+    """A model of `function`, compiled for `device` and opened on the local one."""
+    shapes = [*(shapes or [x.shape for x in inputs]), *(weight.shape for weight in weights)]
+    types = [(shape, str(array.dtype)) for shape, array in zip(shapes, [*inputs, *weights], strict=True)]
+    imported = compiler.import_model(make_module(function, types, len(inputs)), weights=list(weights))
+    return open_model(*compiler.compile_plan(imported, device or vulkan.devices()[0]), 0)
+
+
+def dispatched(model, *inputs):
+    """For each dispatch, the operators of its kernel."""
+    feeds = {f"x{i}": x for i, x in enumerate(inputs)}
+    return [list(time.source.operators) for time in model._dispatch_times(feeds)]
+
+
+def assert_matches(actual, expected, tolerance=1e-5):
+    expected = np.asarray(expected)
+    assert actual.shape == expected.shape
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * max(1, np.nanmax(np.abs(expected))))
+
+
+def check(function, reference, inputs, weights=(), *, device=None, shapes=None, tolerance=1e-5):
+    """Compare with `reference`, which works on PyTorch tensors. Gives what `dispatched` does."""
+    import torch
+
+    model = compile_graph(function, inputs, weights, device, shapes)
+    tensors = [torch.from_numpy(array) for array in (*inputs, *weights)]
+    expected = reference(*(t.double() if t.is_floating_point() else t for t in tensors))
+    assert_matches(model(*inputs), expected.numpy(), tolerance)
+    return dispatched(model, *inputs)

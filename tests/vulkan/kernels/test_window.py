@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from tvm import relax
+from tvm.relax import op
+
+from tests.vulkan.graphs import check, compile_graph, device_as, each_device_class, random
+
+pytestmark = pytest.mark.device
+
+POOLS = {
+    "max": (lambda x: op.nn.max_pool2d(x, 3, 2, 1), lambda x: F.max_pool2d(x, 3, 2, 1)),
+    "average": (
+        lambda x: op.nn.avg_pool2d(x, 3, 1, 1),
+        lambda x: F.avg_pool2d(x, 3, 1, 1, count_include_pad=False),
+    ),
+    "global": (lambda x: op.nn.adaptive_avg_pool2d(x, 1), lambda x: F.adaptive_avg_pool2d(x, 1)),
+    "over channels": (lambda x: op.max(x, 1), lambda x: x.amax(1)),
+}
+
+
+@each_device_class
+@pytest.mark.parametrize("name", POOLS)
+def test_pooling_of_packed_negative_channels(name, device_class):
+    """All values are negative, so a zero leaking from the padding would win."""
+    pool, reference = POOLS[name]
+    kernels = check(
+        lambda x, w: pool(op.nn.conv2d(x, w)),
+        lambda x, w: reference(F.conv2d(x, w)),
+        [-abs(random(2, 3, 9, 10))],
+        [abs(random(5, 3, 1, 1))],
+        device=device_as(device_class),
+    )
+    assert len(kernels) == 2
+    assert all(kernels)
+
+
+@pytest.mark.parametrize("shape", [(), (7,), (3, 8), (2, 1, 3, 1, 5)], ids=str)
+def test_elementwise_tree_is_one_kernel(shape):
+    kernels = check(
+        lambda a, b: op.exp(a) * op.sigmoid(b) + op.abs(a - relax.const(2.0)),
+        lambda a, b: a.exp() * b.sigmoid() + (a - 2).abs(),
+        [random(*shape), random(*shape[-1:], seed=1)],
+    )
+    assert len(kernels) == 1 + (len(shape) > 1)
+
+
+def test_relu_and_maximum_keep_nan():
+    a, b = np.float32([np.nan, 1, -2, -np.inf]), np.float32([1, np.nan, 3, -np.inf])
+    relu, higher = compile_graph(lambda a, b: (op.nn.relu(a), op.maximum(a, b)), [a, b])(a, b)
+    np.testing.assert_array_equal(relu, np.maximum(a, 0))
+    np.testing.assert_array_equal(higher, np.maximum(a, b))
+
+
+def test_embedding_lookup_fuses_with_its_addition():
+    kernels = check(
+        lambda ids, table, offset: op.take(table, ids, axis=0) + offset,
+        lambda ids, table, offset: table[ids] + offset,
+        [np.int64([[3, 0, 9]])],
+        [random(10, 24), random(24)],
+    )
+    assert kernels == [["take", "add"]]
+
+
+def test_long_reduction_with_few_results():
+    check(lambda x: op.sum(x, 1), lambda x: torch.sum(x, 1), [random(3, 5000)])
