@@ -11,7 +11,12 @@ from relax_passes.channels import known_shape
 from relax_passes.exprs import Size, is_one, same_shape, same_size
 from relax_passes.rewrite import Exactly, Match, Node, NoMatch, Op, Pattern, Rule, Scalar, Value, rewrite_pass
 
-_SWAP_HEADS = [0, 2, 1, 3]  # between (batch, heads, tokens, size) and nn.attention's (batch, tokens, heads, size)
+_SWAP_HEADS = [
+    0,
+    2,
+    1,
+    3,
+]  # between (batch, heads, tokens, size) and nn.attention's (batch, tokens, heads, size)
 _ABSORBING = -1e30  # adding a score to a fill this low changes nothing
 
 
@@ -30,7 +35,9 @@ def FuseAttention() -> tvm.transform.Pass:
 
     scores = scaled(Op("matmul", scaled(Value("q"), "q"), scaled(Value("k"), "k")), "scores")
     bias = Value("bias")
-    logits = scores | scores + bias | masked(scores) | masked(scores) + bias | masked(scores + Value("inner_bias"))
+    logits = (
+        scores | scores + bias | masked(scores) | masked(scores) + bias | masked(scores + Value("inner_bias"))
+    )
     softmax = Op("nn.softmax", logits, name="softmax")
     # PyTorch gives zeros for a row whose every key is masked by -inf.
     guarded = Op("where", Op("isnan", softmax), Exactly(0), softmax, name="guard")
@@ -53,7 +60,11 @@ def _attention(match: Match) -> Expr:
         raise NoMatch("a broadcast changes the shape of the scores")
 
     if rank == 4:
-        operands = [_permuted(root, q, _SWAP_HEADS), _permuted(root, k, [0, 3, 1, 2]), _permuted(root, v, _SWAP_HEADS)]
+        operands = [
+            _permuted(root, q, _SWAP_HEADS),
+            _permuted(root, k, [0, 3, 1, 2]),
+            _permuted(root, v, _SWAP_HEADS),
+        ]
     else:
         operands = [relax.op.expand_dims(each, 2) for each in (q.expr, _permuted(root, k, [0, 2, 1]), v.expr)]
     scale = tvm.tirx.FloatImm(q.dtype, _scale(match))
@@ -136,7 +147,12 @@ def _as_transpose(node: Node) -> tuple[Node, list[int]] | None:
     # PyTorch's exporter swaps the last two axes of four by way of rank 3.
     if node.op == "reshape" and node.ndim == 4 and (swap := node.operands[0]).op == "permute_dims":
         flat = swap.operands[0]
-        if flat.op == "reshape" and flat.is_near(node) and flat.shape is not None and _axes(swap) == [0, 2, 1]:
+        if (
+            flat.op == "reshape"
+            and flat.is_near(node)
+            and flat.shape is not None
+            and _axes(swap) == [0, 2, 1]
+        ):
             old, new = flat.operands[0].shape or [], known_shape(node)
             if same_shape(old, [*new[:2], new[3], new[2]]) and same_shape(old[2:], flat.shape[1:]):
                 return flat.operands[0], [0, 1, 3, 2]

@@ -20,8 +20,7 @@ _QUICK_TARGET = {"kind": "llvm", "opt-level": 1}
 
 def pipeline() -> tvm.transform.Pass:
     """For `tvm.compile(mod, "llvm", relax_pipeline=cpu.pipeline())`. It keeps every signature."""
-    passes = [rp.optimize(), *_lowering(), transform.StaticPlanBlockMemory(), *_finishing()]
-    return tvm.transform.Sequential(passes, name="cpu.pipeline")
+    return tvm.transform.Sequential([rp.optimize(), *_lowering()], name="cpu.pipeline")
 
 
 def run(mod: tvm.IRModule, function_name: str, args: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -39,7 +38,7 @@ def run(mod: tvm.IRModule, function_name: str, args: Sequence[np.ndarray]) -> li
     del mod[function_name]
     mod[function_name] = func.with_attrs({"num_input": 0, "global_symbol": function_name})
 
-    passes = tvm.transform.Sequential([transform.LazyGetInput(), *_lowering(), *_finishing()])
+    passes = tvm.transform.Sequential([transform.LazyGetInput(), *_lowering()])
     executable = tvm.compile(mod, tvm.target.Target(_QUICK_TARGET), relax_pipeline=passes)
     machine = relax.VirtualMachine(executable, tvm.cpu(), memory_cfg="naive")
     results = machine[function_name](
@@ -58,11 +57,7 @@ def _lowering() -> list[tvm.transform.Pass]:
         transform.ToNonDataflow(),
         transform.RemovePurityChecking(),
         transform.CallTIRRewrite(),
-    ]
-
-
-def _finishing() -> list[tvm.transform.Pass]:
-    return [
+        # No StaticPlanBlockMemory: it lets one branch of an `if` use storage that only the other allocates.
         transform.LowerAllocTensor(),
         transform.KillAfterLastUse(),
         transform.LowerRuntimeBuiltin(),

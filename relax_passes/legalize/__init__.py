@@ -1,9 +1,10 @@
 """TVM's lowering of operators to TIR, with our own where TVM's is wrong."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import tvm
 from tvm import relax
+from tvm.ir import Call, Expr, Op
 
 from relax_passes.legalize import elementwise, norms, padding
 
@@ -18,10 +19,16 @@ _LOWERINGS = {
 }
 
 
-def LegalizeOps(skip_ops: Sequence[str] = ()) -> tvm.transform.Pass:
-    """Lowers every operator to `call_tir`, except `skip_ops` (full names, such as "relax.matmul")."""
-    lowerings = {name: lower for name, lower in _LOWERINGS.items() if name not in skip_ops}
-    return relax.transform.LegalizeOps(lowerings, skip_ops=list(skip_ops))
+def LegalizeOps(keep: Callable[[Call], bool] = lambda _call: False) -> tvm.transform.Pass:
+    """Lowers every operator to `call_tir`, except the calls for which `keep` is true."""
+
+    def lower(builder: relax.BlockBuilder, call: Call) -> Expr:
+        if keep(call):
+            return call
+        return (_LOWERINGS.get(call.op.name) or call.op.get_attr("FLegalize"))(builder, call)
+
+    names = [name for name in Op.list_op_names() if name in _LOWERINGS or Op.get(name).has_attr("FLegalize")]
+    return relax.transform.LegalizeOps(dict.fromkeys(names, lower))
 
 
 __all__ = ["LegalizeOps"]

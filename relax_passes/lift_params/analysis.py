@@ -36,6 +36,7 @@ class Analysis:
         self.weight_symbols = definable_symbols([weight.var.ty for weight in self.weights])
         self.early: list[Node] = []
         self.defined_by: dict[Node, list[Var]] = {}  # the sizes that an early match_cast introduces
+        self.captured: set[Node] = set()  # by an early local function
         self.storable = set(self.weights)
         self._find_early()
         if keep_compact:
@@ -59,6 +60,8 @@ class Analysis:
                     continue
                 self.early.append(node)
                 known.add(node)
+                if node.scopes:
+                    self.captured.update([node, *reads])
                 if new:
                     self.defined_by[node] = new
                     known_symbols.update(new)
@@ -92,7 +95,9 @@ def can_be_weight(ty: Type) -> bool:
     """TVM cannot build a function that has, past `num_input`, a closure or a tensor of unknown shape."""
     if isinstance(ty, tvm.ir.TupleType):
         return all(map(can_be_weight, ty.fields))
-    return shape_of(ty) is not None if isinstance(ty, relax.TensorType) else not isinstance(ty, relax.FuncType)
+    return (
+        shape_of(ty) is not None if isinstance(ty, relax.TensorType) else not isinstance(ty, relax.FuncType)
+    )
 
 
 def definable_symbols(types: list[Type]) -> list[Var]:

@@ -55,7 +55,7 @@ class Transform:
         for index, weight in enumerate(function.weights):
             ty = _loosen(weight.var.ty, names)
             if function is first:
-                self.weights.append(Step(Var(weight.var.name, ty)))
+                self.weights.append(Step(_variable(function, weight, ty)))
             elif not _same_weight_type(ty, self.weights[index].var.ty, self.symbols):
                 ours, theirs = first.weights[index].var, weight.var
                 problem = f"'{ours.name}' is {ours.ty} in one and '{theirs.name}' is {theirs.ty} in the other"
@@ -78,7 +78,7 @@ class Transform:
                     casts[key] += 1
                     key = (key, casts[key])
                 if key not in self._steps:
-                    self._steps[key] = _new_step(node, value, new, names)
+                    self._steps[key] = _new_step(function, node, value, new, names)
                     self._steps[key].reads = [step_of[read] for read in outer_reads(node)[0]]
                 step = self._steps[key]
             step.nodes.setdefault(function, []).append(node)
@@ -138,16 +138,20 @@ class Transform:
         return relax.Function(params, body, ret_type, is_pure).with_attr("num_input", num_input)
 
 
-def _new_step(node: Node, value: Expr, new: list[Var], names: dict[Var, Var]) -> Step:
+def _new_step(function: Analysis, node: Node, value: Expr, new: list[Var], names: dict[Var, Var]) -> Step:
     symbols = [Var(symbol.name, symbol.ty) for symbol in new]
     names.update(zip(new, symbols, strict=True))
     if node.op == "function":
         value = relax.utils.copy_with_new_vars(value)  # the run may keep the original
-    is_captured = node.op == "function" or any(user.block is not node.block for user in node.users)
-    var = (Var if is_captured else relax.DataflowVar)(node.var.name, substitute(node.var.ty, names))
+    var = _variable(function, node, substitute(node.var.ty, names))
     if node.op == "match_cast":
         return Step(var, relax.MatchCast(var, value, substitute(node.cast_type, names)), symbols)
     return Step(var, relax.VarBinding(var, value))
+
+
+def _variable(function: Analysis, node: Node, ty: Type) -> Var:
+    """A local function cannot capture a dataflow variable."""
+    return (Var if node in function.captured else relax.DataflowVar)(node.var.name, ty)
 
 
 def _loosen(ty: Type, names: dict[Var, Var]) -> Type:

@@ -1,6 +1,7 @@
 """A Relax function as a graph that can be edited in place, each edit in constant time."""
 
 import itertools
+from collections.abc import Iterable
 
 import tvm
 from tvm import relax
@@ -50,16 +51,23 @@ class Graph:
             if is_local and self._nodes[var].block is not node.block:
                 raise NoMatch(f"{var.name} is not visible outside its dataflow block")
 
-        for var, bound in new_bindings.values():
-            new = self._nodes[var] = Node("", var, block=node.block, region=node.region)
-            self._link(new, bound)
-            node.inserted.append(new)
+        self._insert(node, new_bindings.values())
         old_reads = self._unlink(node)
         self._link(node, value)
         if node.op == "alias":
             self._skip_alias(node)
         self._remove_unused(old_reads)
         self.is_changed = True
+
+    def bind_before(self, place: Node, expr: Expr) -> Expr:
+        """Binds `expr`, which may nest calls, just before `place`, for a later `replace` to read."""
+        bindings: _Bindings = {}
+        value = self._flatten(expr, place, bindings)
+        if not isinstance(value, Call | relax.TupleGetItem):
+            return value
+        var = _new_variable(place, value)
+        self._insert(place, [*bindings.values(), (var, value)])
+        return var
 
     def forward(self, node: Node, param: Node) -> None:
         """Has the users of `node` read a parameter instead. The caller removes what `node` read."""
@@ -80,6 +88,13 @@ class Graph:
         func = self._func
         param_vars = [param.var for param in (self.params if params is None else params)]
         return relax.Function(param_vars, self._write_scope(self.body), func.ret_ty, func.is_pure, func.attrs)
+
+    def _insert(self, place: Node, bindings: Iterable[tuple[Var, Expr]]) -> None:
+        for var, value in bindings:
+            node = self._nodes[var] = Node("", var, block=place.block, region=place.region)
+            self._link(node, value)
+            place.inserted.append(node)
+            self.is_changed = True
 
     def _read_scope(self, expr: Expr) -> Scope:
         sequence = expr if isinstance(expr, relax.SeqExpr) else relax.SeqExpr([], expr)
@@ -178,16 +193,14 @@ class Graph:
     def _flatten(self, expr: Expr, place: Node, bindings: _Bindings) -> Expr:
         """`expr` with its type inferred, constants evaluated, and inner calls moved to `bindings`."""
         if not isinstance(expr, Call):
-            return expr
+            return self._builder.normalize(expr) if isinstance(expr, relax.TupleGetItem) else expr
         args = []
         for nested in expr.args:
             is_bound = isinstance(nested, Call) and nested in bindings
             arg = bindings[nested][0] if is_bound else self._flatten(nested, place, bindings)
             if isinstance(arg, Call):
-                kind = relax.DataflowVar if place.block and place.block.is_dataflow else Var
-                var = kind(f"{place.var.name}_{op_name(arg).removeprefix('nn.')}", arg.ty)
-                bindings[nested] = (var, arg)
-                arg = var
+                bindings[nested] = (_new_variable(place, arg), arg)
+                arg = bindings[nested][0]
             args.append(arg)
         call = self._builder.normalize(Call(expr.op, args, expr.attrs, expr.ty_args))
         if constants.can_evaluate(call):
@@ -230,6 +243,11 @@ class Graph:
 def is_removable(node: Node) -> bool:
     """Whether a binding may go once nothing reads it. A match_cast checks a shape, or defines sizes."""
     return node.block is not None and not node.is_removed and node.is_pure and node.op != "match_cast"
+
+
+def _new_variable(place: Node, value: Expr) -> Var:
+    kind = relax.DataflowVar if place.block and place.block.is_dataflow else Var
+    return kind(f"{place.var.name}_{op_name(value).removeprefix('nn.') or 'item'}", value.ty)
 
 
 def _constant_depth(node: Node) -> int:

@@ -1,0 +1,34 @@
+import pytest
+import tvm
+from tvm import relax
+
+from targets import cpu, vulkan
+from tests.passes.support import Backend
+
+_VULKAN = pytest.param("vulkan", marks=pytest.mark.device)
+
+
+def _backend(name):
+    if name == "vulkan":
+        target = vulkan.target()
+        return Backend(target, vulkan.pipeline(target), tvm.vulkan(0))
+    if name == "cpu":
+        return Backend("llvm", cpu.pipeline(), tvm.cpu())
+    # TVM's own pipeline cannot build a local function unless it is lifted out first.
+    return Backend(
+        "llvm",
+        tvm.transform.Sequential([relax.transform.LambdaLift(), relax.get_pipeline("default")]),
+        tvm.cpu(),
+    )
+
+
+@pytest.fixture(params=["cpu", _VULKAN])
+def our_backend(request):
+    """Each of our pipelines, for what TVM's own lowering gets wrong."""
+    return _backend(request.param)
+
+
+@pytest.fixture(params=["stock", "cpu", _VULKAN])
+def backend(request):
+    """Each of our pipelines, and TVM's own."""
+    return _backend(request.param)
