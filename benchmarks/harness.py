@@ -102,9 +102,7 @@ def main(cases: Mapping[str, Callable[[], Case]], description: str | None, runs:
 
     headers = ["", f"{OURS} ms", f"{BASELINE} ms", "speed-up", "GFLOP/s", "dispatches", "error"]
     print_table(headers, [_row(name, entry) for name, entry in results.items()])
-    print(
-        f"Median (range) of {arguments.runs} interleaved runs, host to host, on {device.name}, {device.driver}"
-    )
+    print(f"Median (range) of {arguments.runs} interleaved runs on {device.name}, {device.driver}")
     for name, entry in results.items():
         for contender in (OURS, BASELINE):
             if "failure" in entry[contender]:

@@ -12,13 +12,17 @@ from examples import network
 
 def exact_scalars() -> Case:
     nodes = "f = Where (mask, f1, f2)  i = Where (mask, i1, i2)  l = Where (mask, l1, l2)"
-    pairs = {"f": np.float32([3, -7]), "i": np.int32([16777217, -7]), "l": np.int64([2**40 + 1, -7])}
+    pairs = {
+        "f": np.array([3, -7], np.float32),
+        "i": np.array([16777217, -7], np.int32),
+        "l": np.array([2**40 + 1, -7], np.int64),
+    }
     weights = {f"{name}{i + 1}": np.array(pair[i]) for name, pair in pairs.items() for i in (0, 1)}
     return small_case(nodes, {"mask": np.arange(7) % 3 == 0}, weights)
 
 
 def signed_division() -> Case:
-    a, b = np.meshgrid(np.arange(-9, 10, dtype=np.int32), np.int32([-4, -1, 1, 3]))
+    a, b = np.meshgrid(np.arange(-9, 10, dtype=np.int32), np.array([-4, -1, 1, 3], np.int32))
     return small_case("q = Div (a, b)  r = Mod (a, b)", {"a": a, "b": b})
 
 
@@ -36,7 +40,7 @@ def far_arguments() -> Case:
 
 
 def special_values() -> Case:
-    x = np.float32([np.nan, np.inf, -np.inf, 0, -1, 1])
+    x = np.array([np.nan, np.inf, -np.inf, 0, -1, 1], np.float32)
     return small_case("n = IsNaN (x)  e = Exp (x)  l = Log (x)  r = Sqrt (x)", {"x": x})
 
 
@@ -46,7 +50,7 @@ def masked_softmax() -> Case:
 
 
 def sort_and_scan() -> Case:
-    weights = {"k": np.int64([7]), "axis": np.array(1, np.int64)}
+    weights = {"k": np.array([7], np.int64), "axis": np.array(1, np.int64)}
     return small_case("v, i = TopK (x, k)  c = CumSum (x, axis)", normal({"x": (3, 1500)}), weights)
 
 

@@ -107,7 +107,7 @@ def main() -> None:
     results: dict[str, dict[str, dict[str, Any]]] = {}
     report = {
         "version": KIT_VERSION,
-        "device": asdict(device) | {"features": sorted(device.features)},
+        "device": device.to_json(),
         "host": platform.platform(),
         "results": results,
     }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
@@ -50,6 +50,9 @@ class DeviceInfo:
     max_storage_buffer_bytes: int = 1 << 27
     # Loop iterations that one invocation may run before the driver silently leaves its loops.
     loop_budget: int | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"features": sorted(feature.value for feature in self.features)}
 
     @classmethod
     def from_target(cls, target: Target) -> DeviceInfo:

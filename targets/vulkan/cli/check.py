@@ -25,11 +25,11 @@ def check(
     require_onnx(path, "checking")
     job = Job(path, inputs, shapes, device, precision, make_up_inputs=True)
     with display.progress() as progress:
-        progress("Running ONNX Runtime")
-        expected = run_reference(path, job.feeds)
         model = job.model(progress)
         progress("Running")
         actual = model.run(job.feeds)
+        progress("Running ONNX Runtime")
+        expected = run_reference(path, job.feeds)
     errors = {name: relative_error(actual[name], array) for name, array in expected.items()}
     passed = {name: error <= tolerance for name, error in errors.items()}
 

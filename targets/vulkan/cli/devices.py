@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-from dataclasses import asdict
-
 from targets.vulkan import api
 from targets.vulkan.cli import display, options
 
@@ -9,17 +7,15 @@ from targets.vulkan.cli import display, options
 def devices(as_json: options.Json = False) -> None:
     """List the Vulkan devices, best first."""
     api.device_info(0)  # Says what to do if there is none.
-    found = [asdict(info) | {"features": sorted(f.value for f in info.features)} for info in api.devices()]
     if as_json:
-        display.print_json({"devices": found})
+        display.print_json({"devices": [info.to_json() for info in api.devices()]})
         return
-    for index, info in enumerate(found):
-        print(f"{index}: {info['name']}")
-        print(f"   driver    {info['driver'] or 'unnamed'}")
-        print(f"   class     {info['device_class'].value}")
+    for index, info in enumerate(api.devices()):
+        print(f"{index}: {info.name}")
+        print(f"   driver    {info.driver or 'unnamed'}")
+        print(f"   class     {info.device_class.value}")
+        print(f"   threads   {info.max_invocations} a workgroup, {info.subgroup_size} a subgroup")
         print(
-            f"   limits    {info['max_invocations']} invocations, subgroups of {info['subgroup_size']}, "
-            f"{info['max_shared_bytes'] >> 10} KiB shared, "
-            f"{info['max_storage_buffer_bytes'] >> 20} MiB a tensor"
+            f"   memory    {info.max_shared_bytes >> 10} KiB shared, {info.max_storage_buffer_bytes >> 20} MiB a tensor"
         )
-        print(f"   features  {', '.join(info['features']) or 'none'}")
+        print(f"   features  {', '.join(sorted(feature.value for feature in info.features)) or 'none'}")

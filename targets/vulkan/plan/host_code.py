@@ -52,7 +52,7 @@ class Functions:
         for param, argument in zip(func.params, arguments, strict=True):
             if isinstance(argument, Tensor):
                 scope.values[param] = argument.buffer
-                scope.match(param.ty.shape, argument.shape)
+                scope.match([*param.ty.shape, param.ty.elem_offset], [*argument.shape, 0])
             else:
                 scope.values[param] = argument
         return _HostCode(scope, self._names, self._kernel_by_name.__getitem__, source).steps(func.body)

@@ -1,0 +1,163 @@
+import json
+import sys
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+
+from targets import vulkan
+from targets.vulkan import cli
+from tests.processes import run_python
+
+HEADER = '<ir_version: 8, opset_import: ["" : 17, "custom" : 1]>'
+MODELS = {
+    "model.onnx": """g (float[n, 4] x, int64[n] ids) => (float[n, 4] y, float[n, 4] file)
+        { file = Gather (x, ids)  y = Softmax (file) }""",
+    "double.onnx": "g (double[4] x) => (double[4] y) { y = Neg (x) }",
+    "custom.onnx": "g (float[4] x) => (float[4] y) { y = custom.Warp (x) }",
+}
+X, IDS = np.arange(12, dtype=np.float32).reshape(3, 4) ** 0.5, np.array([2, 0, 2])
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs a command line in a folder of models and inputs. Gives its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    for name, text in MODELS.items():
+        onnx.save(onnx.parser.parse_model(HEADER + text), name)
+    for name, array in {"x": X, "ids": IDS, "wide": np.zeros((3, 5), "f4")}.items():
+        np.save(name, array)
+    np.savez("both", x=X, ids=IDS)
+    for name in ("junk.onnx", "junk.rvk", "junk.npy"):
+        (tmp_path / name).write_bytes(b"\xff" * 99)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["relax-vulkan", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        captured, code = capsys.readouterr(), stop.value.code
+        return (1, captured.out, code) if isinstance(code, str) else (code, captured.out, captured.err)
+
+    return run
+
+
+def report(command, line):
+    status, output, errors = command(f"{line} --json")
+    assert status == 0, errors
+    return json.loads(output)
+
+
+@pytest.mark.device
+def test_devices(command):
+    name = vulkan.devices()[0].name
+    assert command("devices")[1].startswith(f"0: {name}\n")
+    assert report(command, "devices")["devices"][0]["name"] == name
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("arguments", ["model.onnx -i x=x.npy -i ids=ids.npy", "model.rvk -i both.npz"])
+def test_compile_and_run(command, arguments):
+    assert report(command, "compile model.onnx")["inputs"] == ["x: float32[n, 4]", "ids: int64[n]"]
+    status, output, errors = command(f"run {arguments} -o out.npz")
+    assert status == 0 and "[3, 4]" in output and "Running" in errors
+    results, powers = np.load("out.npz"), np.exp(X[IDS])
+    np.testing.assert_array_equal(results["file"], X[IDS])
+    np.testing.assert_allclose(results["y"], powers / powers.sum(1, keepdims=True), rtol=1e-5)
+
+
+def test_compiling_for_a_profile_needs_no_device(command):
+    status, output, errors = command("compile model.onnx -s x=2,4 -o small.rvk --profile mobile")
+    assert status == 0 and "ids: int64[2]" in output and "Choosing kernels" in errors
+
+
+@pytest.mark.device
+def test_check_gives_the_error_of_each_output(command):
+    result = report(command, "check model.onnx -s x=5,4")
+    assert (
+        result["passed"]
+        and result["outputs"]["file"]["error"] == 0
+        and result["outputs"]["y"]["error"] < 1e-5
+    )
+
+
+@pytest.mark.device
+def test_check_fails_on_a_wrong_answer(command, monkeypatch):
+    run = vulkan.Model.run
+    monkeypatch.setattr(vulkan.Model, "run", lambda *args: run(*args) | {"file": X[IDS] * np.float32(1.01)})
+    status, output, _ = command("check model.onnx -i both.npz")
+    assert status == 1
+    assert [line.split()[-1] for line in output.splitlines()[2:4]] == ["ok", "FAILED"]
+    assert "1.0e-02" in output
+
+
+@pytest.mark.device
+def test_bench(command):
+    timings = report(command, "bench model.onnx --runs 2 --baseline")["timings"]
+    assert {name: timing["runs"] for name, timing in timings.items()} == {"relax-vulkan": 2, "dlight": 2}
+
+
+def assert_refused(result, message):
+    status, output, errors = result
+    assert (status, output) == (1, "")
+    assert errors.startswith("error: ") and message in errors and "\n" not in errors
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("missing.onnx", "cannot read 'missing.onnx'"),
+        ("junk.onnx", "not an ONNX model"),
+        ("junk.rvk", "already compiled"),
+        ("custom.onnx", "custom.Warp"),
+        ("double.onnx", "shaderFloat64"),
+        ("model.onnx -s image=1,4", "'image', which is not an input"),
+        ("model.onnx -s x=1,5", "axis 1 is fixed at 4"),
+        ("model.onnx -s x=1;4", "Write it like"),
+        ("model.onnx --precision fp4", "Use 'fp32'"),
+        ("model.onnx -o missing/model.rvk", "a folder that exists"),
+        ("model.onnx -o model.onnx", "would replace the model"),
+    ],
+)
+def test_compile_refuses(command, line, message):
+    assert_refused(command(f"compile --profile minimum {line}"), message)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("run junk.rvk", "not a relax-vulkan model"),
+        ("run model.onnx", "No value was given for 'x', 'ids'"),
+        ("run model.onnx -i x.npy", "Say which input x.npy is"),
+        ("run model.onnx -i x=missing.npy", "Cannot read missing.npy"),
+        ("run model.onnx -i x=junk.npy", "not a whole .npy"),
+        ("run model.onnx -i both.npz --device 9", "no Vulkan device 9"),
+        ("check model.onnx -i image=x.npy", "no input named 'image'"),
+        ("check model.onnx -i x=wide.npy", "shape [3, 5], but the model takes [n, 4]"),
+        ("check custom.onnx", "custom.Warp"),
+        ("check junk.rvk", "needs the ONNX file"),
+        ("bench double.onnx -i ids.npy", "dtype int64, but the model takes float64"),
+    ],
+)
+def test_running_refuses(command, line, message):
+    assert_refused(command(line), message)
+
+
+def test_only_debug_shows_a_traceback(command, monkeypatch):
+    monkeypatch.setattr(vulkan.api, "device_info", lambda _: 1 / 0)
+    assert_refused(command("devices"), "Unexpected ZeroDivisionError")
+    with pytest.raises(ZeroDivisionError):
+        command("devices --debug")
+
+
+@pytest.mark.parametrize(
+    ("variable", "message"),
+    [("RELAX_VULKAN_LOADER", "loader was not found"), ("VK_DRIVER_FILES", "No Vulkan 1.1")],
+)
+def test_a_machine_without_vulkan_is_told_what_to_install(variable, message, tmp_path):
+    script = "from targets.vulkan.cli import main; main()"
+    environment = {variable: str(tmp_path / "missing")}
+    result = run_python("-c", script, "devices", folder=tmp_path, without=["tvm"], environment=environment)
+    assert_refused((result.returncode, result.stdout, result.stderr.strip()), message)
+    assert "apt install" in result.stderr

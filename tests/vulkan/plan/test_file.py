@@ -1,0 +1,79 @@
+import os
+import struct
+
+import numpy as np
+import pytest
+from tvm import relax
+
+from targets import vulkan
+from targets.vulkan.plan.file import read_model
+from tests.vulkan.graphs import make_module, random
+
+
+@pytest.fixture(scope="module")
+def model():
+    """It has weights, symbolic sizes, host loops and branches, and needs no device."""
+    types = [(["n", 8], "float32"), ([8, 8], "float32")]
+    mod = make_module(lambda x, w: relax.op.sort(relax.op.matmul(x, w), axis=0), types, num_input=1)
+    return vulkan.compile(mod, weights=[random(8, 8)], device="mobile")
+
+
+@pytest.fixture
+def path(model, tmp_path):
+    model.save(tmp_path / "a modèle.rvk")
+    return tmp_path / "a modèle.rvk"
+
+
+def test_the_file_holds_the_whole_model(model, path):
+    plan, weights = read_model(path)
+    assert plan == model._plan
+    assert weights.keys() == model._weights.keys() != set()
+    for name, array in weights.items():
+        np.testing.assert_array_equal(array, model._weights[name], strict=True)
+
+
+def test_no_changed_byte_and_no_cut_goes_unnoticed(path):
+    data, generator = path.read_bytes(), np.random.default_rng(0)
+    for position in [*range(64), *generator.integers(64, len(data), 100), len(data) - 1]:
+        changed = bytearray(data)
+        changed[position] ^= 1 << generator.integers(8)
+        for damaged in (changed, data[:position]):
+            path.write_bytes(damaged)
+            with pytest.raises(vulkan.ModelError):
+                read_model(path)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: b"PK" + data, "not a relax-vulkan model"),
+        (lambda data: data[:8] + struct.pack("<I", 2) + data[12:], "format version 2, .* reads version 1"),
+        (lambda data: data[:-1], "cut short"),
+        (lambda data: data[:10], "cut short"),
+        (lambda data: data + b"\0", "damaged"),
+        (lambda data: data[:100] + b"\0" + data[101:], "checksum"),
+    ],
+)
+def test_the_message_names_the_damage(path, damage, message):
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(vulkan.ModelError, match=message):
+        vulkan.load(path)
+
+
+def test_a_path_that_cannot_be_used_is_named(model, tmp_path):
+    with pytest.raises(vulkan.ModelError, match="Cannot read .*missing.rvk"):
+        vulkan.load(tmp_path / "missing.rvk")
+    with pytest.raises(vulkan.ModelError, match="Cannot write .*missing"):
+        model.save(tmp_path / "missing" / "model.rvk")
+
+
+def test_a_failed_save_keeps_the_old_file_and_leaves_nothing(model, path, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    path.write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(vulkan.ModelError, match="No space left"):
+        model.save(path)
+    assert path.read_bytes() == b"old"
+    assert list(path.parent.iterdir()) == [path]

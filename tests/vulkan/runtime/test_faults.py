@@ -1,0 +1,54 @@
+"""The driver fails, or the user interrupts: a clear exception, and then the same model works again."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+from tvm import relax
+
+from targets import vulkan
+from tests.processes import run_script
+from tests.vulkan.graphs import make_module
+
+pytestmark = pytest.mark.device
+
+SCRIPT = """
+    import os, signal, sys, threading
+    import numpy as np
+    from targets import vulkan
+
+    model = vulkan.load(sys.argv[1])
+    model(np.ones(4, "f4"))
+    large = np.arange(1 << 22, dtype="f4")
+
+    os.environ["FAIL"] = sys.argv[2]
+    if sys.argv[2] == "wait":
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        # This thread runs only if the wait has let go of the GIL.
+        threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+    try:
+        model(large if sys.argv[2] == "allocate" else large[:4])
+    except (vulkan.DeviceError, KeyboardInterrupt) as error:
+        print(repr(error))
+    del os.environ["FAIL"]
+    assert (model(large[5:9]) == -large[5:9]).all()
+    assert (model(large) == -large).all()
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("faults")
+    source = Path(__file__).with_name("failing_loader.c")
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", folder / "loader.so", "-ldl"], check=True)
+    vulkan.compile(make_module(relax.op.negative, [(["n"], "float32")])).save(folder / "negate.rvk")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [("submit", "the device was lost"), ("allocate", "out of device memory"), ("wait", "KeyboardInterrupt")],
+)
+def test_a_model_survives(folder, call, message):
+    environment = {"RELAX_VULKAN_LOADER": str(folder / "loader.so")}
+    assert message in run_script(SCRIPT, "negate.rvk", call, folder=folder, environment=environment)
