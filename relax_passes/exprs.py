@@ -21,8 +21,7 @@ def variables(*roots: Any) -> list[Var]:
         # Not entering a variable's type keeps `params[i]` cheap however long the tuple is.
         return tvm_ffi.WalkResult.SKIP
 
-    for root in roots:
-        tvm_ffi.structural_walk(root, ((Var, tvm.ir.GlobalVar, relax.FuncType), visit), order="pre")
+    tvm_ffi.structural_walk(list(roots), ((Var, tvm.ir.GlobalVar, relax.FuncType), visit), order="pre")
     return list(found)
 
 

@@ -1,13 +1,17 @@
 """The recommended order of the passes."""
 
 import tvm
+import tvm_ffi
 
+from relax_passes import report
 from relax_passes.activations import FuseActivations
 from relax_passes.attention import FuseAttention
 from relax_passes.batch_norm import FoldBatchNorm
 from relax_passes.dead_code import RemoveDeadCode
 from relax_passes.norms import FuseNorms
 from relax_passes.padding import FoldPads, MergeConsecutivePads, SplitNonConstantPads
+
+_MAX_PAD_ROUNDS = 8  # keeps the time linear for any chain of pads
 
 
 def optimize() -> tvm.transform.Pass:
@@ -18,8 +22,19 @@ def optimize() -> tvm.transform.Pass:
         FuseNorms(),
         FuseAttention(),
         FoldBatchNorm(),  # after the norms, which would take its multiply and add for their own
-        MergeConsecutivePads(),
-        FoldPads(),
-        SplitNonConstantPads(),  # after the merge, which would undo it
+        tvm.transform.module_pass(_tidy_pads, opt_level=0, name="TidyPads"),
     ]
     return tvm.transform.Sequential(passes, name="optimize")
+
+
+def _tidy_pads(mod: tvm.IRModule, _context: tvm.transform.PassContext) -> tvm.IRModule:
+    # The split comes last, because the merge would undo it.
+    tidy = tvm.transform.Sequential([MergeConsecutivePads(), FoldPads(), SplitNonConstantPads()])
+    previous, mod = mod, tidy(mod)
+    # A piece of a split pad may fit a neighbour that the whole did not. The user hears of the first round.
+    with report.recording():
+        for _ in range(_MAX_PAD_ROUNDS):
+            if tvm_ffi.structural_equal(previous, mod):
+                break
+            previous, mod = mod, tidy(mod)
+    return mod

@@ -11,6 +11,7 @@ from tvm.relax import transform
 
 import relax_passes as rp
 from relax_passes.dead_code import keep_reachable
+from relax_passes.exprs import shape_of
 from relax_passes.legalize import LegalizeOps
 from relax_passes.rewrite import Graph
 
@@ -34,6 +35,7 @@ def run(mod: tvm.IRModule, function_name: str, args: Sequence[np.ndarray]) -> li
     func = _with_flat_parameters(mod[function_name])
     if len(args) != len(func.params):
         raise rp.Error(f"{function_name} takes {len(func.params)} arrays, but {len(args)} were given")
+    func = func.bind_symbolic_vars(_sizes(func, args))
     mod = keep_reachable(mod, [function_name])
     del mod[function_name]
     mod[function_name] = func.with_attrs({"num_input": 0, "global_symbol": function_name})
@@ -84,6 +86,16 @@ def _with_flat_parameters(func: relax.Function) -> relax.Function:
             else:
                 raise rp.Error(f"the tuple '{param.var.name}' is used whole; take its fields one by one")
     return graph.to_function(params)
+
+
+def _sizes(func: relax.Function, args: Sequence[np.ndarray]) -> dict[relax.Var, int]:
+    """The values of the symbolic sizes. An argument that is fetched late could not define them in time."""
+    sizes: dict[relax.Var, int] = {}
+    for param, arg in zip(func.params, args, strict=True):
+        for size, value in zip(shape_of(param.ty) or (), np.shape(arg), strict=False):
+            if isinstance(size, relax.Var):
+                sizes.setdefault(size, value)
+    return sizes
 
 
 def _arrays(result: Any) -> Iterator[np.ndarray]:

@@ -11,6 +11,19 @@ from relax_passes.exprs import shape_of, substitute, variables
 from relax_passes.rewrite import Graph, Node
 
 STOP = "builtin.stop_lift_params"
+# These can make a weight much larger, and cost next to nothing when fused into their reader.
+_INFLATING = {
+    "broadcast_to",
+    "tile",
+    "repeat",
+    "dequantize",
+    "astype",
+    "add",
+    "subtract",
+    "multiply",
+    "divide",
+    "where",
+}
 _MAX_GROWTH = 1.5  # under a broadcast's 2, and under int8 to float16 with its scales
 _TYPICAL_SIZE = 64  # stands for a symbolic size where tensors are compared by bytes
 
@@ -19,8 +32,8 @@ class Analysis:
     """Splits a function with the attribute `num_input`.
 
     `early` holds the bindings that can run ahead of time, in order. Of those and the weights, `storable`
-    are the ones worth handing to the run; the others (constants, closures, unknown shapes and, with `keep_compact`,
-    inflated weights) are computed again by whichever side needs them.
+    are the ones worth handing to the run; the others (constants, closures, unknown shapes and, with
+    `keep_compact`, inflated weights) are computed again by whichever side needs them.
     """
 
     def __init__(self, name: str, func: relax.Function, keep_compact: bool) -> None:
@@ -75,9 +88,10 @@ class Analysis:
         compact = {weight: _bytes(weight.var.ty) for weight in self.weights}
         for node in self.early:
             if node in self.storable:
-                own, sources = _bytes(node.var.ty), sum(compact.get(read, 0) for read in node.reads)
-                keeps_size = node.op in ("match_cast", "tuple_item") and node.reads[0] in self.storable
-                compact[node] = own if keeps_size else min(own, sources)
+                compact[node] = own = _bytes(node.var.ty)
+                sources = [read for read in node.reads if read in compact]
+                if node.op in _INFLATING or not self.storable.issuperset(sources):
+                    compact[node] = min(own, sum(compact[read] for read in sources))
                 if own > _MAX_GROWTH * compact[node] and node not in self.defined_by:
                     self.storable.remove(node)
             if node.source.op != "const" and any(user.op == STOP for user in node.users):

@@ -29,8 +29,9 @@ def LiftTransformParams(
     the function now takes after its inputs.
 
     `shared_transform` is True, or a list of function names, for one `transform_params` with the
-    transforms that all those functions have. With `keep_compact`, broadcasts, dequantizations and other
-    values much larger than their weights stay in the run, unless they feed a `stop_lift_params`.
+    transforms that all those functions have. With `keep_compact`, broadcasts, dequantizations and what is
+    made of them stay in the run while they are much larger than their weights, unless
+    they feed a `stop_lift_params`.
     """
     if isinstance(shared_transform, str) or not isinstance(shared_transform, bool | Sequence):
         raise Error(f"shared_transform must be a bool or a list of function names, not {shared_transform!r}")

@@ -74,19 +74,17 @@ def _try_rules(graph: Graph, node: Node, rules: Sequence[Rule]) -> tuple[str, st
         if rule.floats_only and not node.dtype.startswith(("float", "bfloat")):
             continue
         for match in rule.pattern.match(node, Match(node)):
+            if match.flaw:
+                flawed = flawed or (rule.name, match.flaw)
+                continue
             try:
                 replacement = rule.build(match)
-                if replacement is None:
-                    continue
-                if match.flaw:
-                    flawed = flawed or (rule.name, match.flaw)
-                    continue
-                _check_intermediates(match)
-                graph.replace(node, replacement)
-                return rule.name, None
+                if replacement is not None:
+                    _check_intermediates(match)
+                    graph.replace(node, replacement)
+                    return rule.name, None
             except NoMatch as reason:
-                if not match.flaw:
-                    refused = refused or (rule.name, str(reason))
+                refused = refused or (rule.name, str(reason))
     return refused or flawed
 
 

@@ -2,8 +2,8 @@ import pytest
 import tvm
 from tvm import relax
 
-from targets import cpu, vulkan
-from tests.passes.support import Backend
+from targets import vulkan
+from tests.passes.support import CPU, Backend
 
 _VULKAN = pytest.param("vulkan", marks=pytest.mark.device)
 
@@ -13,7 +13,7 @@ def _backend(name):
         target = vulkan.target()
         return Backend(target, vulkan.pipeline(target), tvm.vulkan(0))
     if name == "cpu":
-        return Backend("llvm", cpu.pipeline(), tvm.cpu())
+        return CPU
     # TVM's own pipeline cannot build a local function unless it is lifted out first.
     return Backend(
         "llvm",

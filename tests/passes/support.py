@@ -11,6 +11,7 @@ from tvm.script import relax as R
 from tvm.script import tirx as T
 
 from relax_passes import report
+from targets import cpu
 from tests.passes import reference
 
 SYMBOLS = {"n": 3, "m": 2, "k": 5}  # the sizes at which symbolic fixtures run
@@ -139,6 +140,9 @@ class Backend:
         if isinstance(value, tuple):
             return tuple(map(self._to_device, value))
         return tvm_ffi.Shape(value) if isinstance(value, list) else tvm.runtime.tensor(value, self.device)
+
+
+CPU = Backend("llvm", cpu.pipeline(), tvm.cpu())
 
 
 def _to_numpy(value):

@@ -22,7 +22,8 @@ PARAMS = {
 }
 Q, K, V = (f"R.permute_dims({args})" for args in ("q, [0, 2, 1, 3]", "key, [0, 2, 3, 1]", "v, [0, 2, 1, 3]"))
 SCORES = f"R.matmul({Q}, {K})"
-K_BY_RANK_3 = "R.reshape(R.permute_dims(R.reshape(R.permute_dims(key, [0, 2, 1, 3]), [6, k, 4]), [0, 2, 1]), [2, 3, 4, k])"
+FLAT_K = "R.reshape(R.permute_dims(key, [0, 2, 1, 3]), [6, k, 4])"
+K_BY_RANK_3 = f"R.reshape(R.permute_dims({FLAT_K}, [0, 2, 1]), [2, 3, 4, k])"
 
 
 def spelled(logits, weights="p"):

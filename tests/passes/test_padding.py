@@ -87,8 +87,12 @@ FOLDS = {
     f"R.nn.avg_pool2d({pad('x', [1, 0, 1, 2])}, 3, 2)": (
         "R.nn.avg_pool2d(x, 3, 2, padding=[1, 1, 0, 2], count_include_pad=True)"
     ),
-    f"R.nn.max_pool2d({pad('x', [1, 1, 0, 1], value='-inf')}, 3)": "R.nn.max_pool2d(x, 3, padding=[1, 0, 1, 1])",
-    f"R.nn.max_pool2d({pad('R.nn.relu(x)', [1, 1, 1, 1])}, 3, 2)": "R.nn.max_pool2d(R.nn.relu(x), 3, 2, padding=1)",
+    f"R.nn.max_pool2d({pad('x', [1, 1, 0, 1], value='-inf')}, 3)": (
+        "R.nn.max_pool2d(x, 3, padding=[1, 0, 1, 1])"
+    ),
+    f"R.nn.max_pool2d({pad('R.nn.relu(x)', [1, 1, 1, 1])}, 3, 2)": (
+        "R.nn.max_pool2d(R.nn.relu(x), 3, 2, padding=1)"
+    ),
 }
 
 

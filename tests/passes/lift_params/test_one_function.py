@@ -199,6 +199,7 @@ DEQUANTIZED = "R.dequantize(t, c(0.5), R.const(1, 'int8'))"
         (f"t = R.permute_dims(q); x + R.permute_dims({DEQUANTIZED})", ["x", "t"]),
         ("x + R.astype(q, 'float32') * c(0.5)", ["x", "q"]),
         ("x + R.reshape(v, [4, 1]) * v", ["x", "v", "lv"]),
+        ("t = R.matmul(R.reshape(v, [4, 1]), R.reshape(v, [1, 4])); x + t", ["x", "t"]),
         ("t = R.sum(R.broadcast_to(v, [4, 4]), [1]); x + t", ["x", "t"]),
         ("t = R.broadcast_to(v, [4, 4]); x + R.builtin.stop_lift_params(t)", ["x", "t"]),
         ("t = R.full([4, 4], c(2)); x + R.builtin.stop_lift_params(t)", ["x", "t"]),

@@ -1,0 +1,1 @@
+from tests.passes.conftest import our_backend  # noqa: F401

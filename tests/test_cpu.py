@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+import tvm
+
+import relax_passes as rp
+from targets import cpu
+from tests.passes.support import f32, function, main, module, tensor
+
+W = np.arange(12, dtype=np.float32).reshape(3, 4)
+
+
+@pytest.mark.parametrize("consume", [False, True])
+def test_runs_a_transform_with_symbolic_sizes(consume):
+    body = "R.broadcast_to(x * R.sum(w), [m]) + R.sum(u * x)"
+    with tvm.transform.PassContext(config={"relax.lift_transform_params.consume_params": consume}):
+        mod = rp.LiftTransformParams()(main(body, num_input=1, x=f32(1), w=f32("m", 4), u=f32(4, 3)))
+    sizes, passed_through, total = cpu.run(mod, "main_transform_params", [W, W.T])
+    assert (sizes.tolist(), total) == ([3], 66)
+    np.testing.assert_array_equal(passed_through, W.T)
+
+
+def test_other_functions_are_not_built():
+    unbuildable = function("other", "R.nn.pad(x, [1, 1], 'edge')", x=f32(3))
+    mod = module(unbuildable, function("main", "(x > c(5), (R.astype(x, 'float16'),))", x=f32(3, 4)))
+    mask, half = cpu.run(mod, "main", [W])
+    assert (mask.dtype, half.dtype) == (np.bool_, np.float16)
+    np.testing.assert_array_equal([mask, half], [W > 5, W])
+    assert "other" in mod
+
+
+def test_a_transform_without_weights():
+    mod = rp.LiftTransformParams()(main("x", num_input=1, x=tensor("int32")))
+    assert cpu.run(mod, "main_transform_params", []) == []
+
+
+def test_bad_calls():
+    mod = main("R.exp(x)", x=f32(3, 4))
+    with pytest.raises(rp.Error, match="no function 'absent'"):
+        cpu.run(mod, "absent", [W])
+    with pytest.raises(rp.Error, match="takes 1 arrays, but 2 were given"):
+        cpu.run(mod, "main", [W, W])
+    with pytest.raises(RuntimeError, match="match_cast"):
+        cpu.run(mod, "main", [W.T])
