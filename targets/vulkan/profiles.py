@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from targets.vulkan.device import DeviceClass, DeviceInfo, Feature
 
@@ -28,16 +28,20 @@ PROFILES = {
     ),
 }
 
-# A pattern for DeviceInfo.driver, and the fields to correct.
-QUIRKS: list[tuple[str, dict[str, Any]]] = [
-    # Mesa's LLVM back end counts loop iterations and leaves at this limit. Seen on 22.3, gone by 26.2;
-    # the versions between are assumed to have it.
-    (r"llvmpipe Mesa (1\d|2[0-5])\.", {"loop_budget": 65535}),
+# Both faults were seen on Mesa 22.3 and not on 26.2. The versions between are assumed to have them.
+_OLD_LAVAPIPE = r"llvmpipe Mesa (1\d|2[0-5])\."
+
+# A pattern for DeviceInfo.driver, and the correction.
+QUIRKS: list[tuple[str, Callable[[DeviceInfo], DeviceInfo]]] = [
+    # It counts loop iterations, and silently leaves at this limit.
+    (_OLD_LAVAPIPE, lambda device: replace(device, loop_budget=65535)),
+    # `int64(thread index) < constant` takes the wrong branch. Emulated int64 is exact.
+    (_OLD_LAVAPIPE, lambda device: replace(device, features=device.features - {Feature.INT64})),
 ]
 
 
 def with_quirks(device: DeviceInfo) -> DeviceInfo:
-    for pattern, corrections in QUIRKS:
+    for pattern, correct in QUIRKS:
         if re.match(pattern, device.driver):
-            device = replace(device, **corrections)
+            device = correct(device)
     return device

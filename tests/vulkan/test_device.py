@@ -57,8 +57,9 @@ def test_device_classes(kind, vendor, expected):
     ("name", "version", "budget"),
     [("llvmpipe", "Mesa 22.3.6", 65535), ("llvmpipe", "Mesa 26.2.3", None), ("radv", "Mesa 22.3.6", None)],
 )
-def test_only_old_lavapipe_has_a_loop_budget(name, version, budget):
-    assert describe(REPORT | {"driverName": name, "driverInfo": version}).loop_budget == budget
+def test_only_old_lavapipe_has_a_loop_budget_and_loses_int64(name, version, budget):
+    device = describe(REPORT | {"driverName": name, "driverInfo": version})
+    assert (device.loop_budget, Feature.INT64 in device.features) == (budget, budget is None)
 
 
 def test_an_unknown_profile_lists_the_known_ones():

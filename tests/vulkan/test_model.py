@@ -11,7 +11,6 @@ from tvm.script import ir as I
 from tvm.script import relax as R
 from tvm.script import tirx as T
 
-from examples import network
 from targets import vulkan
 from targets.vulkan import runtime
 from targets.vulkan.compiler import compile_plan, import_model
@@ -19,7 +18,6 @@ from targets.vulkan.device import Feature
 from targets.vulkan.measure import relative_error
 from targets.vulkan.model import open_model
 from targets.vulkan.plan.executor import KEPT_RECORDINGS, Executor
-from targets.vulkan.reference import run_reference
 from tests.processes import run_script
 from tests.vulkan.graphs import make_module, random
 
@@ -75,16 +73,24 @@ class TestOnDevice:
                 assert_two_layers(actual, x)
 
     @pytest.mark.parametrize("memory", ["staging", "unified"])
-    @pytest.mark.parametrize("baseline", [False, True])
-    def test_reused_memory_needs_no_poisoning_to_be_in_order(self, memory, baseline, monkeypatch):
+    def test_reused_memory_is_in_order_without_poisoning(self, memory, monkeypatch):
         """Poisoning adds barriers of its own, which could hide a missing one from the validation layer."""
+
+        def function(x):
+            for _ in range(4):
+                x = op.matmul(op.nn.softmax(x, 0), op.nn.softmax(x, 1))
+            return x
+
         monkeypatch.setenv("RELAX_VULKAN_MEMORY", memory)
         monkeypatch.setenv("RELAX_VULKAN_POISON", "0")
-        device, (onnx_model, feeds) = runtime.Device(0), network.build()
-        executor = Executor(*compile_plan(import_model(onnx_model), device.info, baseline=baseline), device)
-        for image in (feeds["image"], -feeds["image"]):
-            (logits,), _ = executor.run([image], {})
-            assert relative_error(logits, run_reference(onnx_model, {"image": image})["logits"]) < 1e-5
+        device, imported = runtime.Device(0), import_model(make_module(function, [([16, 16], "float32")]))
+        executor = Executor(*compile_plan(imported, device.info), device)
+        for x in (5 * W, -5 * W):
+            (actual,), replay = executor.run([x], {})
+            for _ in range(4):
+                x = (np.exp(x) / np.exp(x).sum(0)) @ (np.exp(x) / np.exp(x).sum(1, keepdims=True))
+            assert relative_error(actual, x) < 1e-5
+        assert executor._arenas[False].size < sum(replay.trace.sizes.values()) / 2
 
     def test_outputs_may_be_inputs_weights_repeats_and_nested(self):
         def function(x, unused, w):

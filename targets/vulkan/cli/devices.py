@@ -15,7 +15,6 @@ def devices(as_json: options.Json = False) -> None:
         print(f"   driver    {info.driver or 'unnamed'}")
         print(f"   class     {info.device_class.value}")
         print(f"   threads   {info.max_invocations} a workgroup, {info.subgroup_size} a subgroup")
-        print(
-            f"   memory    {info.max_shared_bytes >> 10} KiB shared, {info.max_storage_buffer_bytes >> 20} MiB a tensor"
-        )
+        print(f"   shared    {info.max_shared_bytes >> 10} KiB a workgroup")
+        print(f"   tensors   up to {info.max_storage_buffer_bytes >> 20} MiB")
         print(f"   features  {', '.join(sorted(feature.value for feature in info.features)) or 'none'}")
