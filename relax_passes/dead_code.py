@@ -10,11 +10,10 @@ from relax_passes.rewrite.graph import is_removable
 
 def RemoveDeadCode() -> tvm.transform.Pass:
     """Removes pure bindings that nothing reads, and private functions that nothing calls."""
-    steps = [
-        function_pass("RemoveDeadBindings", _remove_dead_bindings),
-        tvm.transform.module_pass(_remove_dead_functions, opt_level=0, name="RemoveDeadFunctions"),
-    ]
-    return tvm.transform.Sequential(steps, name="RemoveDeadCode")
+    remove_bindings = function_pass("RemoveDeadBindings", _remove_dead_bindings)
+    return tvm.transform.module_pass(
+        lambda mod, _context: _remove_dead_functions(remove_bindings(mod)), opt_level=0, name="RemoveDeadCode"
+    )
 
 
 def called_functions(func: tvm.ir.BaseFunc) -> set[str]:
@@ -43,7 +42,7 @@ def _remove_dead_bindings(_name: str, graph: Graph) -> None:
             graph.remove(node)
 
 
-def _remove_dead_functions(mod: tvm.IRModule, _context: tvm.transform.PassContext) -> tvm.IRModule:
+def _remove_dead_functions(mod: tvm.IRModule) -> tvm.IRModule:
     public = [
         gvar.name_hint
         for gvar, func in mod.functions.items()

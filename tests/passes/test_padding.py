@@ -1,7 +1,18 @@
 import pytest
+import tvm
 
 import relax_passes as rp
-from tests.passes.support import apply, assert_left_alone, assert_rewrites, f32, main
+from targets import vulkan
+from tests.passes import reference
+from tests.passes.support import (
+    apply,
+    assert_close,
+    assert_left_alone,
+    assert_rewrites,
+    f32,
+    main,
+    random_arguments,
+)
 
 IMAGE = {"x": f32("n", 2, 6, 7), "w": f32(3, 2, 3, 3)}
 VOLUME = {"x": f32("n", 2, 4, 5, 6)}
@@ -137,3 +148,15 @@ def test_an_unknown_mode_is_an_error(make_pass):
 def test_max_dims_must_be_positive():
     with pytest.raises(rp.Error, match="at least 1"):
         rp.SplitNonConstantPads(0)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("consumer", ["{}", "R.exp({})", "R.nn.conv3d({}, R.full([2, 2, 2, 2, 2], c(1)))"])
+def test_a_split_pad_costs_no_more_dispatches(consumer):
+    mod = main(consumer.format(pad("x", [1, 2, 0, 1, 2, 1], "replicate", rank=5)), x=f32(1, 2, 4, 5, 6))
+    x = random_arguments(mod["main"])[0]
+    with tvm.transform.PassContext(disabled_pass=["SplitNonConstantPads"]):
+        whole = vulkan.compile(mod)
+    split = vulkan.compile(mod)
+    assert_close(split(x), reference.evaluate(mod, "main", [x]), 1e-5)
+    assert len(split._dispatch_times({"x": x})) <= len(whole._dispatch_times({"x": x}))

@@ -135,7 +135,9 @@ class _Importer:
                 # A match_cast of the tensor would say `n = min(n, 512)`, on which TVM recurses forever.
                 excess = [size - other for size, other in zip(shape, wanted, strict=True)]
                 self.builder.match_cast(
-                    relax.ShapeExpr(excess), relax.ShapeType([0] * len(excess)), "same_sizes"
+                    self.builder.emit(relax.ShapeExpr(excess)),
+                    relax.ShapeType([0] * len(excess)),
+                    "same_sizes",
                 )
                 inputs[index] = self.builder.emit(relax.op.reshape(node.tensor(index), wanted))
         return inputs

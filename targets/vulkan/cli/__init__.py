@@ -11,11 +11,12 @@ from targets.vulkan.cli.bench import bench
 from targets.vulkan.cli.check import check
 from targets.vulkan.cli.compile import compile
 from targets.vulkan.cli.devices import devices
+from targets.vulkan.cli.explain import explain
 from targets.vulkan.cli.run import run
 from targets.vulkan.errors import Error
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for _command in (devices, compile, run, check, bench):
+for _command in (devices, compile, run, check, bench, explain):
     app.command()(_command)
 
 

@@ -1,0 +1,87 @@
+"""What the passes did to a model, and the kernels that it becomes, as data for `relax-vulkan explain`."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict
+from typing import Any
+
+import tvm
+
+import relax_passes as rp
+from relax_passes import report
+from relax_passes.frontends import Imported
+from targets.vulkan.compiler import compile_plan
+from targets.vulkan.device import DeviceInfo
+from targets.vulkan.plan.steps import Dispatch, Step
+from targets.vulkan.spirv.disassembly import disassemble, instructions
+
+_NOT_REPORTING = {"optimize", "FuseActivations", "RemoveDeadCode"}
+
+
+@tvm.instrument.pass_instrument
+class _Watcher:
+    """Notes in `modules`, for each pass by name, its first input and output."""
+
+    def __init__(self, modules: dict[str, list[tvm.IRModule]]) -> None:
+        self.modules = modules
+
+    def run_before_pass(self, mod: tvm.IRModule, info: tvm.transform.PassInfo) -> None:
+        self.modules.setdefault(str(info.name), [mod])
+
+    def run_after_pass(self, mod: tvm.IRModule, info: tvm.transform.PassInfo) -> None:
+        self.modules[str(info.name)][1:] = self.modules[str(info.name)][1:] or [mod]
+
+
+def explain_passes(mod: tvm.IRModule, with_diff: bool) -> list[dict[str, Any]]:
+    """One entry for each pass of `rp.optimize()` and for the lifting, in order. It needs no device."""
+    modules: dict[str, list[tvm.IRModule]] = {}
+    with tvm.transform.PassContext(instruments=[_Watcher(modules)]), report.recording() as events:
+        rp.LiftTransformParams(keep_compact=True)(rp.optimize()(mod))
+    entries = []
+    for name, (before, after) in modules.items():
+        if name not in rp.__all__ or name in _NOT_REPORTING:
+            continue
+        own = [event for event in events if event.pass_name == name]
+        entry: dict[str, Any] = {
+            "name": name,
+            "fired": [asdict(event) for event in own if event.reason is None],
+            "missed": [asdict(event) for event in own if event.reason is not None],
+        }
+        if with_diff:
+            texts = [module.script().splitlines() for module in (before, after)]
+            entry["diff"] = "\n".join(difflib.unified_diff(*texts, "before", "after", n=1, lineterm=""))
+        entries.append(entry)
+    return entries
+
+
+def explain_kernels(
+    imported: Imported, device: DeviceInfo, progress: Callable[[str], None]
+) -> list[dict[str, Any]]:
+    """One entry for each kernel, in the order of their first dispatches."""
+    modules: dict[str, list[tvm.IRModule]] = {}
+    with tvm.transform.PassContext(instruments=[_Watcher(modules)]):
+        plan, _ = compile_plan(imported, device, progress)
+    scheduled = modules["schedule"][1]
+    sources: dict[int, int] = {}
+    for dispatch in _dispatches(plan.steps):
+        sources.setdefault(dispatch.kernel, dispatch.source)
+    return [
+        {
+            "name": kernel.name,
+            "function": source.name,
+            "operators": list(source.operators),
+            "instructions": sum(1 for _ in instructions(kernel.spirv)),
+            "tir": scheduled[source.name].script(name=source.name),
+            "spirv": disassemble(kernel.spirv),
+        }
+        for kernel, source in ((plan.kernels[k], plan.sources[s]) for k, s in sources.items())
+    ]
+
+
+def _dispatches(steps: Iterable[Step]) -> Iterator[Dispatch]:
+    for step in steps:
+        if isinstance(step, Dispatch):
+            yield step
+        yield from _dispatches((*getattr(step, "body", ()), *getattr(step, "otherwise", ())))
