@@ -28,7 +28,8 @@ test-slow: .venv/.dev
 	$(ON) lavapipe pytest -q -m slow
 
 test-install: .venv/.dev
-	$(ON) any scripts/check-install
+	$(ON) any scripts/check-install wheel
+	$(ON) any scripts/check-install git
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ from examples import network
 
 def exact_scalars() -> Case:
     nodes = "f = Where (mask, f1, f2)  i = Where (mask, i1, i2)  l = Where (mask, l1, l2)"
-    pairs = {
+    pairs: dict[str, np.ndarray] = {
         "f": np.array([3, -7], np.float32),
         "i": np.array([16777217, -7], np.int32),
         "l": np.array([2**40 + 1, -7], np.int64),

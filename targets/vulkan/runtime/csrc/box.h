@@ -22,7 +22,9 @@ struct Box : ffi::Object {
   TVM_FFI_DECLARE_OBJECT_INFO_FINAL("relax_vulkan.Box", Box, ffi::Object);
 };
 
-inline ffi::ObjectRef Wrap(Box::Value value) { return ffi::ObjectRef(ffi::make_object<Box>(std::move(value))); }
+inline ffi::ObjectRef Wrap(Box::Value value) {
+  return ffi::ObjectRef(ffi::make_object<Box>(std::move(value)));
+}
 
 template <typename Value>
 const Value& Unwrap(ffi::AnyView box) {

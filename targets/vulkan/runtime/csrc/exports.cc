@@ -48,7 +48,8 @@ Array<ffi::Any> ListDevices(Array<String> loaders, bool validate) {
   return devices;
 }
 
-ffi::ObjectRef OpenDevice(AnyView physical, bool unified, bool poison, int64_t loop_budget, double submit_work) {
+ffi::ObjectRef OpenDevice(AnyView physical, bool unified, bool poison, int64_t loop_budget,
+                          double submit_work) {
   Options options{unified, poison, loop_budget, submit_work};
   return Wrap(std::make_shared<Device>(*Unwrap<const PhysicalDevice*>(physical), options));
 }
@@ -80,13 +81,14 @@ TVM_FFI_STATIC_INIT_BLOCK() {
            [] { return Convert<Array<String>>(TakeValidationMessages()); })
       .def("relax_vulkan.open_device", OpenDevice)
       .def("relax_vulkan.is_lost", [](AnyView device) { return AsDevice(device).context->lost.load(); })
-      .def("relax_vulkan.reserved_bytes", [](AnyView device) -> int64_t { return AsDevice(device).Reserved(); })
+      .def("relax_vulkan.reserved_bytes",
+           [](AnyView device) -> int64_t { return AsDevice(device).Reserved(); })
       .def("relax_vulkan.allocate",
            [](AnyView device, int64_t size, bool staging) {
              return Wrap(staging ? AsDevice(device).AllocateStaging(size) : AsDevice(device).Allocate(size));
            })
-      .def("relax_vulkan.view",
-           [](AnyView buffer, int64_t offset, int64_t size) { return Wrap(AsBuffer(buffer).View(offset, size)); })
+      .def("relax_vulkan.view", [](AnyView buffer, int64_t offset,
+                                   int64_t size) { return Wrap(AsBuffer(buffer).View(offset, size)); })
       .def("relax_vulkan.write",
            [](AnyView device, intptr_t from, AnyView to) {
              AsDevice(device).Write(reinterpret_cast<const void*>(from), AsBuffer(to));
@@ -109,8 +111,10 @@ TVM_FFI_STATIC_INIT_BLOCK() {
       .def("relax_vulkan.wait", [](AnyView recording) { AsRecording(recording).Wait(); })
       .def("relax_vulkan.times",
            [](AnyView recording) { return Convert<Array<double>>(AsRecording(recording).Times()); })
-      .def("relax_vulkan.barriers", [](AnyView recording) -> int64_t { return AsRecording(recording).barriers(); })
-      .def("relax_vulkan.submits", [](AnyView recording) -> int64_t { return AsRecording(recording).submits(); });
+      .def("relax_vulkan.barriers",
+           [](AnyView recording) -> int64_t { return AsRecording(recording).barriers(); })
+      .def("relax_vulkan.submits",
+           [](AnyView recording) -> int64_t { return AsRecording(recording).submits(); });
 }
 
 }  // namespace relax_vulkan

@@ -100,7 +100,10 @@ ffi::Map<ffi::String, ffi::Any> PhysicalDevice::Describe() const {
   const VkPhysicalDeviceLimits& limits = properties.properties.limits;
   const uint32_t* size = limits.maxComputeWorkGroupSize;
 #define RELAX_VULKAN_TEXT(record, field) {#field, ffi::String(record.field)}
-#define RELAX_VULKAN_NUMBER(record, field) {#field, static_cast<int64_t>(record.field)}
+#define RELAX_VULKAN_NUMBER(record, field)     \
+  {                                            \
+    #field, static_cast<int64_t>(record.field) \
+  }
   return {
       RELAX_VULKAN_TEXT(properties.properties, deviceName),
       RELAX_VULKAN_TEXT(driver, driverName),

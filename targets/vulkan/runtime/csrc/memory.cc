@@ -26,8 +26,8 @@ Allocator::Allocator(std::shared_ptr<Context> context, std::vector<VkMemoryPrope
 Buffer Allocator::Allocate(uint64_t size) {
   uint64_t limit = context_->physical.allocation.maxMemoryAllocationSize / kAlignment * kAlignment;
   if (size > limit) {
-    Fail(kUnsupportedError, "A buffer of ", size, " bytes is needed, but the device allocates at most ", limit,
-         " at once. Use smaller inputs or another device.");
+    Fail(kUnsupportedError, "A buffer of ", size, " bytes is needed, but the device allocates at most ",
+         limit, " at once. Use smaller inputs or another device.");
   }
   uint64_t padded = RoundUp(std::max<uint64_t>(size, 1), kAlignment);
 
@@ -102,8 +102,8 @@ Block Allocator::NewBlock(uint64_t size) {
 
   VkBufferCreateInfo buffer{VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO};
   buffer.size = size;
-  buffer.usage =
-      VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT;
+  buffer.usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
+                 VK_BUFFER_USAGE_TRANSFER_DST_BIT;
   if (addressable) buffer.usage |= VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
   block.buffer = {context, vk.CreateBuffer, vk.DestroyBuffer, buffer, action};
 

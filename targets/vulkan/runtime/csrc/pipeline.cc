@@ -59,8 +59,12 @@ Pipeline::Pipeline(std::shared_ptr<Context> owner, const ffi::Bytes& spirv, Inte
   Owned<VkShaderModule> shader(*context, vk.CreateShaderModule, vk.DestroyShaderModule, shader_info, action);
 
   VkComputePipelineCreateInfo info{VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO};
-  info.stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO, nullptr, 0, VK_SHADER_STAGE_COMPUTE_BIT,
-                shader, "main"};
+  info.stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                nullptr,
+                0,
+                VK_SHADER_STAGE_COMPUTE_BIT,
+                shader,
+                "main"};
   info.layout = layout;
   auto create = [](VkDevice device, auto* one, auto callbacks, VkPipeline* pipeline) {
     return vk.CreateComputePipelines(device, VK_NULL_HANDLE, 1, one, callbacks, pipeline);
@@ -70,10 +74,11 @@ Pipeline::Pipeline(std::shared_ptr<Context> owner, const ffi::Bytes& spirv, Inte
 
 Launch Pipeline::Bind(std::vector<Buffer> tensors, ffi::PackedArgs values) const {
   const size_t scalars = signature.scalars.size(), extents = signature.launch_params.size();
-  if (tensors.size() != signature.bindings.size() || static_cast<size_t>(values.size()) != scalars + extents) {
-    Fail(kInputError, "The kernel ", signature.name, " takes ", signature.bindings.size(), " tensors, ", scalars,
-         " scalars and ", extents, " extents, but got ", tensors.size(), " tensors and ", values.size(),
-         " numbers.");
+  if (tensors.size() != signature.bindings.size() ||
+      static_cast<size_t>(values.size()) != scalars + extents) {
+    Fail(kInputError, "The kernel ", signature.name, " takes ", signature.bindings.size(), " tensors, ",
+         scalars, " scalars and ", extents, " extents, but got ", tensors.size(), " tensors and ",
+         values.size(), " numbers.");
   }
   Launch launch;
   launch.tensors = std::move(tensors);

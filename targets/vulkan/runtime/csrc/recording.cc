@@ -5,7 +5,8 @@
 namespace relax_vulkan {
 namespace {
 
-constexpr VkPipelineStageFlags kStages = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
+constexpr VkPipelineStageFlags kStages =
+    VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
 constexpr VkAccessFlags kWrites = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
 constexpr VkAccessFlags kReads = VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT;
 constexpr size_t kDescriptorsPerPool = 256;
@@ -71,11 +72,12 @@ void Recording::Dispatch(std::shared_ptr<const Pipeline> pipeline, Launch launch
 }
 
 void Recording::Copy(const Buffer& from, const Buffer& to) {
-  if (from.size != to.size) Fail(kInputError, "Cannot copy ", from.size, " bytes to a buffer of ", to.size, ".");
+  if (from.size != to.size)
+    Fail(kInputError, "Cannot copy ", from.size, " bytes to a buffer of ", to.size, ".");
   if (from.size == 0) return;
   VkBufferCopy region{from.offset, to.offset, from.size};
-  vk.CmdCopyBuffer(Prepare({{from, false}, {to, true}}, from.size / 16), from.block->buffer, to.block->buffer, 1,
-                   &region);
+  vk.CmdCopyBuffer(Prepare({{from, false}, {to, true}}, from.size / 16), from.block->buffer, to.block->buffer,
+                   1, &region);
   buffers_.insert(buffers_.end(), {from, to});
 }
 
@@ -132,7 +134,8 @@ VkDescriptorSet Recording::Describe(const Pipeline& pipeline, const std::vector<
   if (free_descriptors_ < needed) {
     const uint32_t count = std::max(kDescriptorsPerPool, needed);
     VkDescriptorPoolSize size{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, count};
-    VkDescriptorPoolCreateInfo info{VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO, nullptr, 0, count, 1, &size};
+    VkDescriptorPoolCreateInfo info{
+        VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO, nullptr, 0, count, 1, &size};
     descriptor_pools_.emplace_back(*context_, vk.CreateDescriptorPool, vk.DestroyDescriptorPool, info,
                                    "bind tensors");
     free_descriptors_ = count;
@@ -145,9 +148,10 @@ VkDescriptorSet Recording::Describe(const Pipeline& pipeline, const std::vector<
   context_->Check(vk.AllocateDescriptorSets(context_->handle, &info, &set), "bind tensors");
 
   for (uint32_t slot = 0; slot < buffers.size(); ++slot) {
-    VkDescriptorBufferInfo range{buffers[slot].block->buffer, buffers[slot].offset, buffers[slot].BoundSize()};
-    VkWriteDescriptorSet write{VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET, nullptr, set, slot, 0, 1,
-                               VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, nullptr, &range};
+    VkDescriptorBufferInfo range{buffers[slot].block->buffer, buffers[slot].offset,
+                                 buffers[slot].BoundSize()};
+    VkWriteDescriptorSet write{VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET, nullptr, set,   slot, 0, 1,
+                               VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,      nullptr, &range};
     vk.UpdateDescriptorSets(context_->handle, 1, &write, 0, nullptr);
   }
   return set;

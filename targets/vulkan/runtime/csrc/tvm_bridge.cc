@@ -11,7 +11,8 @@ namespace {
 
 template <typename... Arguments>
 ffi::Any CallPlugin(const std::string& name, Arguments&&... arguments) {
-  return ffi::Function::GetGlobalRequired("relax_vulkan.plugin." + name)(std::forward<Arguments>(arguments)...);
+  return ffi::Function::GetGlobalRequired("relax_vulkan.plugin." +
+                                          name)(std::forward<Arguments>(arguments)...);
 }
 
 // What a TVM tensor's data pointer points at.
@@ -65,7 +66,8 @@ class VulkanDeviceApi final : public tvm::runtime::DeviceAPI {
                                         destination->buffer.View(to_offset, size));
     }
     Buffer read = source->buffer.View(from_offset, size);
-    if (to_device.device_type != kDLVulkan) return source->device->Read(read, static_cast<char*>(to) + to_offset);
+    if (to_device.device_type != kDLVulkan)
+      return source->device->Read(read, static_cast<char*>(to) + to_offset);
 
     Buffer written = destination->buffer.View(to_offset, size);
     if (source->device == destination->device && from != to) return source->device->Copy(read, written);
@@ -114,10 +116,11 @@ class KernelFunction {
 class VulkanModule final : public ffi::ModuleObj {
  public:
   explicit VulkanModule(ffi::Bytes payload) : payload_(std::move(payload)) {
-    for (auto [name, build] : CallPlugin("read_module", payload_).cast<ffi::Map<ffi::String, ffi::Function>>()) {
+    for (auto [name, build] :
+         CallPlugin("read_module", payload_).cast<ffi::Map<ffi::String, ffi::Function>>()) {
       auto kernel = std::make_shared<KernelFunction>(build);
-      functions_.Set(name,
-                     ffi::Function::FromPacked([kernel](ffi::PackedArgs args, ffi::Any*) { kernel->Call(args); }));
+      functions_.Set(
+          name, ffi::Function::FromPacked([kernel](ffi::PackedArgs args, ffi::Any*) { kernel->Call(args); }));
     }
   }
 
@@ -138,8 +141,9 @@ TVM_FFI_STATIC_INIT_BLOCK() {
   ffi::reflection::GlobalDef()
       .def("relax_vulkan.device_api",
            []() -> void* { return static_cast<tvm::runtime::DeviceAPI*>(&VulkanDeviceApi::Global()); })
-      .def("relax_vulkan.new_module",
-           [](ffi::Bytes payload) { return ffi::Module(ffi::make_object<VulkanModule>(std::move(payload))); });
+      .def("relax_vulkan.new_module", [](ffi::Bytes payload) {
+        return ffi::Module(ffi::make_object<VulkanModule>(std::move(payload)));
+      });
 }
 
 }  // namespace relax_vulkan

@@ -59,7 +59,8 @@ void Check(VkResult result, const std::string& action) {
            " memory. Drop other models and tensors, or use smaller inputs.");
     case VK_ERROR_DEVICE_LOST:
       Fail(kDeviceError, prefix,
-           "the device was lost, as after a driver reset. The next call gets a new device; old TVM tensors are gone.");
+           "the device was lost, as after a driver reset. The next call gets a new device; old TVM tensors "
+           "are gone.");
     default:
       Fail(kDeviceError, prefix, "the driver returned VkResult ", result,
            ". Update the driver, or choose another device.");
