@@ -3,8 +3,11 @@
 import tvm_ffi
 
 
-class Error(Exception):
-    """A model that cannot be imported, or a module that a pass cannot transform."""
+class Error(RuntimeError):
+    """A model that cannot be imported, or a module that a pass cannot transform.
+
+    It is a RuntimeError because that is what callers of TVM's own passes catch.
+    """
 
 
 # A pass runs under TVM's C++, which turns every class that it does not know into RuntimeError.

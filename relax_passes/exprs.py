@@ -1,14 +1,14 @@
 """Questions about Relax expressions and types, each answered in time linear in its argument."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import tvm
 import tvm_ffi
 from tvm import relax
 from tvm.ir import Expr, Type, Var
 
-Size = int | Expr
+Size: TypeAlias = int | Expr
 
 
 def variables(*roots: Any) -> list[Var]:

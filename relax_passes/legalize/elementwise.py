@@ -25,18 +25,12 @@ def softplus(builder: relax.BlockBuilder, call: Call) -> Expr:
     def compute(data: te.Tensor) -> te.Tensor:
         dtype = "float64" if str(data.dtype) == "float64" else "float32"
         beta, threshold = tirx.const(call.attrs.beta, dtype), tirx.const(call.attrs.threshold, dtype)
-        zero, one = tirx.const(0, dtype), tirx.const(1, dtype)
 
         def element(*indices: Expr) -> Expr:
             value = data(*indices).astype(dtype)
             scaled = value * beta
-            small = tirx.exp(-tirx.abs(scaled))
-            # log(1 + small) rounds to nothing far below zero; the series keeps the digits.
-            series = small * (one - small * (one / 2 - small / 3))
-            tail = tirx.Select(small < (1e-4 if dtype == "float64" else 1e-2), series, tirx.log(one + small))
-            return tirx.Select(scaled > threshold, value, (tirx.max(scaled, zero) + tail) / beta).astype(
-                data.dtype
-            )
+            smooth = (tirx.max(scaled, tirx.const(0, dtype)) + tirx.log1p(tirx.exp(-tirx.abs(scaled)))) / beta
+            return tirx.Select(scaled > threshold, value, smooth).astype(data.dtype)
 
         return te.compute(data.shape, element, name="softplus")
 

@@ -13,7 +13,8 @@ from relax_passes.errors import Error
 from relax_passes.exprs import op_name, relax_functions, variables
 from relax_passes.lift_params.analysis import STOP, Analysis, definable_symbols, outer_reads
 from relax_passes.lift_params.transform import Step, Transform
-from relax_passes.rewrite import Node
+from relax_passes.rewrite import Graph, Node
+from relax_passes.rewrite.engine import collector_paused
 
 _SUFFIX = "transform_params"
 _CONSUME_OPTION = "relax.lift_transform_params.consume_params"
@@ -36,6 +37,7 @@ def LiftTransformParams(
     if isinstance(shared_transform, str) or not isinstance(shared_transform, bool | Sequence):
         raise Error(f"shared_transform must be a bool or a list of function names, not {shared_transform!r}")
 
+    @collector_paused()
     def lift(mod: tvm.IRModule, context: tvm.transform.PassContext) -> tvm.IRModule:
         functions = [Analysis(name, mod[name], keep_compact) for name in _choose(mod, shared_transform)]
         result = mod.clone()
@@ -135,7 +137,7 @@ def _take_as_params(function: Analysis, outputs: list[Step], transform: Transfor
                 )
     for step in outputs:
         first = step.nodes[function][0]
-        param = first if first.op == "param" else graph.add_param(Var(first.var.name, first.var.ty))
+        param = _param_for(graph, first)
         params.append(param)
         for node in step.nodes[function]:
             if node is not param:
@@ -147,6 +149,17 @@ def _take_as_params(function: Analysis, outputs: list[Step], transform: Transfor
         elif node in lifted and not node.users and not node.is_removed:
             graph.remove(node)
     return params
+
+
+def _param_for(graph: Graph, node: Node) -> Node:
+    ty = node.var.ty
+    if node.op == "param":
+        is_only_cast = all(user.op == "match_cast" for user in node.users)
+        if not (isinstance(ty, relax.TensorType) and ty.shape is None and ty.ndim >= 0 and is_only_cast):
+            return node
+        # TVM crashes building a function with a weight of unknown shape, so its sizes get names.
+        ty = relax.TensorType([Var("size", "int64") for _ in range(ty.ndim)], ty.dtype, ty.vdevice)
+    return graph.add_param(Var(node.var.name, ty))
 
 
 def _undefined_symbols(function: Analysis, params: list[Node]) -> set[Var]:
@@ -208,7 +221,7 @@ def _consume_weights(func: relax.Function) -> relax.Function:
                     bindings[-1] = relax.VarBinding(binding.var, fetched[value.index])
                     continue
                 fetched[value.index] = binding.var
-                index, unit = relax.prim_value(value.index), tvm.ir.TupleType([])
+                index, unit = relax.prim_value(value.index, "int32"), tvm.ir.TupleType([])
                 reset = relax.call_pure_packed("vm.builtin.tuple_reset_item", weights, index, ty_args=unit)
                 kind = relax.DataflowVar if isinstance(block, relax.DataflowBlock) else Var
                 bindings.append(relax.VarBinding(kind("_", unit), builder.normalize(reset)))

@@ -51,9 +51,9 @@ class Transform:
             raise _unshareable(
                 first, function, f"they have {counts} weights, so '{extra}' has no counterpart"
             )
-        names.update(zip(function.weight_symbols, self.symbols, strict=False))
+        sizes = dict(zip(function.weight_symbols, self.symbols, strict=False))
         for index, weight in enumerate(function.weights):
-            ty = _loosen(weight.var.ty, names)
+            ty = _loosen(weight.var.ty, sizes)
             if function is first:
                 self.weights.append(Step(_variable(function, weight, ty)))
             elif not _same_weight_type(ty, self.weights[index].var.ty, self.symbols):
@@ -62,6 +62,7 @@ class Transform:
                 raise _unshareable(first, function, problem)
             self.weights[index].nodes[function] = [weight]
             names[weight.var] = self.weights[index].var
+        names.update(sizes)  # last, because a scalar weight may also be another weight's size
 
     def _add_bindings(self, function: Analysis, merge_equal: bool) -> None:
         names = self.names[function]
@@ -150,8 +151,9 @@ def _new_step(function: Analysis, node: Node, value: Expr, new: list[Var], names
 
 
 def _variable(function: Analysis, node: Node, ty: Type) -> Var:
-    """A local function cannot capture a dataflow variable."""
-    return (Var if node in function.captured else relax.DataflowVar)(node.var.name, ty)
+    """Neither a local function nor a type may refer to a dataflow variable."""
+    is_visible = node in function.captured or isinstance(ty, tvm.ir.PrimType | relax.ShapeType)
+    return (Var if is_visible else relax.DataflowVar)(node.var.name, ty)
 
 
 def _loosen(ty: Type, names: dict[Var, Var]) -> Type:

@@ -1,6 +1,8 @@
 """Applies rules to every function of a module, with the safety checks that all rules share."""
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import tvm
@@ -23,9 +25,22 @@ class Rule:
     floats_only: bool = True
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """A graph is many objects that all stay alive. Rescanning them costs a large one a third of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def function_pass(name: str, edit: Callable[[str, Graph], None]) -> tvm.transform.Pass:
     """A pass that calls `edit` with the name and the graph of each Relax function."""
 
+    @collector_paused()
     def transform(mod: tvm.IRModule, _context: tvm.transform.PassContext) -> tvm.IRModule:
         result = mod.clone()
         for function_name, func in relax_functions(mod).items():

@@ -50,8 +50,8 @@ def explain_passes(mod: tvm.IRModule, with_diff: bool) -> list[dict[str, Any]]:
             "missed": [asdict(event) for event in own if event.reason is not None],
         }
         if with_diff:
-            texts = [module.script().splitlines() for module in (before, after)]
-            entry["diff"] = "\n".join(difflib.unified_diff(*texts, "before", "after", n=1, lineterm=""))
+            old, new = before.script().splitlines(), after.script().splitlines()
+            entry["diff"] = "\n".join(difflib.unified_diff(old, new, "before", "after", n=1, lineterm=""))
         entries.append(entry)
     return entries
 

@@ -81,7 +81,7 @@ def random_arguments(func, seed=0):
     def draw(ty, name):
         if isinstance(ty, tvm.ir.TupleType):
             return tuple(draw(field, name) for field in ty.fields)
-        sizes = [4] * ty.ndim if ty.shape is None else [_size(size) for size in ty.shape.values]
+        sizes = [SYMBOLS["k"]] * ty.ndim if ty.shape is None else [_size(size) for size in ty.shape.values]
         values = rng.uniform(0.5, 2, sizes) if name == "variance" else rng.standard_normal(sizes) * 1.5
         return np.asarray(values > -0.5 if str(ty.dtype) == "bool" else values).astype(str(ty.dtype))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tvm
@@ -12,7 +12,7 @@ from relax_passes.errors import Error
 from relax_passes.exprs import Size, shape_of
 
 # An array is known at import. One of dtype `object` holds int64 sizes, some of them symbolic.
-Value = np.ndarray | Expr
+Value: TypeAlias = np.ndarray | Expr
 
 
 @dataclass(frozen=True)

@@ -129,6 +129,10 @@ BEYOND_STOCK = {
         weighted("v = R.match_cast(w, R.Tensor([k], 'float32')); t = R.exp(v); x * t", x=f32(1), w=UNKNOWN),
         ["x", "t"],
     ),
+    "cast to the input's size": (
+        weighted("v = R.match_cast(w, R.Tensor([k], 'float32')); x * v", x=f32("k"), w=UNKNOWN),
+        ["x", "w"],
+    ),
     "size from a cast": (
         weighted(
             "v = R.match_cast(w, R.Tensor([k], 'float32')); R.broadcast_to(x, [k])", x=f32(1), w=UNKNOWN
@@ -158,6 +162,14 @@ def test_the_run_gets_all_that_it_needs(case, mode):
 def test_results(case, backend):
     before = LIKE_STOCK[case] if case in LIKE_STOCK else BEYOND_STOCK[case][0]
     backend.check(before, rp.LiftTransformParams()(before))
+
+
+def test_a_scalar_weight_that_is_also_a_size():
+    before = weighted("t = R.exp(w); x + t", x=f32(1), size="R.Prim('int64')", w=f32("size"))
+    after = apply(rp.LiftTransformParams(), before)
+    machine = relax.VirtualMachine(tvm.compile(after, "llvm"), tvm.cpu())
+    weights = machine["main_transform_params"]([3, tvm.runtime.tensor(np.zeros(3, np.float32))])
+    assert machine["main"](tvm.runtime.tensor(np.ones(1, np.float32)), *weights).numpy().tolist() == [2, 2, 2]
 
 
 def test_impure_calls_stay_put():
