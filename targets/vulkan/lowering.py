@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import tvm
+import tvm_ffi
 from tvm import relax
 from tvm.relax.backend import gpu_generic
 from tvm.target import Target
 from tvm.ir.transform import Pass, Sequential
 
 import relax_passes as rp
-from relax_passes.exprs import op_name
+from relax_passes.exprs import op_name, relax_functions
 from relax_passes.legalize import LegalizeOps
 from targets.vulkan.device import DeviceInfo
 from targets.vulkan.fusion.build_kernels import BuildKernels, ChooseConfig
@@ -25,6 +26,7 @@ def prepare(target: Target, lift_params: bool) -> Pass:
     passes = [
         relax.transform.ConvertToDataflow(min_size=1),  # only dataflow blocks are lifted and folded
         rp.optimize(),
+        relax.transform.LambdaLift(),
         Canonicalize(device),
         JoinParallelMatmuls(device, lift_params),
         PackWeights(device, lift_params),  # last, so that it packs the folded and joined weights
@@ -54,9 +56,21 @@ def pipeline(target: Target, lift_params: bool = False) -> Pass:
         prepare(target, lift_params),
         schedule(target),
         *gpu_generic.dataflow_lower_passes(target),
-        *gpu_generic.finalize_passes(target),
+        *map(_unless_unsafe, gpu_generic.finalize_passes(target)),
     ]
     return _under(target, passes, "vulkan.pipeline")
+
+
+def _unless_unsafe(step: Pass) -> Pass:
+    """TVM's memory plan lets one branch of an `if` use storage that only the other allocates."""
+
+    def run(mod: tvm.IRModule, _context: tvm.transform.PassContext) -> tvm.IRModule:
+        branches: list[relax.If] = []
+        tvm_ffi.structural_walk(list(relax_functions(mod).values()), (relax.If, branches.append))
+        return mod if branches else step(mod)
+
+    name = step.info.name
+    return tvm.transform.module_pass(run, opt_level=0, name=name) if name == "StaticPlanBlockMemory" else step
 
 
 def _has_family(call: relax.Call) -> bool:

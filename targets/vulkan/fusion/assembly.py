@@ -70,7 +70,9 @@ class GroupKernel:
         return s_tir.renew_defs(func.with_attrs(attributes)), scalars
 
     def _declare(self, tensor: relax.Expr, name: str) -> Buffer:
-        return tirx.decl_buffer([index(n) for n in self.stored_shape(tensor)], dtype_of(tensor), name)
+        return tirx.decl_buffer(
+            [index(n) for n in self.stored_shape(tensor)], dtype_of(tensor), name, layout=None
+        )
 
     def _operand(self, tensor: relax.Expr, buffers: Mapping[relax.Expr, Buffer]) -> Operand:
         shape, dtype = shape_of(tensor), dtype_of(tensor)

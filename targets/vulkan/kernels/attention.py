@@ -10,7 +10,7 @@ import numpy as np
 from tvm import relax, tirx
 
 from targets.vulkan.device import DeviceClass, DeviceInfo
-from targets.vulkan.kernels.family import Anchor, shape_of, thread_limit
+from targets.vulkan.kernels.family import Anchor, shape_of, simd_lanes, thread_limit
 from targets.vulkan.kernels.operands import Operand, Result
 from targets.vulkan.kernels.tir import (
     LANES,
@@ -77,7 +77,7 @@ class Attention(Anchor[AttentionConfig]):
     def default_config(self, device: DeviceInfo) -> AttentionConfig:
         if device.device_class == DeviceClass.CPU:
             # With a lane for each query, all lanes read the same key.
-            return AttentionConfig(max(4, device.subgroup_size), parts=1, keys_per_part=8)
+            return AttentionConfig(simd_lanes(device), parts=1, keys_per_part=8)
         parts = min(8, 1 << (ceil_div(self._value_width, LANES) - 1).bit_length())
         return AttentionConfig(min(typical(self._queries), 16), parts, keys_per_part=2)
 

@@ -118,7 +118,7 @@ class Convolution(GemmAnchor):
             ]
             with when(*(place < size for place, size in zip(places, self.output_sizes, strict=True))):
                 at = self.axes.place(image, group * self.outputs_each + n, places)
-                result.store_vector(at, self.axes.channel, value)
+                result.store_vector(at, self.axes.channel, value, config.width)
 
         emit_gemm(Gemm(self.gemm_shape, accumulator_type(self.dtype), a, b, store), config)
 

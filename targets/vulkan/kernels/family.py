@@ -73,3 +73,8 @@ class Anchor(ABC, Generic[Config]):
 
 def thread_limit(device: DeviceInfo) -> int:
     return min(device.max_invocations, device.max_workgroup_size[0])
+
+
+def simd_lanes(device: DeviceInfo) -> int:
+    """The threads that a CPU driver runs as one vector."""
+    return max(4, device.subgroup_size)

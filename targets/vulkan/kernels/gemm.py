@@ -24,6 +24,7 @@ from targets.vulkan.kernels.tir import (
     thread_for_each,
     unravel,
     unrolled,
+    vector_count,
     vector_lanes,
     when,
     zero_unless,
@@ -45,6 +46,8 @@ class GemmConfig:
     threads_k: int = 1
     # Workgroups that share out K. A second dispatch adds their sums, always in the same order.
     splits: int = 1
+    # Columns in a vector. CPU drivers want 1, since their neighbouring threads are the vector.
+    width: int = LANES
 
     @property
     def threads(self) -> int:
@@ -62,7 +65,7 @@ class GemmConfig:
     def shared_scalars(self) -> int:
         if self.shared:
             return LANES * (self.tile_m * (self.depth + 1) + LANES * self.depth * self.tile_vectors)
-        return LANES * self.threads * self.rows * self.vectors if self.threads_k > 1 else 0
+        return self.width * self.threads * self.rows * self.vectors if self.threads_k > 1 else 0
 
 
 @dataclass(frozen=True)
@@ -79,14 +82,14 @@ class GemmShape:
 class Gemm:
     """result[batch, m, n] = Σ a[batch, m, tap, k] · b[batch, tap, k, n].
 
-    Both loaders give zero for k in the padding of a run. `b` is also asked for n up to a whole vector.
+    Both loaders give zero for k in the padding of a run. `b` is asked for n up to a whole tile.
     """
 
     shape: GemmShape
     dtype: str
     a: Callable[[Expr, Expr, Expr, Expr], Expr]
     b: Callable[[Expr, Expr, Expr, Expr], Expr]
-    # Takes batch, m, the first n of a vector, and the value of each lane.
+    # Takes batch, m, the first n of a vector of the config's width, and the value of each lane.
     store: Callable[[Expr, Expr, Expr, Callable[[Expr], Expr]], None]
 
 
@@ -94,13 +97,13 @@ def emit_gemm(problem: Gemm, config: GemmConfig) -> None:
     if config.splits == 1:
         _Tile(problem, config).emit()
         return
-    shape = problem.shape
-    sizes = [shape.batch, shape.m, ceil_div(shape.n, LANES)]
-    partial = allocate("partial", [config.splits * shape.batch, *sizes[1:], LANES], problem.dtype, "global")
+    shape, width = problem.shape, config.width
+    sizes = [shape.batch, shape.m, vector_count(shape.n, width)]
+    partial = allocate("partial", [config.splits * shape.batch, *sizes[1:], width], problem.dtype, "global")
 
     def keep(part_and_batch: Expr, m: Expr, n: Expr, value: Callable[[Expr], Expr]) -> None:
-        with vector_lanes() as lane:
-            assign(partial, [part_and_batch, m, n // LANES, lane], value(lane))
+        with vector_lanes(width) as lane:
+            assign(partial, [part_and_batch, m, n // width, lane], value(lane))
 
     _Tile(replace(problem, store=keep), config).emit()
     with thread_for_each(sizes, min(config.threads, 64)) as (batch, m, vector):
@@ -111,7 +114,7 @@ def emit_gemm(problem: Gemm, config: GemmConfig) -> None:
             )
             return sum(rest, start=first)
 
-        problem.store(batch, m, vector * LANES, total)
+        problem.store(batch, m, vector * width, total)
 
 
 def _lane(vector: Expr, lane: Expr) -> Expr:
@@ -123,7 +126,7 @@ class _Tile:
 
     def __init__(self, problem: Gemm, config: GemmConfig) -> None:
         self.problem, self.config, shape = problem, config, problem.shape
-        self.n_vectors, self.run_vectors = ceil_div(shape.n, LANES), ceil_div(shape.run, LANES)
+        self.n_vectors, self.run_vectors = vector_count(shape.n, config.width), ceil_div(shape.run, LANES)
         self.step_vectors = config.depth * config.threads_k
         # Where a pass never spans two runs, the taps get their own loop and leave the inner one.
         self.loops_over_taps = divides(self.step_vectors * config.splits, self.run_vectors)
@@ -132,13 +135,14 @@ class _Tile:
 
     def emit(self) -> None:
         config, shape = self.config, self.problem.shape
-        tiles = [ceil_div(self.n_vectors, config.tile_vectors), ceil_div(shape.m, config.tile_m)]
+        # Workgroups launched together share their columns, and so their weights.
+        tiles = [ceil_div(shape.m, config.tile_m), ceil_div(self.n_vectors, config.tile_vectors)]
         with launch([*tiles, shape.batch * config.splits], config.threads) as (group, self.thread):
-            self.first_vector, self.first_row = group[0] * config.tile_vectors, group[1] * config.tile_m
+            self.first_row, self.first_vector = group[0] * config.tile_m, group[1] * config.tile_vectors
             self.part, self.batch = unravel(group[2], [config.splits, shape.batch])
             layout = [config.threads_k, config.threads_m, config.threads_n]
             self.thread_k, self.thread_m, self.thread_n = unravel(self.thread, layout)
-            self.sums = allocate("sums", [config.rows, config.vectors, LANES], self.problem.dtype)
+            self.sums = allocate("sums", [config.rows, config.vectors, config.width], self.problem.dtype)
             fill(self.sums, 0)
             self._main_loop()
             if config.threads_k > 1:
@@ -146,7 +150,7 @@ class _Tile:
             with unrolled(config.rows, config.vectors) as (i, j):
                 m, vector = self.first_row + self._row(i), self.first_vector + self._vector(j)
                 with when(self.thread_k.equal(0), m < shape.m, vector < self.n_vectors):
-                    self.problem.store(group[2], m, vector * LANES, lambda lane: self.sums[i, j, lane])
+                    self.problem.store(group[2], m, vector * config.width, lambda lane: self.sums[i, j, lane])
 
     # A thread's rows and vectors are interleaved with its neighbours', so that accesses coalesce.
     def _row(self, i: Expr) -> Expr:
@@ -185,33 +189,25 @@ class _Tile:
         return zero_unless([position < taps * self.run_vectors], value)
 
     def _load_a(self, row: Expr, k_vector: Expr, k_lane: Expr) -> Expr:
-        # Rows and columns past the end repeat the last one, and are never stored.
+        # Rows past the end repeat the last one, and are never stored.
         m = tirx.min(self.first_row + row, self.problem.shape.m - 1)
         return self._along_k(k_vector, k_lane, lambda tap, k: self.problem.a(self.batch, m, tap, k))
 
     def _load_b(self, k_vector: Expr, k_lane: Expr, vector: Expr, lane: Expr) -> Expr:
-        n = tirx.min(self.first_vector + vector, self.n_vectors - 1) * LANES + lane
+        n = (self.first_vector + vector) * self.config.width + lane
         return self._along_k(k_vector, k_lane, lambda tap, k: self.problem.b(self.batch, tap, k, n))
 
     def _multiply(self, a: Callable[[Expr, Expr], Expr], b: Callable[[Expr, Expr, Expr], Expr]) -> None:
-        """Hold the thread's share of one operand in registers, and stream the other past it."""
-        config, sums, depth = self.config, self.sums, self.config.depth * LANES
-        if config.rows >= config.vectors * LANES:
-            held = allocate("held_b", [depth, config.vectors, LANES], self.problem.dtype)
-            with unrolled(depth, config.vectors, LANES) as (k, j, lane):
-                assign(held, [k, j, lane], b(k, j, lane))
-            with unrolled(config.rows, depth) as (i, k):
-                streamed = let(a(i, k))
-                with unrolled(config.vectors, LANES) as (j, lane):
-                    assign(sums, [i, j, lane], sums[i, j, lane] + streamed * held[k, j, lane])
-        else:
-            held = allocate("held_a", [config.rows, depth], self.problem.dtype)
-            with unrolled(config.rows, depth) as (i, k):
-                assign(held, [i, k], a(i, k))
-            with unrolled(config.vectors, depth, LANES) as (j, k, lane):
-                streamed = let(b(k, j, lane))
-                with unrolled(config.rows) as i:
-                    assign(sums, [i, j, lane], sums[i, j, lane] + held[i, k] * streamed)
+        config, sums = self.config, self.sums
+        columns = [config.vectors, config.width]
+        held = allocate("held", columns, self.problem.dtype)
+        with unrolled(config.depth * LANES) as k:
+            with unrolled(*columns) as (j, lane):
+                assign(held, [j, lane], b(k, j, lane))
+            with unrolled(config.rows) as i:
+                factor = let(a(i, k))
+                with unrolled(*columns) as (j, lane):
+                    assign(sums, [i, j, lane], sums[i, j, lane] + factor * held[j, lane])
 
     def _stage(self, tile: Buffer, rows: int, columns: int, load: Callable[[Expr, Expr, Expr], Expr]) -> None:
         threads = self.config.threads
@@ -240,7 +236,7 @@ class _Tile:
 
     def _add_across_threads(self) -> None:
         config = self.config
-        cells, stride = [config.rows, config.vectors, LANES], config.threads_m * config.threads_n
+        cells, stride = [config.rows, config.vectors, config.width], config.threads_m * config.threads_n
         partial = allocate("partial", [*cells, config.threads], self.problem.dtype, "shared")
         with unrolled(*cells) as cell:
             assign(partial, [*cell, self.thread], self.sums[tuple(cell)])

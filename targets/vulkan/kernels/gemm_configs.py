@@ -9,13 +9,15 @@ from dataclasses import replace
 import numpy as np
 
 from targets.vulkan.device import DeviceClass, DeviceInfo
-from targets.vulkan.kernels.family import Anchor, thread_limit
+from targets.vulkan.kernels.family import Anchor, simd_lanes, thread_limit
 from targets.vulkan.kernels.gemm import GemmConfig, GemmShape
 from targets.vulkan.kernels.tir import LANES, Expr, accumulator_type, ceil_div, typical
 
 # Vulkan does not report a GPU's cores. Two workgroups for each of 32 keep most GPUs busy.
 _BUSY_GROUPS = {DeviceClass.DESKTOP: 64, DeviceClass.MOBILE: 16}
 _FEW_ROWS = 8
+# Of AVX2's sixteen registers, the others hold operands.
+_CPU_SUMS = 12
 _SPLIT_K_FROM = 2048
 
 # Largest first: the first that fits the product and still keeps the device busy is taken.
@@ -97,11 +99,22 @@ class _Chooser:
     def _even_rows(self, most: int) -> int:
         return ceil_div(self.m, ceil_div(self.m, most))
 
-    def _for_cpu(self) -> GemmConfig:
-        # A subgroup is one SIMD vector. A load costs little where all its lanes read one address.
-        lanes = max(4, self.device.subgroup_size)
-        depth = 2 if self.run_vectors % 2 == 0 else 1
-        return GemmConfig(threads_m=1, threads_n=lanes, rows=self._even_rows(32), vectors=1, depth=depth)
+    def _depth_near(self, most: int) -> int:
+        """The deepest pass that fits K exactly, by dividing a run or by being whole runs."""
+        within = max(n for n in range(1, most + 1) if self.run_vectors % n == 0)
+        whole = [n for n in range(self.run_vectors, most + 2, self.run_vectors) if self.k_vectors % n == 0]
+        best = max([within, *whole])
+        return best if 3 * best > most or self.k_vectors < 4 * most else most
+
+    def _for_cpu(self, columns: int = 2, depth: int = 8) -> GemmConfig:
+        """A thread is a SIMD lane, and its sums fill the vector registers.
+
+        Passes are deep because the driver masks every sum at the end of each.
+        """
+        lanes = simd_lanes(self.device)
+        rows = self._even_rows(_CPU_SUMS // min(columns, ceil_div(self.n_vectors * LANES, lanes)))
+        vectors = min(columns if rows > 2 else 2 * columns, ceil_div(self.n_vectors * LANES, lanes))
+        return GemmConfig(1, lanes, rows, vectors, self._depth_near(depth), width=1)
 
     def candidates(self) -> Iterator[GemmConfig]:
         found = (
@@ -110,13 +123,7 @@ class _Chooser:
         return (config for config in dict.fromkeys(found) if self.fits(config))
 
     def _cpu_candidates(self) -> Iterator[GemmConfig]:
-        lanes = max(4, self.device.subgroup_size)
-        for depth in (2, 1, 4):
-            if depth <= self.k_vectors:
-                for most in (32, 64, 16):
-                    yield GemmConfig(1, lanes, self._even_rows(most), 1, depth)
-                for rows, vectors in ((2, 16), (1, 16), (2, 8), (4, 8), (1, 32)):
-                    yield GemmConfig(lanes, 1, rows, min(vectors, self.n_vectors), depth)
+        return itertools.starmap(self._for_cpu, itertools.product((2, 3, 4, 1), (8, 16, 4)))
 
     def _gpu_candidates(self) -> Iterator[GemmConfig]:
         if self.m <= _FEW_ROWS:

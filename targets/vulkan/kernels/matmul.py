@@ -46,6 +46,6 @@ class Matmul(GemmAnchor):
             return right.load_or_zero([*batches, k, n], -2, -1)
 
         def store(batch: Expr, m: Expr, n: Expr, value: Callable[[Expr], Expr]) -> None:
-            result.store_vector([*leading(batch, m), n], len(self.shape) - 1, value)
+            result.store_vector([*leading(batch, m), n], len(self.shape) - 1, value, config.width)
 
         emit_gemm(Gemm(self.gemm_shape, accumulator_type(self.dtype), a, b, store), config)

@@ -85,16 +85,18 @@ class Result:
         indices = [index(i) for i in indices]
         assign(self.buffer, indices, self.finish(indices, value.astype(self.dtype)))
 
-    def store_vector(self, indices: Indices, axis: int, value: Callable[[Expr], Expr]) -> None:
-        """Store `value(lane)` at the `LANES` elements from `indices` along `axis`.
+    def store_vector(
+        self, indices: Indices, axis: int, value: Callable[[Expr], Expr], width: int = LANES
+    ) -> None:
+        """Store `value(lane)` at the `width` elements from `indices` along `axis`.
 
-        The first lane is in range and a multiple of `LANES`. Later lanes may be past the end.
+        The vector is one of those that `vector_count` counts, so its lanes may be past the end.
         """
         size, first = self.shape[axis], index(indices[axis])
         is_whole, is_padded = divides(LANES, size), axis == self.packed_axis
         assert is_padded or self.packed_axis is None, "only a vector along the packed axis fills its padding"
-        finished = allocate("finished", [LANES], str(self.buffer.dtype))
-        with unrolled(LANES) as lane:
+        finished = allocate("finished", [width], str(self.buffer.dtype))
+        with unrolled(width) as lane:
             position = first + lane if is_whole else tirx.min(first + lane, size - 1)
             at = [index(i) for i in replaced(indices, axis, position)]
             element = self.finish(at, value(lane).astype(self.dtype))
@@ -105,10 +107,10 @@ class Result:
             assign(self.buffer, [at[other] for other in self.storage_order], finished[lane])
 
         if is_padded or (is_whole and axis == len(self.shape) - 1):
-            with vector_lanes() as lane:
+            with vector_lanes(width) as lane:
                 put(lane)
         else:
-            with unrolled(LANES) as lane, when(below(first + lane, size)):
+            with unrolled(width) as lane, when(below(first + lane, size)):
                 put(lane)
 
 

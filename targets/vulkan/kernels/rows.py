@@ -13,7 +13,7 @@ import numpy as np
 from tvm import relax, tirx
 
 from targets.vulkan.device import DeviceClass, DeviceInfo
-from targets.vulkan.kernels.family import Anchor, thread_limit
+from targets.vulkan.kernels.family import Anchor, simd_lanes, thread_limit
 from targets.vulkan.kernels.operands import Indices, Operand, Result, below, replaced
 from targets.vulkan.kernels.tir import (
     LANES,
@@ -84,7 +84,7 @@ class _Rows(Anchor[RowConfig]):
         rows = typical_product(self.sizes) // length
         if device.device_class == DeviceClass.CPU:
             # Barriers are slow there, and worth it only where rows are too few to fill the lanes.
-            lanes = max(4, device.subgroup_size)
+            lanes = simd_lanes(device)
             return RowConfig(lanes, 1) if rows >= 8 * lanes and length <= 8192 else RowConfig(1, lanes)
         sharing = min(1 << max(0, length // 16).bit_length(), 256, thread_limit(device))
         return RowConfig(max(1, 64 // sharing), sharing)

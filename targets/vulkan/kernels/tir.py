@@ -134,5 +134,10 @@ def barrier() -> None:
     T.evaluate(tirx.call_intrin("int32", "tirx.tvm_storage_sync", "shared"))
 
 
-def vector_lanes() -> Any:
-    return T.vectorized(index(LANES))
+def vector_lanes(width: int) -> Any:
+    return T.vectorized(index(width)) if width > 1 else unrolled(1)
+
+
+def vector_count(size: Expr, width: int) -> Expr:
+    """The vectors of `width` that cover an axis and the padding that it has when packed."""
+    return ceil_div(size, LANES) * (LANES // width)

@@ -9,12 +9,12 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tvm import relax, tirx
 
 from targets.vulkan.device import DeviceClass, DeviceInfo
-from targets.vulkan.kernels.family import Anchor, thread_limit
+from targets.vulkan.kernels.family import Anchor, simd_lanes, thread_limit
 from targets.vulkan.kernels.formula import Applied
 from targets.vulkan.kernels.operands import Indices, Operand, Result, replaced
 from targets.vulkan.kernels.tir import (
@@ -32,6 +32,7 @@ from targets.vulkan.kernels.tir import (
     typical,
     typical_product,
     unrolled,
+    vector_count,
     when,
 )
 
@@ -45,6 +46,8 @@ class WindowConfig:
     threads: int
     # Vectors that a thread computes side by side, sharing the loads that they have in common.
     pixels: int = 1
+    # Elements in a vector. CPU drivers want 1, since their neighbouring threads are the vector.
+    width: int = LANES
 
 
 class _ThreadPerVector(Anchor[WindowConfig]):
@@ -52,10 +55,23 @@ class _ThreadPerVector(Anchor[WindowConfig]):
         return True
 
     def default_config(self, device: DeviceInfo) -> WindowConfig:
+        if device.device_class == DeviceClass.CPU:
+            return WindowConfig(simd_lanes(device), self._pixels((8, 7, 4, 2)), width=1)
         return WindowConfig(128 if device.device_class == DeviceClass.DESKTOP else 64)
 
     def candidates(self, device: DeviceInfo) -> Iterator[WindowConfig]:
-        return (WindowConfig(threads) for threads in (32, 64, 128, 256) if threads <= thread_limit(device))
+        default = self.default_config(device)
+        sizes = (default.threads,) if device.device_class == DeviceClass.CPU else (32, 64, 128, 256)
+        for threads, pixels in itertools.product(sizes, (1, 2, 4, 7, 8)):
+            if threads <= thread_limit(device):
+                yield WindowConfig(threads, pixels, default.width)
+
+    def _pixels(self, choices: Sequence[int]) -> int:
+        """The first choice that divides the axis along which pixels usually lie."""
+        if len(self.shape) < 2:
+            return 1
+        size = typical(self.shape[-1 if len(self.shape) >= 4 else -2])
+        return next((n for n in choices if size % n == 0), min(size, 4))
 
     def _emit_threads(
         self,
@@ -66,12 +82,13 @@ class _ThreadPerVector(Anchor[WindowConfig]):
         """`compute(indices, lanes)` fills registers [pixel, lane] with the values at `indices(pixel, lane)`."""
         order, shape = result.storage_order, result.shape
         is_vector = result.packed_axis is not None or (bool(order) and divides(LANES, shape[-1]))
-        lanes = LANES if is_vector else 1
+        lanes = config.width if is_vector else 1
         pixels = config.pixels if len(order) > 1 else 1
         steps = dict(zip(reversed(order), (lanes, pixels), strict=False))
-        with thread_for_each(
-            [ceil_div(shape[axis], steps.get(axis, 1)) for axis in order], config.threads
-        ) as own:
+        counts = [ceil_div(shape[axis], steps.get(axis, 1)) for axis in order]
+        if is_vector:
+            counts[-1] = vector_count(shape[order[-1]], lanes)
+        with thread_for_each(counts, config.threads) as own:
             first = [own[order.index(axis)] * steps.get(axis, 1) for axis in range(len(order))]
 
             def moved(pixel: Expr, lane: Expr) -> list[Expr]:
@@ -81,7 +98,7 @@ class _ThreadPerVector(Anchor[WindowConfig]):
             def clamped(pixel: Expr, lane: Expr) -> list[Expr]:
                 at = moved(pixel, lane)
                 for axis, step in steps.items():
-                    if not divides(step, shape[axis]):
+                    if not divides(LANES if is_vector and axis == order[-1] else step, shape[axis]):
                         at = replaced(at, axis, tirx.min(at[axis], shape[axis] - 1))
                 return at
 
@@ -90,7 +107,7 @@ class _ThreadPerVector(Anchor[WindowConfig]):
                 at = moved(pixel, 0)
                 with when(*(at[axis] < shape[axis] for axis in order[-2:-1])):
                     if is_vector:
-                        result.store_vector(at, order[-1], lambda lane: values[pixel, lane])
+                        result.store_vector(at, order[-1], lambda lane: values[pixel, lane], lanes)
                     else:
                         result.store(at, values[pixel, 0])
 
@@ -147,15 +164,12 @@ class Window(_ThreadPerVector):
         return math.prod([len(self.inputs), *self.shape, *self._sizes])
 
     def default_config(self, device: DeviceInfo) -> WindowConfig:
-        threads = super().default_config(device).threads
-        if len(self.shape) < 4 or typical_product(self._sizes) > _MOST_UNROLLED_TAPS:
-            return WindowConfig(threads)
-        width = typical(self.shape[-1])
-        return WindowConfig(threads, next((n for n in (4, 2, 7) if width % n == 0), min(width, 4)))
-
-    def candidates(self, device: DeviceInfo) -> Iterator[WindowConfig]:
-        choices = itertools.product(super().candidates(device), (1, 2, 4, 7))
-        return (WindowConfig(config.threads, pixels) for config, pixels in choices)
+        config = super().default_config(device)
+        if typical_product(self._sizes) > _MOST_UNROLLED_TAPS or len(self.shape) < 4:
+            return replace(config, pixels=1)
+        return (
+            config if device.device_class == DeviceClass.CPU else replace(config, pixels=self._pixels((4, 2)))
+        )
 
     def emit(self, operands: Sequence[Operand], result: Result, config: WindowConfig) -> None:
         formula, symbols, stage = self._applied.formula, self._applied.symbols, self._stage

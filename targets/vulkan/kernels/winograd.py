@@ -25,6 +25,7 @@ from targets.vulkan.kernels.tir import (
     thread_for_each,
     unravel,
     unrolled,
+    vector_count,
     vector_lanes,
     when,
 )
@@ -54,18 +55,20 @@ def _combine(factors: np.ndarray, term: Callable[[int], Expr]) -> Expr:
     return sum(rest, start=first)
 
 
-def _transform(matrix: np.ndarray, dtype: str, element: Callable[[Expr, Expr, Expr], Expr]) -> Buffer:
+def _transform(
+    matrix: np.ndarray, dtype: str, width: int, element: Callable[[Expr, Expr, Expr], Expr]
+) -> Buffer:
     """matrix · element · matrixᵀ for each lane, in registers."""
     outputs, inputs = matrix.shape
-    half = allocate("half", [inputs, outputs, LANES], dtype)
-    with unrolled(inputs, LANES) as (y, lane):
+    half = allocate("half", [inputs, outputs, width], dtype)
+    with unrolled(inputs, width) as (y, lane):
         row = allocate("row", [inputs], dtype)
         with unrolled(inputs) as x:
             assign(row, [x], element(y, x, lane))
         for column, factors in enumerate(matrix):
             assign(half, [y, column, lane], _combine(factors, lambda i: row[i]))
-    whole = allocate("whole", [outputs, outputs, LANES], dtype)
-    with unrolled(outputs, LANES) as (x, lane):
+    whole = allocate("whole", [outputs, outputs, width], dtype)
+    with unrolled(outputs, width) as (x, lane):
         for position, factors in enumerate(matrix):
             assign(whole, [position, x, lane], _combine(factors, lambda i: half[i, x, lane]))
     return whole
@@ -106,20 +109,20 @@ class Winograd(GemmAnchor):
         patch, product = buffer_operand(patches, sizes[0]), Result.plain(products, sizes[1])
         threads = min(config.threads, 64)
 
-        self._transform_input(data, patches, threads)
+        self._transform_input(data, patches, threads, config.width)
         problem = Gemm(
             shape,
             self.dtype,
             lambda point, m, _, k: patch.load([point, m, k]),
             lambda point, _, k, n: weight.load_or_zero([point, k, n], 1, 2),
-            lambda point, m, n, value: product.store_vector([point, m, n], 2, value),
+            lambda point, m, n, value: product.store_vector([point, m, n], 2, value, config.width),
         )
         emit_gemm(problem, config)
-        self._transform_output(products, result, threads)
+        self._transform_output(products, result, threads, config.width)
 
-    def _transform_input(self, data: Operand, patches: Buffer, threads: int) -> None:
+    def _transform_input(self, data: Operand, patches: Buffer, threads: int, width: int) -> None:
         axes, shape = self._axes, self.gemm_shape
-        with thread_for_each([shape.m, ceil_div(shape.run, LANES)], threads) as (m, vector):
+        with thread_for_each([shape.m, vector_count(shape.run, width)], threads) as (m, vector):
             image, *tile = unravel(m, self._tiles)
 
             def pixel(y: Expr, x: Expr, lane: Expr) -> Expr:
@@ -131,24 +134,25 @@ class Winograd(GemmAnchor):
                     for p, axis in zip(places, axes.spatial, strict=True)
                 ]
                 return data.load_or_zero(
-                    axes.place(image, vector * LANES + lane, places), axes.channel, only_if=inside
+                    axes.place(image, vector * width + lane, places), axes.channel, only_if=inside
                 )
 
-            patch = _transform(transforms(self._tile)[2], self.dtype, pixel)
-            with unrolled(self._span, self._span) as (y, x), vector_lanes() as lane:
-                assign(patches, [y * self._span + x, m, vector * LANES + lane], patch[y, x, lane])
+            patch = _transform(transforms(self._tile)[2], self.dtype, width, pixel)
+            with unrolled(self._span, self._span) as (y, x), vector_lanes(width) as lane:
+                assign(patches, [y * self._span + x, m, vector * width + lane], patch[y, x, lane])
 
-    def _transform_output(self, products: Buffer, result: Result, threads: int) -> None:
+    def _transform_output(self, products: Buffer, result: Result, threads: int, width: int) -> None:
         axes, shape = self._axes, self.gemm_shape
-        with thread_for_each([shape.m, ceil_div(shape.n, LANES)], threads) as (m, vector):
+        with thread_for_each([shape.m, vector_count(shape.n, width)], threads) as (m, vector):
             image, *tile = unravel(m, self._tiles)
             pixels = _transform(
                 transforms(self._tile)[0],
                 self.dtype,
-                lambda y, x, lane: products[y * self._span + x, m, vector * LANES + lane],
+                width,
+                lambda y, x, lane: products[y * self._span + x, m, vector * width + lane],
             )
             with unrolled(self._tile, self._tile) as (y, x):
                 places = [t * self._tile + i for t, i in zip(tile, (y, x), strict=True)]
                 with when(*(p < self.shape[axis] for p, axis in zip(places, axes.spatial, strict=True))):
-                    at = axes.place(image, vector * LANES, places)
-                    result.store_vector(at, axes.channel, lambda lane: pixels[y, x, lane])
+                    at = axes.place(image, vector * width, places)
+                    result.store_vector(at, axes.channel, lambda lane: pixels[y, x, lane], width)

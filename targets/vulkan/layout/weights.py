@@ -26,7 +26,7 @@ from targets.vulkan.layout.ahead_of_time import known_ahead
 # On an unpacking function: the shape up to which it may be read, giving zeros past its own.
 ZERO_PADDED_SHAPE = "vulkan.zero_padded_shape"
 # Output channels that lie side by side: a cache line of float32, whatever the kernel's tile.
-_PANEL = 32
+_PANEL = {DeviceClass.CPU: 16, DeviceClass.DESKTOP: 32, DeviceClass.MOBILE: 32}
 _CONVOLUTIONS = {f"nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose")}
 
 
@@ -108,7 +108,7 @@ class _Packer:
     ) -> relax.Expr:
         key = (weight, place.block, columns, depth, pads_depth)
         if key not in self._unpacked:
-            panels = _Panels(shape_of(weight), columns, depth, pads_depth)
+            panels = _Panels(shape_of(weight), columns, depth, pads_depth, _PANEL[self._device.device_class])
             packed = self._bind(place, self._builder.call_te(panels.pack, weight))
             kept = self._bind(place, relax.op.builtin.stop_lift_params(packed))
             attributes = {ZERO_PADDED_SHAPE: panels.padded_shape}
@@ -121,9 +121,9 @@ class _Packer:
 class _Panels:
     """A weight stored as [panel of columns, other axes, depth, column within the panel]."""
 
-    def __init__(self, shape: Sequence[int], columns: int, depth: int, pads_depth: bool) -> None:
+    def __init__(self, shape: Sequence[int], columns: int, depth: int, pads_depth: bool, widest: int) -> None:
         self._shape, self._columns = shape, columns
-        self._width = min(_PANEL, round_up(shape[columns], LANES))
+        self._width = min(widest, round_up(shape[columns], 2 * LANES))
         self._middle = [axis for axis in range(len(shape)) if axis not in (columns, depth)] + [depth]
         self.padded_shape = replaced(shape, columns, round_up(shape[columns], self._width))
         if pads_depth:

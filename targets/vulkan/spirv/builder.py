@@ -25,6 +25,8 @@ class Ref(NamedTuple):
     depth: int = 0
     # Depends on tensor contents, and so cannot be trusted as an index.
     from_data: bool = False
+    # May differ between the invocations of a workgroup.
+    varies: bool = False
 
 
 @dataclass
@@ -48,35 +50,42 @@ class Builder:
         self._regions = [_Region()]
         self._loops: list[_Loop] = []
         self._exact = False
+        # Some invocations of the workgroup may be idle here.
+        self.is_divergent = False
 
     def pure(self, op: Op, type_id: int, *operands: Ref | int) -> Ref:
         """An instruction without effects. Plain integers are literals."""
-        depth, from_data = 0, False
+        depth, from_data, varies = 0, False, False
         for operand in operands:
             if isinstance(operand, Ref):
                 depth, from_data = max(depth, operand.depth), from_data or operand.from_data
+                varies = varies or operand.varies
         exact = self._exact and op in _FLOAT_ARITHMETIC
         region, key = self._regions[depth], (op, type_id, operands, exact)
         if key not in region.results:
-            result = region.results[key] = Ref(self.module.new_id(), depth, from_data)
+            result = region.results[key] = Ref(self.module.new_id(), depth, from_data, varies)
             region.words += instruction(op, type_id, result.id, *_ids(operands))
             if exact:
                 self.module.decorate(result.id, Decoration.NoContraction)
         return region.results[key]
 
-    def ordered(self, op: Op, type_id: int, *operands: Ref | int, from_data: bool = True) -> Ref:
+    def ordered(
+        self, op: Op, type_id: int, *operands: Ref | int, from_data: bool = True, varies: bool = True
+    ) -> Ref:
         """An instruction that reads or writes memory, and so stays where it is."""
-        result = Ref(self.module.new_id(), len(self._regions) - 1, from_data)
+        result = Ref(self.module.new_id(), len(self._regions) - 1, from_data, varies)
         self.effect(op, type_id, result, *operands)
         return result
 
     def once(self, key: object, make: Callable[[], Ref]) -> Ref:
         """The result that `make` gave for `key` on every path to here, or else a new one."""
-        for region in self._regions:
-            if key in region.results:
-                return region.results[key]
-        result = self._regions[-1].results[key] = make()
+        result = self.earlier(key)
+        if result is None:
+            result = self._regions[-1].results[key] = make()
         return result
+
+    def earlier(self, key: object) -> Ref | None:
+        return next((region.results[key] for region in self._regions if key in region.results), None)
 
     def effect(self, op: Op, *operands: Ref | int) -> None:
         self._regions[-1].words += instruction(op, *_ids(operands))
@@ -102,7 +111,9 @@ class Builder:
     def _region(self) -> Iterator[None]:
         self.known_contents.clear()
         self._regions.append(_Region())
+        was_divergent = self.is_divergent
         yield
+        self.is_divergent = was_divergent
         inner = self._regions.pop()
         self._regions[-1].words += inner.words
         self.known_contents.clear()
@@ -114,6 +125,7 @@ class Builder:
         arms = [(self.module.new_id(), arm) for arm in (then, otherwise) if arm]
         # The outer region keeps hoisted instructions ahead of the header.
         with self._region():
+            self.is_divergent |= condition.varies
             self.effect(Op.SelectionMerge, merge, 0)
             self.effect(Op.BranchConditional, condition, arms[0][0], arms[1][0] if otherwise else merge)
             for label, arm in arms:
@@ -131,7 +143,9 @@ class Builder:
             self._go_on_at(header)
             self.effect(Op.LoopMerge, merge, next_iteration, 0)
             self._go_on_at(test)
-            self.effect(Op.BranchConditional, condition(), start, merge)
+            goes_on = condition()
+            self.is_divergent |= goes_on.varies
+            self.effect(Op.BranchConditional, goes_on, start, merge)
             self.effect(Op.Label, start)
             self._loops.append(_Loop(next_iteration, merge))
             body()

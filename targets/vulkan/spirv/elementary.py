@@ -29,7 +29,7 @@ def horner(x: Value, coefficients: Sequence[float]) -> Value:
     """The polynomial with these coefficients, lowest power first."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
+        total = total.glsl(Glsl.Fma, x, x.like(coefficient))
     return total
 
 

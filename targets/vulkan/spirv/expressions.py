@@ -165,6 +165,12 @@ class Expressions:
 
     def _binary(self, expr: Any) -> Lanes:
         kind, dtype = type(expr), element_type(expr.ty)[0]
+        if kind is tirx.Add and dtype == "float32":
+            # CPU drivers use fused multiply-adds only where they are spelled out.
+            for product, addend in ((expr.b, expr.a), (expr.a, expr.b)):
+                if isinstance(product, tirx.Mul):
+                    columns = map(self.values, (product.a, product.b, addend))
+                    return tuple(a.glsl(Glsl.Fma, b, c) for a, b, c in zip(*columns, strict=True))
         is_linear = dtype in _SUMMED and kind in (tirx.Add, tirx.Sub, tirx.Mul)
         return tuple(
             (_as_sum(kind, a, b) if is_linear else None)

@@ -120,6 +120,7 @@ class Capability(IntEnum):
     Float16 = 9
     Float64 = 10
     Int64 = 11
+    GroupNonUniform = 61
     StorageBuffer16BitAccess = 4433
     StorageBuffer8BitAccess = 4448
     SignedZeroInfNanPreserve = 4466
@@ -151,6 +152,8 @@ class Decoration(IntEnum):
 class BuiltIn(IntEnum):
     WorkgroupId = 26
     LocalInvocationId = 27
+    SubgroupSize = 36
+    SubgroupLocalInvocationId = 41
 
 
 class ExecutionMode(IntEnum):
@@ -169,3 +172,7 @@ class Semantics(IntEnum):
     AcquireRelease = 0x8
     UniformMemory = 0x40
     WorkgroupMemory = 0x100
+
+
+class MemoryAccess(IntEnum):
+    Aligned = 0x2

@@ -12,9 +12,10 @@ from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.kernel import GUARANTEED_GRID, Binding, Scalar
 from targets.vulkan.spirv.builder import Builder, Ref
 from targets.vulkan.spirv.conversions import cast, from_words, held_as
-from targets.vulkan.spirv.grammar import BuiltIn, Decoration, Op, Storage
+from targets.vulkan.spirv.grammar import BuiltIn, Capability, Decoration, Op, Storage
 from targets.vulkan.spirv.memory import Tensor
 from targets.vulkan.spirv.module import bits_of
+from targets.vulkan.spirv.simd import AddressedLoads, is_simd_kernel
 from targets.vulkan.spirv.values import Native, Value, as_bits, component, is_emulated
 
 _AXES = "xyz"
@@ -57,6 +58,13 @@ class Interface:
         )
         self.scalar_params = [param for param in func.params if tvm.ir.is_prim_expr(param)]
         self.scalars, self.argument_bytes = self._lay_out(self.scalar_params)
+        self._is_simd = is_simd_kernel(self._module.device, self.workgroup_size)
+        self._address_offsets: dict[tirx.Var, int] = {}
+        for pointer in self.pointers:
+            if self._is_simd and pointer not in self._written:
+                self._address_offsets[pointer] = self.argument_bytes + -self.argument_bytes % 8
+                self.argument_bytes = self._address_offsets[pointer] + 8
+        self._addresses: dict[tirx.Var, Value] = {}
         self.arguments_in_buffer = self.argument_bytes > self._module.device.max_push_constant_bytes
         self._builtins: dict[BuiltIn, Ref] = {}
         self._grid_origin: list[Value] = []
@@ -133,13 +141,16 @@ class Interface:
     def _load_arguments(self) -> list[Value]:
         origin = [("int32", 4 * axis) for axis in range(3)] if self.takes_grid_origin else []
         fields = [(scalar.dtype, scalar.offset) for scalar in self.scalars]
+        fields += [("int64", offset) for offset in self._address_offsets.values()]
         if self.arguments_in_buffer:
             values = self._load_block(Storage.PushConstant, origin)
             values += self._load_block(Storage.StorageBuffer, fields)
         else:
             values = self._load_block(Storage.PushConstant, origin + fields)
         self._grid_origin = values[: len(origin)]
-        passed = zip(values[len(origin) :], self.scalar_params, strict=True)
+        first_address = len(origin) + len(self.scalars)
+        self._addresses = dict(zip(self._address_offsets, values[first_address:], strict=True))
+        passed = zip(values[len(origin) : first_address], self.scalar_params, strict=True)
         return [cast(value, str(param.ty)) for value, param in passed]
 
     def thread_index(self, tag: str) -> Value:
@@ -147,25 +158,50 @@ class Interface:
         kind, _, axis = tag.partition(".")
         if kind not in ("blockIdx", "threadIdx") or axis not in _AXES:
             raise UnsupportedError(f"Vulkan has no thread axis '{tag}'. Bind to blockIdx or threadIdx.")
+        if kind == "threadIdx":
+            index = self._builtin(BuiltIn.LocalInvocationId, _AXES.index(axis))
+            return self._lane(index) if self._is_simd and axis == "x" else index
+        index = self._builtin(BuiltIn.WorkgroupId, _AXES.index(axis))
+        return index + self._grid_origin[_AXES.index(axis)] if self.takes_grid_origin else index
+
+    def _builtin(self, builtin: BuiltIn, axis: int | None = None) -> Value:
         builder, module = self._builder, self._module
-        builtin = BuiltIn.WorkgroupId if kind == "blockIdx" else BuiltIn.LocalInvocationId
         if builtin not in self._builtins:
-            variable = module.variable(Storage.Input, module.type("uint32", 3))
+            type_id = module.type("uint32", 1 if axis is None else 3)
+            variable = module.variable(Storage.Input, type_id)
             module.decorate(variable, Decoration.BuiltIn, builtin)
-            self._builtins[builtin] = builder.pure(Op.Load, module.type("uint32", 3), variable)
-        index = as_bits(component(builder, "uint32", self._builtins[builtin], _AXES.index(axis)), "int32")
-        if kind == "blockIdx" and self.takes_grid_origin:
-            return index + self._grid_origin[_AXES.index(axis)]
-        return index
+            varies = builtin in (BuiltIn.LocalInvocationId, BuiltIn.SubgroupLocalInvocationId)
+            self._builtins[builtin] = builder.pure(Op.Load, type_id, Ref(variable, varies=varies))
+        loaded = self._builtins[builtin]
+        return as_bits(
+            Native(builder, "uint32", loaded) if axis is None else component(builder, "uint32", loaded, axis),
+            "int32",
+        )
+
+    def _lane(self, thread: Value) -> Value:
+        """Numbers the threads by their lanes, which the driver knows to be constants, if they are one subgroup."""
+        self._module.capabilities.add(Capability.GroupNonUniform)
+        is_one_subgroup = self._builtin(BuiltIn.SubgroupSize).eq(self.workgroup_size[0])
+        return self._builtin(BuiltIn.SubgroupLocalInvocationId).where(is_one_subgroup, thread)
 
     def tensor(self, pointer: tirx.Var, dtype: str) -> Tensor:
         if pointer not in self._tensors:
             binding = next(i for i, param in enumerate(self.pointers) if param.same_as(pointer))
-            self._tensors[pointer] = Tensor(self._builder, dtype, binding, writes=pointer in self._written)
+            addressed = None
+            if pointer in self._addresses:
+                addressed = AddressedLoads(
+                    self._addresses[pointer], self.thread_index("threadIdx.x"), self.workgroup_size[0]
+                )
+            self._tensors[pointer] = Tensor(
+                self._builder, dtype, binding, writes=pointer in self._written, addressed=addressed
+            )
         return self._tensors[pointer]
 
     def finish(self) -> tuple[Binding, ...]:
         tensors = [self.tensor(pointer, "uint32") for pointer in self.pointers]
         for tensor in tensors:
             tensor.finish()
-        return tuple(Binding(tensor.dtype, tensor.reads, tensor.writes) for tensor in tensors)
+        return tuple(
+            Binding(tensor.dtype, tensor.reads, tensor.writes, self._address_offsets.get(pointer))
+            for pointer, tensor in zip(self.pointers, tensors, strict=True)
+        )

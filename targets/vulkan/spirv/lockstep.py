@@ -21,7 +21,7 @@ def separate_reads_from_writes(func: tirx.PrimFunc) -> tirx.PrimFunc:
             if statements and _is_barrier(statements[-1]) and _reads_a_neighbour(statement):
                 store, condition = statement.then_case, statement.condition
                 value = tirx.Var("before_barrier", store.value.ty)
-                read = tirx.Select(
+                read = tirx.if_then_else(
                     condition, store.value, tirx.const(0, _scalar_type(store.value)).astype(str(value.ty))
                 )
                 write = tirx.IfThenElse(condition, tirx.BufferStore(store.buffer, value, store.indices), None)

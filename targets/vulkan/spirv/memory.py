@@ -11,6 +11,7 @@ from targets.vulkan.spirv.builder import Builder, Ref
 from targets.vulkan.spirv.conversions import from_words, held_as, to_words
 from targets.vulkan.spirv.grammar import Decoration, Op, Scope, Semantics, Storage
 from targets.vulkan.spirv.module import bits_of
+from targets.vulkan.spirv.simd import AddressedLoads
 from targets.vulkan.spirv.sums import Sum
 from targets.vulkan.spirv.values import Native, Value, as_bits, component, constant, is_emulated, vector
 
@@ -75,9 +76,12 @@ class Memory(ABC):
 class Tensor(Memory):
     """A storage buffer, declared once for each element type that it is accessed by."""
 
-    def __init__(self, builder: Builder, dtype: str, binding: int, *, writes: bool) -> None:
+    def __init__(
+        self, builder: Builder, dtype: str, binding: int, *, writes: bool, addressed: AddressedLoads | None
+    ) -> None:
         super().__init__(builder, dtype)
         self.binding, self.writes, self.reads = binding, writes, False
+        self._addressed = addressed
         self._views: dict[tuple[str, int], Ref] = {}
         bits = bits_of(dtype)
         narrow_storage = {8: Feature.STORAGE8, 16: Feature.STORAGE16}.get(bits)
@@ -118,7 +122,29 @@ class Tensor(Memory):
         return self._pointer(dtype, 1, index), Scope.Device
 
     def _read(self, dtype: str, index: Sum, guard: Value | None) -> Value:
+        if self.writes:
+            return self._fetch(dtype, index, guard)
+        # An element that was read unconditionally needs no second, guarded read.
+        element = (
+            self.binding,
+            dtype,
+            index.offset,
+            frozenset((key, term[1]) for key, term in index.terms.items()),
+        )
+        if guard is None or self.builder.earlier(element):
+            return Native(
+                self.builder, dtype, self.builder.once(element, lambda: self._fetch(dtype, index, None).ref)
+            )
+        return self._fetch(dtype, index, guard)
+
+    def _fetch(self, dtype: str, index: Sum, guard: Value | None) -> Value:
         builder = self.builder
+        if (
+            self._addressed
+            and bits_of(dtype) >= 32
+            and (value := self._addressed.load(dtype, index, guard)) is not None
+        ):
+            return value
 
         def load(lanes: int, position: Sum) -> Ref:
             pointer, type_id = self._pointer(dtype, lanes, position, guard), self.module.type(dtype, lanes)

@@ -71,6 +71,8 @@ class Module:
     def __init__(self, device: DeviceInfo) -> None:
         self.device = device
         self.features: set[Feature] = set()
+        # Beyond those that come with `features`.
+        self.capabilities = {Capability.Shader}
         self._last_id = 0
         self._interned: dict[object, int] = {}
         self._decorations: list[int] = []
@@ -181,7 +183,7 @@ class Module:
 
         words = [MAGIC, _VERSION_1_3, 0, self._last_id + 1, 0]
         declared = [_DECLARATIONS[feature] for feature in self.features]
-        for capability in sorted({Capability.Shader, *(capability for capability, _ in declared)}):
+        for capability in sorted({*self.capabilities, *(capability for capability, _ in declared)}):
             words += instruction(Op.Capability, capability)
         for extension in sorted({extension for _, extension in declared if extension}):
             words += instruction(Op.Extension, *_string(extension))

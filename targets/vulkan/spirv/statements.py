@@ -25,7 +25,7 @@ from targets.vulkan.spirv.module import Module
 from targets.vulkan.spirv.sums import Sum
 from targets.vulkan.spirv.values import Native, Value, constant
 
-_JUMPS = ("tirx.break_loop", "tirx.continue_loop")
+_JUMPS = ("tirx.break_loop", "tirx.continue_loop", "tirx.thread_return")
 
 
 def emit(name: str, func: tirx.PrimFunc, device: DeviceInfo) -> Kernel:
@@ -43,7 +43,10 @@ def _has_jumps(body: tirx.Stmt) -> bool:
         is_jump = not isinstance(node, tvm.ir.Call) or getattr(node.op, "name", None) in _JUMPS
         return tvm_ffi.VisitInterrupt() if is_jump else None
 
-    return tvm_ffi.structural_walk(body, ((tvm.ir.Call, tirx.Break, tirx.Continue), stop_at_jump)) is not None
+    return (
+        tvm_ffi.structural_walk(body, ((tvm.ir.Call, tirx.Break, tirx.Continue, tirx.Return), stop_at_jump))
+        is not None
+    )
 
 
 class _Statements:
@@ -55,6 +58,7 @@ class _Statements:
         for param, value in zip(interface.scalar_params, interface.scalar_values, strict=True):
             self._expressions.variables[param] = (value,)
         self._may_unroll = not _has_jumps(func.body)
+        builder.is_divergent = not self._may_unroll
         self._handlers: dict[type, Callable[[Any], None]] = {
             tirx.SeqStmt: self._sequence,
             tirx.Bind: self._bind,
@@ -180,7 +184,9 @@ class _Statements:
         counts: list[Value] = []
 
         def goes_on() -> Ref:
-            loaded = builder.ordered(Op.Load, int32, counter, from_data=extent.ref.from_data)
+            loaded = builder.ordered(
+                Op.Load, int32, counter, from_data=extent.ref.from_data, varies=step.ref.varies
+            )
             counts.append(Native(builder, "int32", loaded))
             return (counts[0] < extent).ref
 

@@ -58,6 +58,10 @@ class Sum:
     def from_data(self) -> bool:
         return any(ref.from_data for key in self.terms for ref in key)
 
+    @property
+    def varies(self) -> bool:
+        return any(ref.varies for key in self.terms for ref in key)
+
     def value(self) -> Value:
         total: Value | None = None
         for key in sorted(self.terms, key=lambda refs: (max(ref.depth for ref in refs), refs)):
