@@ -5,9 +5,9 @@ from __future__ import annotations
 import tvm
 import tvm_ffi
 from tvm import relax
+from tvm.ir.transform import Pass, Sequential
 from tvm.relax.backend import gpu_generic
 from tvm.target import Target
-from tvm.ir.transform import Pass, Sequential
 
 import relax_passes as rp
 from relax_passes.exprs import op_name, relax_functions

@@ -33,6 +33,10 @@ class Axes:
         return [by_axis[axis] for axis in range(len(by_axis))]
 
 
+def _inside(positions: Sequence[Expr], sizes: Sequence[Expr]) -> list[Expr]:
+    return [test for at, size in zip(positions, sizes, strict=True) for test in (at >= 0, at < size)]
+
+
 class Convolution(GemmAnchor):
     """Rows are output pixels, columns are output channels, and each group is one batch."""
 
@@ -82,6 +86,9 @@ class Convolution(GemmAnchor):
     def _source(self, axis: int, phase: Expr, pixel: Expr, tap: Expr) -> Expr:
         return pixel * self.strides[axis] + tap * self.dilation[axis] - self.padding[axis]
 
+    def _destination(self, axis: int, phase: Expr, pixel: Expr) -> Expr:
+        return pixel
+
     def _weight(
         self, weight: Operand, group: Expr, phases: Sequence[Expr], taps: Sequence[Expr], k: Expr, n: Expr
     ) -> Expr:
@@ -98,9 +105,7 @@ class Convolution(GemmAnchor):
             (group, *phases), (image, *pixels) = unravel(batch, batch_sizes), unravel(m, self._row_sizes)
             along_axes = enumerate(zip(phases, pixels, unravel(tap, self._taps), strict=True))
             sources = [self._source(axis, *positions) for axis, positions in along_axes]
-            inside = [
-                test for s, size in zip(sources, self.input_sizes, strict=True) for test in (s >= 0, s < size)
-            ]
+            inside = _inside(sources, self.input_sizes)
             if self.groups > 1:
                 inside.append(below(k, self.inputs_each))
             at = self.axes.place(image, group * self.inputs_each + k, sources)
@@ -113,10 +118,9 @@ class Convolution(GemmAnchor):
         def store(batch: Expr, m: Expr, n: Expr, value: Callable[[Expr], Expr]) -> None:
             (group, *phases), (image, *pixels) = unravel(batch, batch_sizes), unravel(m, self._row_sizes)
             places = [
-                pixel * count + phase
-                for pixel, count, phase in zip(pixels, self._phases, phases, strict=True)
+                self._destination(axis, *pair) for axis, pair in enumerate(zip(phases, pixels, strict=True))
             ]
-            with when(*(place < size for place, size in zip(places, self.output_sizes, strict=True))):
+            with when(*_inside(places, self.output_sizes)):
                 at = self.axes.place(image, group * self.outputs_each + n, places)
                 result.store_vector(at, self.axes.channel, value, config.width)
 
@@ -134,25 +138,21 @@ class TransposedConvolution(Convolution):
             size if d > 1 else ceil_div(size, s)
             for size, s, d in zip(self.window, self.strides, self.dilation, strict=True)
         ]
-        return (
-            self.strides,
-            taps,
-            [ceil_div(size, s) for size, s in zip(self.output_sizes, self.strides, strict=True)],
-        )
+        spans = zip(self.output_sizes, self.padding, self.strides, strict=True)
+        return self.strides, taps, [ceil_div(size + pad % stride, stride) for size, pad, stride in spans]
+
+    def _destination(self, axis: int, phase: Expr, pixel: Expr) -> Expr:
+        # Phases count from the padded origin. TVM's index simplifier gets `(phase + pad) % stride` wrong.
+        return pixel * self.strides[axis] + phase - self.padding[axis] % self.strides[axis]
 
     def _window_position(self, axis: int, phase: Expr, tap: Expr) -> Expr:
-        stride = self.strides[axis]
-        return tap if self.dilation[axis] > 1 else (phase + self.padding[axis]) % stride + tap * stride
-
-    def _shift(self, axis: int, phase: Expr, tap: Expr) -> Expr:
-        return phase + self.padding[axis] - self._window_position(axis, phase, tap) * self.dilation[axis]
+        return tap if self.dilation[axis] > 1 else phase + tap * self.strides[axis]
 
     def _source(self, axis: int, phase: Expr, pixel: Expr, tap: Expr) -> Expr:
-        shift, stride = self._shift(axis, phase, tap), self.strides[axis]
-        is_real = tirx.all(
-            (shift % stride).equal(0), self._window_position(axis, phase, tap) < self.window[axis]
-        )
-        return tirx.Select(is_real, pixel + shift // stride, index(-1))
+        stride, position = self.strides[axis], self._window_position(axis, phase, tap)
+        shift = phase - position * self.dilation[axis]
+        is_real = tirx.all((shift // stride * stride).equal(shift), position < self.window[axis])
+        return tirx.Select(is_real, pixel + self.padding[axis] // stride + shift // stride, index(-1))
 
     def _weight(
         self, weight: Operand, group: Expr, phases: Sequence[Expr], taps: Sequence[Expr], k: Expr, n: Expr

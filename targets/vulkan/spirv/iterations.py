@@ -75,7 +75,8 @@ class _Counter:
             return self._expand(self._bindings[variable]) if variable in self._bindings else variable
 
         def unshift(shift: tirx.RShift) -> tvm.ir.Expr:
-            return shift.a // (1 << int(shift.b)) if isinstance(shift.b, tirx.IntImm) else shift
+            is_small = isinstance(shift.b, tirx.IntImm) and shift.b.value < 31
+            return shift.a // (1 << shift.b.value) if is_small else shift
 
         return tvm_ffi.structural_map(expr, [(tirx.Var, inline), (tirx.RShift, unshift)])
 
