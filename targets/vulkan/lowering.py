@@ -18,6 +18,7 @@ from targets.vulkan.kernels.catalog import find_anchor
 from targets.vulkan.layout.canonical import Canonicalize
 from targets.vulkan.layout.parallel_matmuls import JoinParallelMatmuls
 from targets.vulkan.layout.weights import PackWeights
+from targets.vulkan.tuning import records
 
 
 def prepare(target: Target, lift_params: bool) -> Pass:
@@ -38,12 +39,15 @@ def prepare(target: Target, lift_params: bool) -> Pass:
 def schedule(target: Target, choose_config: ChooseConfig | None = None) -> Pass:
     """Operators to kernels. It leaves dataflow blocks of `call_tir` and reshapes."""
     device = DeviceInfo.from_target(target)
+    tuned = records.load(device)
     passes = [
         *gpu_generic.library_dispatch_passes(target),
         LegalizeOps(keep=lambda call: _has_family(call) or op_name(call) == "builtin.stop_lift_params"),
         relax.transform.FoldConstant(),  # packs constant weights; stop_lift_params keeps them packed
         LegalizeOps(keep=_has_family),
-        BuildKernels(device, choose_config or (lambda kernel: kernel.anchor.default_config(device))),
+        BuildKernels(
+            device, choose_config or (lambda kernel: records.config_for(kernel.anchor, device, tuned))
+        ),
         rp.RemoveDeadCode(),
         *gpu_generic.legalize_passes(target),  # what no family took: TVM's fusion and dlight
         relax.transform.RewriteDataflowReshape(),

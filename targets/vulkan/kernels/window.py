@@ -79,7 +79,7 @@ class _ThreadPerVector(Anchor[WindowConfig]):
         config: WindowConfig,
         compute: Callable[[Callable[[Expr, Expr], Indices], int], Buffer],
     ) -> None:
-        """`compute(indices, lanes)` fills registers [pixel, lane] with the values at `indices(pixel, lane)`."""
+        """`compute(indices, lanes)` gives registers [pixel, lane] of the values at those indices."""
         order, shape = result.storage_order, result.shape
         is_vector = result.packed_axis is not None or (bool(order) and divides(LANES, shape[-1]))
         lanes = config.width if is_vector else 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 import tvm
 from tvm import relax
 
+from relax_passes.exprs import shape_of
 from relax_passes.rewrite import Graph, Node, function_pass
 from targets.vulkan.device import DeviceInfo
 
@@ -24,16 +25,14 @@ def Canonicalize(device: DeviceInfo) -> tvm.transform.Pass:
 
 def _split_as_slice(graph: Graph, item: Node) -> None:
     split = item.operands[0]
-    parts = [getattr(part.shape, "values", None) for part in split.var.ty.fields]
-    if split.block is not item.block or any(part is None for part in parts):
+    parts = [shape_of(part) or [] for part in split.var.ty.fields]
+    if split.block is not item.block or not all(parts):
         return
     axis = int(split.attrs.axis) % item.ndim
     sizes = [part[axis] for part in parts[: item.value.index + 1]]
-    if all(isinstance(size, tvm.tirx.IntImm) for size in sizes):
-        end = sum(map(int, sizes))
-        graph.replace(
-            item, relax.op.strided_slice(split.operands[0].expr, [axis], [end - int(sizes[-1])], [end])
-        )
+    if all(isinstance(size, int) for size in sizes):
+        end = sum(sizes)
+        graph.replace(item, relax.op.strided_slice(split.operands[0].expr, [axis], [end - sizes[-1]], [end]))
 
 
 def _global_pool_as_mean(graph: Graph, pool: Node) -> None:

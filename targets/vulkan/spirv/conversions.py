@@ -115,6 +115,12 @@ def _resize_integer(value: Value, dtype: str) -> Value:
 def _to_float(value: Value, dtype: str) -> Value:
     if value.is_float:
         return value.unary(Op.FConvert, dtype)
+    if value.dtype == "uint32" and dtype == "float32":
+        # SwiftShader rounds twice from 2³¹ up. Each half converts exactly.
+        high, low = (
+            as_bits(half, "int32").unary(Op.ConvertSToF, dtype) for half in (value >> 16, value & 0xFFFF)
+        )
+        return high * 65536 + low
     if not isinstance(value, Wide):
         return value.unary(Op.ConvertSToF if value.is_signed else Op.ConvertUToF, dtype)
     magnitude = value.magnitude()

@@ -179,7 +179,7 @@ class Interface:
         )
 
     def _lane(self, thread: Value) -> Value:
-        """Numbers the threads by their lanes, which the driver knows to be constants, if they are one subgroup."""
+        """Numbers the threads of one full subgroup by their lanes, which the driver knows as constants."""
         self._module.capabilities.add(Capability.GroupNonUniform)
         is_one_subgroup = self._builtin(BuiltIn.SubgroupSize).eq(self.workgroup_size[0])
         return self._builtin(BuiltIn.SubgroupLocalInvocationId).where(is_one_subgroup, thread)

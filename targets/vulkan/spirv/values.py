@@ -231,8 +231,10 @@ class Native(Value):
 def constant(builder: Builder, dtype: str, value: Any) -> Native:
     if dtype == "bool":
         value = bool(value)
+    elif dtype[0] == "f":
+        value = float(value)
     else:
-        value = float(value) if dtype[0] == "f" else wrap(int(value), dtype)
+        value = wrap(int(value), dtype)
     return Native(builder, dtype, Ref(builder.module.constant(dtype, value)), value)
 
 

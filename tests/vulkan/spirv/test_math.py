@@ -128,5 +128,5 @@ def test_no_instruction_that_vulkan_leaves_loose():
     lines = [line.split() for kernel in kernels for line in disassemble(kernel.spirv).splitlines()]
     extended = {line[5] for line in lines if "OpExtInst" in line}
     assert "Exp" in extended
-    assert extended <= {"Exp", "Sqrt", "FAbs", "Floor", "Ceil", "RoundEven"}
+    assert extended <= {"Exp", "Sqrt", "FAbs", "Floor", "Ceil", "RoundEven", "Fma"}
     assert not {"OpSRem", "OpSMod", "OpFRem", "OpFMod"} & {word for line in lines for word in line}

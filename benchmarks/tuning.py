@@ -1,0 +1,53 @@
+"""Starts the tuner from the worst configs that it knows, and sets its result beside the defaults.
+
+python -m benchmarks.tuning [NETWORK] [--budget SECONDS]
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import tempfile
+from dataclasses import asdict
+from functools import partial
+
+from benchmarks.networks import NETWORKS
+from targets import vulkan
+from targets.vulkan import compiler
+from targets.vulkan.measure import TOLERANCE, interleave, relative_error
+from targets.vulkan.model import open_model
+from targets.vulkan.tuning import records, search
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("network", nargs="?", default="minilm", choices=NETWORKS)
+    parser.add_argument("--budget", type=float, default=300)
+    arguments = parser.parse_args()
+    network, device = NETWORKS[arguments.network](), vulkan.devices()[0]
+    imported = compiler.import_model(network.path, network.shapes)
+
+    with tempfile.TemporaryDirectory() as os.environ["RELAX_VULKAN_TUNING"]:
+        models = {"defaults": open_model(*compiler.compile_plan(imported, device), 0)}
+        # Families list their least promising candidates last.
+        anchors = [kernel.anchor for kernel in search.kernels_of(imported.module, device)]
+        records.store(device, {a.signature: asdict(list(a.candidates(device))[-1]) for a in anchors})
+        models["bad configs"] = open_model(*compiler.compile_plan(imported, device), 0)
+        search.tune(imported.module, device, 0, arguments.budget)
+        models["tuned from those"] = open_model(*compiler.compile_plan(imported, device), 0)
+
+    expected = models["defaults"].run(network.feeds)
+    for name, model in models.items():
+        if any(
+            relative_error(value, expected[key]) > TOLERANCE
+            for key, value in model.run(network.feeds).items()
+        ):
+            raise SystemExit(f"The answers with {name} differ from those with the defaults.")
+    timings = interleave({name: partial(model.run, network.feeds) for name, model in models.items()}, 30)
+    print(f"{network.name} on {device.name}, {device.driver}: median ms (range)")
+    for name, timing in timings.items():
+        print(f"{name:>18}  {timing}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Timing kernel configs on a device, and the records that later compiles use."""

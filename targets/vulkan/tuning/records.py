@@ -1,0 +1,85 @@
+"""The best config found for each kernel, in one file for each device and driver."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import tempfile
+import warnings
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from targets.vulkan.device import DeviceInfo
+from targets.vulkan.errors import InputError
+
+if TYPE_CHECKING:
+    from targets.vulkan.kernels.family import Anchor
+
+FORMAT_VERSION = 1
+# A config's fields, by the signature of the operator that it is for.
+Records = dict[str, dict[str, Any]]
+
+
+def path_for(device: DeviceInfo) -> Path:
+    data_home = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share")
+    folder = Path(os.environ.get("RELAX_VULKAN_TUNING") or data_home / "relax-vulkan" / "tuning")
+    identity = f"{device.name}\n{device.driver}\n{device.device_class.value}"
+    readable = re.sub(r"\W+", "-", device.name, flags=re.ASCII).strip("-")[:40]
+    return folder / f"{readable}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}.json"
+
+
+def load(device: DeviceInfo) -> Records:
+    """A damaged file counts as empty, since tuning again rebuilds it."""
+    path = path_for(device)
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["version"] > FORMAT_VERSION:
+            raise InputError(
+                f"The tuning records in {path} have format {stored['version']}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade relax-vulkan, or point RELAX_VULKAN_TUNING at another folder."
+            )
+        return {signature: dict(config) for signature, config in stored["configs"].items()}
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        warnings.warn(
+            f"Ignoring the damaged tuning records in {path}. Tune again to rebuild them.", stacklevel=2
+        )
+        return {}
+
+
+def store(device: DeviceInfo, new: Records) -> None:
+    """Add to the device's file. It is replaced whole, so an interruption never leaves half of one."""
+    path = path_for(device)
+    contents = {
+        "version": FORMAT_VERSION,
+        "device": device.name,
+        "driver": device.driver,
+        "configs": load(device) | new,
+    }
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            draft = Path(folder) / path.name
+            draft.write_text(json.dumps(contents, indent=1, sort_keys=True) + "\n", encoding="utf-8")
+            draft.replace(path)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. Point RELAX_VULKAN_TUNING at a writable folder."
+        ) from error
+
+
+def config_for(anchor: Anchor[Any], device: DeviceInfo, records: Mapping[str, Mapping[str, Any]]) -> Any:
+    """The recorded config if the family offers it on this device, and otherwise the default.
+
+    A record is never trusted further than that, so an edited one cannot give a wrong answer.
+    """
+    default = anchor.default_config(device)
+    if (recorded := records.get(anchor.signature)) is None:
+        return default
+    offered = (config for config in anchor.candidates(device) if recorded.items() <= asdict(config).items())
+    return next(offered, default)
