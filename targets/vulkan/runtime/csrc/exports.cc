@@ -31,8 +31,8 @@ Interface ReadInterface(const Record& kernel) {
                                  scalar["offset"].cast<int64_t>()});
   }
   signature.launch_params = Convert<std::vector<std::string>>(kernel["launch_params"].cast<Array<String>>());
-  signature.invocations = 1;
-  for (int64_t size : kernel["workgroup_size"].cast<Array<int64_t>>()) signature.invocations *= size;
+  auto size = kernel["workgroup_size"].cast<Array<int64_t>>();
+  signature.workgroup_size = {size[0], size[1], size[2]};
   signature.argument_bytes = kernel["argument_bytes"].cast<int64_t>();
   signature.arguments_in_buffer = kernel["arguments_in_buffer"].cast<bool>();
   signature.takes_grid_origin = kernel["takes_grid_origin"].cast<bool>();

@@ -11,6 +11,7 @@ from vulkan_object.vkconventions import VulkanConventions
 EXTENSIONS = [
     "VK_EXT_debug_utils",
     "VK_EXT_layer_settings",
+    "VK_EXT_subgroup_size_control",
     "VK_KHR_8bit_storage",
     "VK_KHR_buffer_device_address",
     "VK_KHR_driver_properties",

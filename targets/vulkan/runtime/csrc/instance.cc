@@ -81,6 +81,7 @@ PhysicalDevice::PhysicalDevice(VkPhysicalDevice handle, uint32_t queue_family, u
   if (enable(VK_KHR_8BIT_STORAGE_EXTENSION_NAME)) Chain(features, storage8);
   if (enable(VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME)) Chain(features, narrow_types);
   if (enable(VK_KHR_BUFFER_DEVICE_ADDRESS_EXTENSION_NAME)) Chain(features, addresses);
+  if (enable(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME)) Chain(features, subgroup_control);
   if (enable(VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME)) Chain(properties, driver);
   if (enable(VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME)) Chain(properties, floats);
   vk.GetPhysicalDeviceFeatures2(handle, &features);

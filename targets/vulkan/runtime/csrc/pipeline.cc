@@ -65,6 +65,12 @@ Pipeline::Pipeline(std::shared_ptr<Context> owner, const ffi::Bytes& spirv, Inte
                 VK_SHADER_STAGE_COMPUTE_BIT,
                 shader,
                 "main"};
+  // A kernel whose workgroup is one subgroup may number its threads by their place in it.
+  const PhysicalDevice& physical = context->physical;
+  if (physical.subgroup_control.computeFullSubgroups &&
+      signature.workgroup_size == std::array<int64_t, 3>{physical.subgroups.subgroupSize, 1, 1}) {
+    info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+  }
   info.layout = layout;
   auto create = [](VkDevice device, auto* one, auto callbacks, VkPipeline* pipeline) {
     return vk.CreateComputePipelines(device, VK_NULL_HANDLE, 1, one, callbacks, pipeline);
@@ -90,7 +96,8 @@ Launch Pipeline::Bind(std::vector<Buffer> tensors, ffi::PackedArgs values) const
   launch.arguments.resize(std::max<int64_t>(signature.argument_bytes, push_constant_bytes));
   for (size_t i = 0; i < launch.tensors.size(); ++i) PackTensor(i, launch);
   for (size_t i = 0; i < scalars; ++i) PackScalar(signature.scalars[i], values[i], launch);
-  launch.workgroup_work = (1.0 + CountIterations(values.Slice(0, scalars))) * signature.invocations;
+  auto [x, y, z] = signature.workgroup_size;
+  launch.workgroup_work = (1.0 + CountIterations(values.Slice(0, scalars))) * x * y * z;
   return launch;
 }
 

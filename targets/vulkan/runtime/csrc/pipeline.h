@@ -27,7 +27,7 @@ struct Interface {
   std::vector<Binding> bindings;
   std::vector<Scalar> scalars;
   std::vector<std::string> launch_params;
-  int64_t invocations;
+  std::array<int64_t, 3> workgroup_size;
   int64_t argument_bytes;
   bool arguments_in_buffer;
   bool takes_grid_origin;
