@@ -1,16 +1,21 @@
-"""Pretrained networks as ONNX files, with seeded inputs. The files live in the user's cache."""
+"""The benchmarks' networks as ONNX files, with seeded inputs. The files live in the user's cache."""
 
 import os
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
-from onnx import helper, numpy_helper
 from safetensors.numpy import load_file
+
+from benchmarks import convnets
+
+_VERSION = 2  # raise it when a graph changes, so that no stale file is used
 
 
 @dataclass(frozen=True)
@@ -18,10 +23,30 @@ class Network:
     name: str
     path: Path
     feeds: dict[str, np.ndarray]
+    # The same network as a PyTorch module that takes the feeds in order, for converters that need one.
+    load_torch: Callable[[], Any] | None = None
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: array.shape for name, array in self.feeds.items()}
+
+
+def resnet18() -> Network:
+    """`timm/resnet18.a1_in1k` at 224×224."""
+    return _convnet("resnet18", 224, partial(_timm_resnet, "timm/resnet18.a1_in1k"))
+
+
+def resnet50() -> Network:
+    """`timm/resnet50.a1_in1k` at 224×224."""
+    return _convnet("resnet50", 224, partial(_timm_resnet, "timm/resnet50.a1_in1k"))
+
+
+def mobilenet_v2() -> Network:
+    return _convnet("mobilenet_v2", 224, convnets.mobilenet_v2)
+
+
+def style_transfer() -> Network:
+    return _convnet("style_transfer", 256, convnets.style_transfer)
 
 
 def minilm(tokens: int = 128) -> Network:
@@ -29,70 +54,74 @@ def minilm(tokens: int = 128) -> Network:
     path = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
     mask = (np.arange(tokens) < tokens - tokens // 4).astype(np.int64)[None]
     ids = np.random.default_rng(0).integers(1000, 30000, (1, tokens)) * mask
-    return Network("minilm", path, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * mask})
+    feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * mask}
+    load = partial(_transformer, "sentence-transformers/all-MiniLM-L6-v2", "AutoModel", list(feeds))
+    return Network("minilm", path, feeds, load)
 
 
-def resnet50() -> Network:
-    """`timm/resnet50.a1_in1k` at 224×224, with its batch norms left in."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "relax-vulkan" / "networks"
-    path = cache / "resnet50.a1_in1k-v1.onnx"
+def vit_b16() -> Network:
+    """`google/vit-base-patch16-224`, exported by PyTorch at opset 17."""
+    feeds = {"pixel_values": _image(224)}
+    load = partial(_transformer, "google/vit-base-patch16-224", "ViTForImageClassification", list(feeds))
+
+    def export(path: Path) -> None:
+        import torch
+
+        names = {"input_names": list(feeds), "output_names": ["logits"]}
+        inputs = tuple(map(torch.from_numpy, feeds.values()))
+        torch.onnx.export(load(), inputs, path, opset_version=17, dynamo=False, **names)
+
+    return Network("vit_b16", cached("vit_b16.onnx", export), feeds, load)
+
+
+NETWORKS: dict[str, Callable[[], Network]] = {
+    "resnet18": resnet18,
+    "resnet50": resnet50,
+    "mobilenet_v2": mobilenet_v2,
+    "minilm": minilm,
+    "vit_b16": vit_b16,
+    "style_transfer": style_transfer,
+}
+
+
+def cached(name: str, write: Callable[[Path], object]) -> Path:
+    """The file or folder `name` in the cache. If it is missing, `write` makes it; it appears only whole."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    path = home / "relax-vulkan" / f"networks-v{_VERSION}" / name
     if not path.exists():
-        model = _ResNet(load_file(hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors"))).model()
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=cache, delete=False) as partial:
-            partial.write(model.SerializeToString())
-        os.replace(partial.name, path)
-    image = np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)
-    return Network("resnet50", path, {"input": image})
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            write(Path(folder) / name)
+            os.replace(Path(folder) / name, path)
+    return path
 
 
-NETWORKS = {"resnet50": resnet50, "minilm": minilm}
+def _image(size: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((1, 3, size, size), np.float32)
 
 
-class _ResNet:
-    """The graph of a ResNet of bottleneck blocks, read off the names in its checkpoint."""
+def _convnet(name: str, size: int, build: Callable[[], onnx.ModelProto]) -> Network:
+    return Network(
+        name, cached(f"{name}.onnx", lambda path: onnx.save(build(), path)), {"input": _image(size)}
+    )
 
-    def __init__(self, weights: dict[str, np.ndarray]) -> None:
-        self.weights = weights
-        self.nodes: list[onnx.NodeProto] = []
 
-    def model(self) -> onnx.ModelProto:
-        x = self._node("Relu", [self._conv_norm("input", "conv1", "bn1", stride=2)])
-        x = self._node("MaxPool", [x], kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1])
-        for stage in range(1, 5):
-            index = 0
-            while f"layer{stage}.{index}.conv1.weight" in self.weights:
-                x = self._bottleneck(x, f"layer{stage}.{index}", stride=2 if stage > 1 and index == 0 else 1)
-                index += 1
-        x = self._node("Flatten", [self._node("GlobalAveragePool", [x])])
-        self.nodes.append(helper.make_node("Gemm", [x, "fc.weight", "fc.bias"], ["logits"], "fc", transB=1))
+def _timm_resnet(repository: str) -> onnx.ModelProto:
+    return convnets.resnet(load_file(hf_hub_download(repository, "model.safetensors")))
 
-        used = {name for node in self.nodes for name in node.input}
-        graph = helper.make_graph(
-            self.nodes,
-            "resnet",
-            [helper.make_tensor_value_info("input", onnx.TensorProto.FLOAT, ["batch", 3, 224, 224])],
-            [helper.make_tensor_value_info("logits", onnx.TensorProto.FLOAT, ["batch", 1000])],
-            [numpy_helper.from_array(array, name) for name, array in self.weights.items() if name in used],
-        )
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 
-    def _bottleneck(self, x: str, name: str, stride: int) -> str:
-        y = self._node("Relu", [self._conv_norm(x, f"{name}.conv1", f"{name}.bn1")])
-        y = self._node("Relu", [self._conv_norm(y, f"{name}.conv2", f"{name}.bn2", stride)])
-        y = self._conv_norm(y, f"{name}.conv3", f"{name}.bn3")
-        if f"{name}.downsample.0.weight" in self.weights:
-            x = self._conv_norm(x, f"{name}.downsample.0", f"{name}.downsample.1", stride)
-        return self._node("Relu", [self._node("Add", [y, x])])
+def _transformer(repository: str, class_name: str, input_names: list[str]) -> Any:
+    import torch
+    import transformers
 
-    def _conv_norm(self, x: str, conv: str, norm: str, stride: int = 1) -> str:
-        size = self.weights[f"{conv}.weight"].shape[-1]
-        window = {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [size // 2] * 4}
-        x = self._node("Conv", [x, f"{conv}.weight"], **window)
-        statistics = [f"{norm}.{part}" for part in ("weight", "bias", "running_mean", "running_var")]
-        return self._node("BatchNormalization", [x, *statistics])
+    class FirstOutput(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = getattr(transformers, class_name).from_pretrained(
+                repository, attn_implementation="eager"
+            )
 
-    def _node(self, op_type: str, inputs: list[str], **attributes: Any) -> str:
-        name = f"{op_type.lower()}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op_type, inputs, [name], name, **attributes))
-        return name
+        def forward(self, *inputs: Any) -> Any:
+            return self.model(**dict(zip(input_names, inputs, strict=True)))[0]
+
+    return FirstOutput().eval()
