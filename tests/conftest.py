@@ -4,6 +4,7 @@ import functools
 import os
 import shutil
 import subprocess
+import tempfile
 
 import pytest
 
@@ -12,6 +13,10 @@ from targets.vulkan import codegen, runtime
 # Set here so that the programs which tests start have them too.
 os.environ.setdefault("RELAX_VULKAN_VALIDATE", "1")
 os.environ.setdefault("RELAX_VULKAN_POISON", "1")
+# A developer's caches and tuning records must not reach a test.
+os.environ["RELAX_VULKAN_CACHE"] = "off"
+_tuning = tempfile.TemporaryDirectory()
+os.environ["RELAX_VULKAN_TUNING"] = _tuning.name
 
 _emitted = []
 codegen.observers.append(_emitted.append)

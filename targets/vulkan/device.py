@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import asdict, dataclass, replace
 from enum import Enum
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,10 @@ class Feature(str, Enum):
     PRESERVE_NAN32 = "shaderSignedZeroInfNanPreserveFloat32"
     PRESERVE_NAN64 = "shaderSignedZeroInfNanPreserveFloat64"
     ROUND_TO_EVEN16 = "shaderRoundingModeRTEFloat16"
+    # Basic and arithmetic subgroup operations in compute shaders.
+    SUBGROUP_ARITHMETIC = "subgroupArithmetic"
+    # With the Vulkan memory model and full subgroups.
+    COOPERATIVE_MATRIX = "cooperativeMatrix"
 
 
 class DeviceClass(str, Enum):
@@ -50,6 +55,8 @@ class DeviceInfo:
     max_storage_buffer_bytes: int = 1 << 27
     # Loop iterations that one invocation may run before the driver silently leaves its loops.
     loop_budget: int | None = None
+    # (M, N, K) of a subgroup's cooperative matrix products, with fp16 operands and fp32 sums.
+    matrix_shapes: tuple[tuple[int, int, int], ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"features": sorted(feature.value for feature in self.features)}
@@ -69,6 +76,7 @@ class DeviceInfo:
             max_invocations=threads,
             max_workgroup_size=(x, y, z),
             loop_budget=int(extras["loop_budget"]) if "loop_budget" in extras else None,
+            matrix_shapes=tuple((m, n, k) for m, n, k in json.loads(extras.get("matrix_shapes", "[]"))),
         )
         stated: dict[str, Any] = {
             field: type(getattr(device, field))(attrs[key]) for field, key in _ATTRS.items() if key in attrs
@@ -84,6 +92,7 @@ class DeviceInfo:
             f"device_class={self.device_class.value}",
             f"subgroup_size={self.subgroup_size}",
             f"max_invocations={self.max_invocations}",
+            f"matrix_shapes={json.dumps(self.matrix_shapes)}",
         ]
         if self.loop_budget is not None:
             extras.append(f"loop_budget={self.loop_budget}")

@@ -73,6 +73,10 @@ class Kernel:
     takes_grid_origin: bool
     # Upper bound on the counted-loop iterations of one invocation; names are those of `scalars`.
     loop_iterations: IntExpr
+    # If set, the kernel is built with full subgroups of exactly this size.
+    subgroup_size: int | None = None
+    # (M, N, K) of the cooperative matrices that it uses.
+    matrix_shape: tuple[int, int, int] | None = None
 
     def check_fits(self, device: DeviceInfo) -> None:
         """Raise unless `device` has the features and limits that this kernel needs."""
@@ -81,6 +85,16 @@ class Kernel:
             names = ", ".join(sorted(feature.value for feature in missing))
             raise UnsupportedError(
                 f"The kernel {self.name} needs {names}, which {device.name} lacks. {remedy}"
+            )
+        if self.subgroup_size not in (None, device.subgroup_size):
+            raise UnsupportedError(
+                f"The kernel {self.name} needs subgroups of {self.subgroup_size}, "
+                f"but those of {device.name} have {device.subgroup_size}. {remedy}"
+            )
+        if self.matrix_shape not in (None, *device.matrix_shapes):
+            raise UnsupportedError(
+                f"The kernel {self.name} needs cooperative matrices of {self.matrix_shape}, "
+                f"but {device.name} has {list(device.matrix_shapes)}. {remedy}"
             )
         pushed = 0 if self.arguments_in_buffer else self.argument_bytes
         needs = [

@@ -22,6 +22,11 @@ REPORT = {
     "maxPerStageDescriptorStorageBuffers": 2**32 - 1,
     "maxStorageBufferRange": 2**32 - 1,
     "roundingModeIndependence": 1,
+    "supportedOperations": 0b111,
+    "supportedStages": 0x20,
+    "vulkanMemoryModel": 1,
+    "computeFullSubgroups": 1,
+    "matrixShapes": [[16, 16, 16], [16, 8, 16]],
 } | {feature.value: 1 for feature in Feature}
 
 

@@ -10,7 +10,7 @@ import typer
 
 from targets.vulkan.cli import display, options
 from targets.vulkan.cli.job import Job
-from targets.vulkan.plan.file import replacing
+from targets.vulkan.files import replacing
 
 _SHOWN_VALUES = 5
 

@@ -35,9 +35,7 @@ class Executor:
 
     def __init__(self, plan: Plan, weights: Mapping[str, np.ndarray], device: Device) -> None:
         self.plan, self.device = plan, device
-        for kernel in plan.kernels:
-            kernel.check_fits(device.info)
-        self._pipelines = [device.build(kernel) for kernel in plan.kernels]
+        self._pipelines = device.build_all(plan.kernels)
         self._weights = {name: device.upload(array) for name, array in weights.items()}
         self._replays: OrderedDict[tuple[bool, str], Replay] = OrderedDict()
         # The device arena under False, and the host's staging arena under True.

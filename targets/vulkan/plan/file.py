@@ -5,19 +5,18 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import secrets
 import struct
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, BinaryIO, get_args
+from typing import Any, get_args
 
 import numpy as np
 import safetensors.numpy
 
 from targets.vulkan.errors import ModelError
 from targets.vulkan.expression import frozen
+from targets.vulkan.files import replacing
 from targets.vulkan.kernel import Kernel
 from targets.vulkan.plan.steps import Plan, Port, Source, Step
 
@@ -26,23 +25,6 @@ VERSION = 1
 # Magic, version, bytes of plan, bytes of weights, and the SHA-256 of plan and weights.
 _HEADER = struct.Struct("<8sIQQ32s")
 _STEPS = {step.kind: step for step in get_args(Step)}
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file to write. Either all of it appears at `path`, or what was there stays."""
-    partial = Path(path).parent / f".{secrets.token_hex(8)}.partial"
-    try:
-        try:
-            with partial.open("xb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise ModelError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
 
 
 def write_model(path: str | os.PathLike[str], plan: Plan, weights: Mapping[str, np.ndarray]) -> None:

@@ -25,6 +25,7 @@ _DISCRETE, _INTEGRATED, _VIRTUAL, _OTHER, _CPU = _RANKING = (2, 1, 3, 0, 4)
 # AMD, NVIDIA and Intel, whose integrated GPUs are small desktop GPUs.
 _DESKTOP_VENDORS = (0x1002, 0x10DE, 0x8086)
 _ROUNDING_INDEPENDENT_FOR_ALL_WIDTHS = 1
+_BASIC_AND_ARITHMETIC, _COMPUTE_STAGE = 0b101, 0x20
 
 _lock = threading.Lock()
 
@@ -82,7 +83,13 @@ def _discover() -> tuple[PhysicalDevice, ...]:
 
 def describe(report: Mapping[str, Any]) -> DeviceInfo:
     """Our record, from the properties and features that a driver reports under their Vulkan names."""
-    features = {feature for feature in Feature if report[feature.value]}
+    features = {feature for feature in Feature if report.get(feature.value)}
+    arithmetic = report["supportedOperations"] & _BASIC_AND_ARITHMETIC == _BASIC_AND_ARITHMETIC
+    if arithmetic and report["supportedStages"] & _COMPUTE_STAGE:
+        features.add(Feature.SUBGROUP_ARITHMETIC)
+    if not (report["vulkanMemoryModel"] and report["computeFullSubgroups"]):
+        features.discard(Feature.COOPERATIVE_MATRIX)
+    shapes = report["matrixShapes"] if Feature.COOPERATIVE_MATRIX in features else ()
     if report["roundingModeIndependence"] != _ROUNDING_INDEPENDENT_FOR_ALL_WIDTHS:
         features.discard(Feature.ROUND_TO_EVEN16)
     if report["deviceType"] == _CPU:
@@ -105,5 +112,6 @@ def describe(report: Mapping[str, Any]) -> DeviceInfo:
             max_push_constant_bytes=report["maxPushConstantsSize"],
             max_storage_buffers=report["maxPerStageDescriptorStorageBuffers"],
             max_storage_buffer_bytes=report["maxStorageBufferRange"],
+            matrix_shapes=tuple(dict.fromkeys((m, n, k) for m, n, k in shapes)),
         )
     )

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+import os
 import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
+from targets.vulkan import cache
 from targets.vulkan.device import DeviceClass
 from targets.vulkan.expression import evaluate
 from targets.vulkan.kernel import Kernel
@@ -133,6 +136,28 @@ class Device:
         return buffer
 
     def build(self, kernel: Kernel) -> Pipeline:
+        """What the driver keeps of a pipeline is cached on disk. It ignores another driver's data itself."""
+        record = self._interface(kernel)
+        name = cache.entry_name("pipeline", repr(self.info.to_json()).encode(), kernel.spirv)
+        known = cache.read(name)
+        handle, kept = native.function("build_pipeline")(self.handle, record, known or b"")
+        if kept and known is None:
+            cache.write(name, bytes(kept))
+        return Pipeline(kernel, handle)
+
+    def build_all(self, kernels: Sequence[Kernel]) -> list[Pipeline]:
+        for kernel in kernels:
+            kernel.check_fits(self.info)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            return list(pool.map(self.build, kernels))
+
+    def inspect(self, kernel: Kernel) -> tuple[dict[str, float], dict[str, str]]:
+        """The driver's statistics (registers, spills) and listings for a kernel. Many drivers have none."""
+        report = native.function("inspect_kernel")(self.handle, self._interface(kernel))
+        listings = {str(name): str(value) for name, value in report.items() if isinstance(value, str)}
+        return {str(name): value for name, value in report.items() if name not in listings}, listings
+
+    def _interface(self, kernel: Kernel) -> dict[str, Any]:
         kernel.check_fits(self.info)
         record = asdict(kernel) | {"features": None}
         if not isinstance(kernel.loop_iterations, int):
@@ -140,7 +165,7 @@ class Device:
             record["loop_iterations"] = lambda *scalars: min(
                 math.ceil(evaluate(kernel.loop_iterations, dict(zip(names, scalars, strict=True)))), 1 << 62
             )
-        return Pipeline(kernel, native.function("build_pipeline")(self.handle, record))
+        return record
 
     def record(self, timed: bool = False) -> Recording:
         return Recording(native.function("new_recording")(self.handle, timed))

@@ -139,6 +139,8 @@ def test_a_long_loop_is_right_or_refused(device, rounds):
     ("change", "message"),
     [
         ({"features": frozenset({Feature.FLOAT64})}, "needs shaderFloat64, which .* lacks"),
+        ({"subgroup_size": 3}, "needs subgroups of 3"),
+        ({"matrix_shape": (3, 3, 3)}, r"matrices of \(3, 3, 3\)"),
         ({"shared_bytes": 1 << 30}, "bytes of shared memory"),
         ({"workgroup_size": (64, 64, 64)}, "262144 invocations"),
         ({"argument_bytes": 1 << 20}, "push constants"),

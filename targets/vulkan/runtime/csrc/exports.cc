@@ -33,6 +33,7 @@ Interface ReadInterface(const Record& kernel) {
   signature.launch_params = Convert<std::vector<std::string>>(kernel["launch_params"].cast<Array<String>>());
   auto size = kernel["workgroup_size"].cast<Array<int64_t>>();
   signature.workgroup_size = {size[0], size[1], size[2]};
+  signature.subgroup_size = kernel["subgroup_size"].try_cast<int64_t>();
   signature.argument_bytes = kernel["argument_bytes"].cast<int64_t>();
   signature.arguments_in_buffer = kernel["arguments_in_buffer"].cast<bool>();
   signature.takes_grid_origin = kernel["takes_grid_origin"].cast<bool>();
@@ -54,9 +55,22 @@ ffi::ObjectRef OpenDevice(AnyView physical, bool unified, bool poison, int64_t l
   return Wrap(std::make_shared<Device>(*Unwrap<const PhysicalDevice*>(physical), options));
 }
 
-ffi::ObjectRef BuildPipeline(AnyView device, Record kernel) {
-  return Wrap(std::make_shared<const Pipeline>(Unwrap<DevicePtr>(device)->context,
-                                               kernel["spirv"].cast<ffi::Bytes>(), ReadInterface(kernel)));
+PipelinePtr Build(AnyView device, const Record& kernel, std::string& cache, bool inspectable) {
+  return std::make_shared<const Pipeline>(Unwrap<DevicePtr>(device)->context,
+                                          kernel["spirv"].cast<ffi::Bytes>(), ReadInterface(kernel), cache,
+                                          inspectable);
+}
+
+// Returns the pipeline and the driver's new cache.
+Array<ffi::Any> BuildPipeline(AnyView device, Record kernel, ffi::Bytes old_cache) {
+  std::string cache = old_cache;
+  PipelinePtr pipeline = Build(device, kernel, cache, false);
+  return {Wrap(pipeline), ffi::Bytes(cache)};
+}
+
+Record InspectKernel(AnyView device, Record kernel) {
+  std::string cache;
+  return Build(device, kernel, cache, true)->Inspect();
 }
 
 // Arguments: the recording, the pipeline, the list of tensors, then the scalars and extents.
@@ -98,6 +112,7 @@ TVM_FFI_STATIC_INIT_BLOCK() {
              AsDevice(device).Read(AsBuffer(from), reinterpret_cast<void*>(to));
            })
       .def("relax_vulkan.build_pipeline", BuildPipeline)
+      .def("relax_vulkan.inspect_kernel", InspectKernel)
       .def("relax_vulkan.new_recording",
            [](AnyView device, bool timed) { return Wrap(AsDevice(device).NewRecording(timed)); })
       .def_packed("relax_vulkan.record_dispatch", RecordDispatch)

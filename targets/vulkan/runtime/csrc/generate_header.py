@@ -14,10 +14,13 @@ EXTENSIONS = [
     "VK_EXT_subgroup_size_control",
     "VK_KHR_8bit_storage",
     "VK_KHR_buffer_device_address",
+    "VK_KHR_cooperative_matrix",
     "VK_KHR_driver_properties",
+    "VK_KHR_pipeline_executable_properties",
     "VK_KHR_portability_enumeration",
     "VK_KHR_shader_float16_int8",
     "VK_KHR_shader_float_controls",
+    "VK_KHR_vulkan_memory_model",
 ]
 
 PLATFORM = """\

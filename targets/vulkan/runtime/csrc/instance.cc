@@ -63,6 +63,25 @@ const PhysicalDevice* Usable(VkPhysicalDevice handle) {
   return nullptr;
 }
 
+// (M, N, K) of the matrix products that a subgroup does on fp16 operands with fp32 sums.
+ffi::Array<ffi::Array<int64_t>> MatrixShapes(const PhysicalDevice& device) {
+  ffi::Array<ffi::Array<int64_t>> shapes;
+  if (!device.matrices.cooperativeMatrix) return shapes;
+  auto list = [&](uint32_t* count, auto items) {
+    Check(vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(device.handle, count, items),
+          "list matrix shapes");
+  };
+  for (const auto& m : Enumerate(
+           list, VkCooperativeMatrixPropertiesKHR{VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR})) {
+    constexpr auto kHalf = VK_COMPONENT_TYPE_FLOAT16_KHR, kSingle = VK_COMPONENT_TYPE_FLOAT32_KHR;
+    if (m.scope == VK_SCOPE_SUBGROUP_KHR && m.AType == kHalf && m.BType == kHalf && m.CType == kSingle &&
+        m.ResultType == kSingle) {
+      shapes.push_back({m.MSize, m.NSize, m.KSize});
+    }
+  }
+  return shapes;
+}
+
 }  // namespace
 
 PhysicalDevice::PhysicalDevice(VkPhysicalDevice handle, uint32_t queue_family, uint32_t timestamp_bits)
@@ -81,7 +100,13 @@ PhysicalDevice::PhysicalDevice(VkPhysicalDevice handle, uint32_t queue_family, u
   if (enable(VK_KHR_8BIT_STORAGE_EXTENSION_NAME)) Chain(features, storage8);
   if (enable(VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME)) Chain(features, narrow_types);
   if (enable(VK_KHR_BUFFER_DEVICE_ADDRESS_EXTENSION_NAME)) Chain(features, addresses);
-  if (enable(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME)) Chain(features, subgroup_control);
+  if (enable(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME)) {
+    Chain(features, subgroup_control);
+    Chain(properties, subgroup_sizes);
+  }
+  if (enable(VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME)) Chain(features, memory_model);
+  if (enable(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME)) Chain(features, matrices);
+  if (enable(VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME)) Chain(features, executables);
   if (enable(VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME)) Chain(properties, driver);
   if (enable(VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME)) Chain(properties, floats);
   vk.GetPhysicalDeviceFeatures2(handle, &features);
@@ -93,6 +118,7 @@ PhysicalDevice::PhysicalDevice(VkPhysicalDevice handle, uint32_t queue_family, u
   features.features.shaderFloat64 = all.shaderFloat64;
   features.features.shaderInt16 = all.shaderInt16;
   features.features.shaderInt64 = all.shaderInt64;
+  matrices.cooperativeMatrixRobustBufferAccess = VK_FALSE;
   addresses.bufferDeviceAddressCaptureReplay = VK_FALSE;
   addresses.bufferDeviceAddressMultiDevice = VK_FALSE;
 }
@@ -112,6 +138,12 @@ ffi::Map<ffi::String, ffi::Any> PhysicalDevice::Describe() const {
       RELAX_VULKAN_NUMBER(properties.properties, deviceType),
       RELAX_VULKAN_NUMBER(properties.properties, vendorID),
       RELAX_VULKAN_NUMBER(subgroups, subgroupSize),
+      RELAX_VULKAN_NUMBER(subgroups, supportedStages),
+      RELAX_VULKAN_NUMBER(subgroups, supportedOperations),
+      RELAX_VULKAN_NUMBER(subgroup_control, computeFullSubgroups),
+      RELAX_VULKAN_NUMBER(memory_model, vulkanMemoryModel),
+      RELAX_VULKAN_NUMBER(matrices, cooperativeMatrix),
+      {"matrixShapes", MatrixShapes(*this)},
       RELAX_VULKAN_NUMBER(limits, maxComputeWorkGroupInvocations),
       RELAX_VULKAN_NUMBER(limits, maxComputeSharedMemorySize),
       RELAX_VULKAN_NUMBER(limits, maxPushConstantsSize),

@@ -28,7 +28,8 @@ bool Fits(int64_t value) {
 
 }  // namespace
 
-Pipeline::Pipeline(std::shared_ptr<Context> owner, const ffi::Bytes& spirv, Interface description)
+Pipeline::Pipeline(std::shared_ptr<Context> owner, const ffi::Bytes& spirv, Interface description,
+                   std::string& cache, bool inspectable)
     : context(std::move(owner)),
       signature(std::move(description)),
       push_constant_bytes(PushConstantBytes(signature)) {
@@ -65,17 +66,80 @@ Pipeline::Pipeline(std::shared_ptr<Context> owner, const ffi::Bytes& spirv, Inte
                 VK_SHADER_STAGE_COMPUTE_BIT,
                 shader,
                 "main"};
-  // A kernel whose workgroup is one subgroup may number its threads by their place in it.
+  info.layout = layout;
   const PhysicalDevice& physical = context->physical;
-  if (physical.subgroup_control.computeFullSubgroups &&
-      signature.workgroup_size == std::array<int64_t, 3>{physical.subgroups.subgroupSize, 1, 1}) {
+  // A kernel whose workgroup is one subgroup may number its threads by their place in it.
+  const uint32_t subgroup = physical.subgroups.subgroupSize;
+  const bool one_subgroup = signature.workgroup_size == std::array<int64_t, 3>{subgroup, 1, 1};
+  if (physical.subgroup_control.computeFullSubgroups && (one_subgroup || signature.subgroup_size)) {
     info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
   }
-  info.layout = layout;
-  auto create = [](VkDevice device, auto* one, auto callbacks, VkPipeline* pipeline) {
-    return vk.CreateComputePipelines(device, VK_NULL_HANDLE, 1, one, callbacks, pipeline);
+  // Where no size can be required, full subgroups have the size that the device reports.
+  VkPipelineShaderStageRequiredSubgroupSizeCreateInfo required{
+      VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, nullptr, subgroup};
+  if (signature.subgroup_size && physical.subgroup_control.subgroupSizeControl &&
+      (physical.subgroup_sizes.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT)) {
+    info.stage.pNext = &required;
+  }
+  if (inspectable && physical.executables.pipelineExecutableInfo) {
+    info.flags = VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR |
+                 VK_PIPELINE_CREATE_CAPTURE_INTERNAL_REPRESENTATIONS_BIT_KHR;
+  }
+
+  VkPipelineCacheCreateInfo cache_info{VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO, nullptr, 0, cache.size(),
+                                       cache.data()};
+  Owned<VkPipelineCache> driver_cache(*context, vk.CreatePipelineCache, vk.DestroyPipelineCache, cache_info,
+                                      action);
+  auto create = [&](VkDevice device, auto* one, auto callbacks, VkPipeline* pipeline) {
+    return vk.CreateComputePipelines(device, driver_cache, 1, one, callbacks, pipeline);
   };
   handle = {*context, create, vk.DestroyPipeline, info, action};
+  size_t size = 0;
+  context->Check(vk.GetPipelineCacheData(context->handle, driver_cache, &size, nullptr), action);
+  cache.resize(size);
+  context->Check(vk.GetPipelineCacheData(context->handle, driver_cache, &size, cache.data()), action);
+  cache.resize(size > sizeof(VkPipelineCacheHeaderVersionOne) ? size : 0);
+}
+
+ffi::Map<ffi::String, ffi::Any> Pipeline::Inspect() const {
+  ffi::Map<ffi::String, ffi::Any> report;
+  if (!context->physical.executables.pipelineExecutableInfo) return report;
+  VkPipelineExecutableInfoKHR info{VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INFO_KHR, nullptr, handle, 0};
+  auto statistics = [&](uint32_t* count, auto items) {
+    context->Check(vk.GetPipelineExecutableStatisticsKHR(context->handle, &info, count, items),
+                   "inspect a kernel");
+  };
+  for (const auto& entry : Enumerate(statistics, VkPipelineExecutableStatisticKHR{
+                                                     VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_STATISTIC_KHR})) {
+    switch (entry.format) {
+      case VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_BOOL32_KHR:
+        report.Set(entry.name, entry.value.b32 != 0);
+        break;
+      case VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_FLOAT64_KHR:
+        report.Set(entry.name, entry.value.f64);
+        break;
+      default:
+        report.Set(entry.name, entry.value.i64);
+    }
+  }
+
+  auto list = [&](uint32_t* count, auto items) {
+    context->Check(vk.GetPipelineExecutableInternalRepresentationsKHR(context->handle, &info, count, items),
+                   "inspect a kernel");
+  };
+  auto listings = Enumerate(list, VkPipelineExecutableInternalRepresentationKHR{
+                                      VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INTERNAL_REPRESENTATION_KHR});
+  uint32_t count = listings.size();
+  std::vector<std::string> texts(count);
+  for (uint32_t i = 0; i < count; ++i) {
+    texts[i].resize(listings[i].dataSize);
+    listings[i].pData = texts[i].data();
+  }
+  if (count) list(&count, listings.data());
+  for (uint32_t i = 0; i < count; ++i) {
+    if (listings[i].isText) report.Set(listings[i].name, ffi::String(texts[i].c_str()));
+  }
+  return report;
 }
 
 Launch Pipeline::Bind(std::vector<Buffer> tensors, ffi::PackedArgs values) const {

@@ -1,6 +1,7 @@
 // A kernel built for a device, and the one place where its arguments are checked and packed.
 #pragma once
 
+#include <tvm/ffi/container/map.h>
 #include <tvm/ffi/dtype.h>
 #include <tvm/ffi/function.h>
 
@@ -28,6 +29,7 @@ struct Interface {
   std::vector<Scalar> scalars;
   std::vector<std::string> launch_params;
   std::array<int64_t, 3> workgroup_size;
+  std::optional<int64_t> subgroup_size;
   int64_t argument_bytes;
   bool arguments_in_buffer;
   bool takes_grid_origin;
@@ -50,7 +52,12 @@ struct Launch {
 
 class Pipeline {
  public:
-  Pipeline(std::shared_ptr<Context> context, const ffi::Bytes& spirv, Interface signature);
+  // `cache` holds what the driver kept from an earlier build, if anything, and takes what it keeps now.
+  Pipeline(std::shared_ptr<Context> context, const ffi::Bytes& spirv, Interface signature, std::string& cache,
+           bool inspectable);
+
+  // What the driver says of an inspectable pipeline: numbers and listings, under its own names.
+  ffi::Map<ffi::String, ffi::Any> Inspect() const;
 
   // `values` are the scalars, then the launch extents.
   Launch Bind(std::vector<Buffer> tensors, ffi::PackedArgs values) const;

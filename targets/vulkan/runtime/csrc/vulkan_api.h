@@ -28,7 +28,10 @@
   X(GetBufferMemoryRequirements) X(GetDeviceQueue) X(GetPhysicalDeviceFeatures2) \
   X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceProperties) \
   X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceQueueFamilyProperties) X(GetQueryPoolResults) \
-  X(MapMemory) X(QueueSubmit) X(ResetFences) X(UpdateDescriptorSets) X(WaitForFences)
+  X(MapMemory) X(QueueSubmit) X(ResetFences) X(UpdateDescriptorSets) X(WaitForFences) \
+  X(CreatePipelineCache) X(DestroyPipelineCache) X(GetPipelineCacheData) \
+  X(GetPipelineExecutableInternalRepresentationsKHR) X(GetPipelineExecutableStatisticsKHR) \
+  X(GetPhysicalDeviceCooperativeMatrixPropertiesKHR)
 // clang-format on
 
 namespace relax_vulkan {
@@ -64,10 +67,10 @@ void Check(VkResult result, const std::string& action);
 
 // Runs one of Vulkan's calls that first count their results and then fill them in.
 template <typename Item, typename Call>
-std::vector<Item> Enumerate(Call call) {
+std::vector<Item> Enumerate(Call call, Item blank = {}) {
   uint32_t count = 0;
   call(&count, nullptr);
-  std::vector<Item> items(count);
+  std::vector<Item> items(count, blank);
   call(&count, items.data());
   items.resize(count);
   return items;
