@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import tvm
 import tvm_ffi
 from tvm import relax
@@ -25,7 +28,8 @@ def prepare(target: Target, lift_params: bool) -> Pass:
     """Graph rewrites. With `lift_params`, what depends on weights alone moves to `*_transform_params`."""
     device = DeviceInfo.from_target(target)
     passes = [
-        relax.transform.ConvertToDataflow(min_size=1),  # only dataflow blocks are lifted and folded
+        # Only dataflow blocks are lifted. Not always run, since it also drops casts between symbolic sizes.
+        _only_if(_has_calls_outside_dataflow, relax.transform.ConvertToDataflow(min_size=1)),
         rp.optimize(),
         relax.transform.LambdaLift(),
         Canonicalize(device),
@@ -56,25 +60,38 @@ def schedule(target: Target, choose_config: ChooseConfig | None = None) -> Pass:
 
 
 def pipeline(target: Target, lift_params: bool = False) -> Pass:
+    plan_memory, *finish = gpu_generic.finalize_passes(target)
     passes = [
         prepare(target, lift_params),
         schedule(target),
         *gpu_generic.dataflow_lower_passes(target),
-        *map(_unless_unsafe, gpu_generic.finalize_passes(target)),
+        # It lets one branch of an `if` use storage that only the other allocates.
+        _only_if(_has_no_branch, plan_memory),
+        *finish,
     ]
     return _under(target, passes, "vulkan.pipeline")
 
 
-def _unless_unsafe(step: Pass) -> Pass:
-    """TVM's memory plan lets one branch of an `if` use storage that only the other allocates."""
-
+def _only_if(is_wanted: Callable[[tvm.IRModule], bool], step: Pass) -> Pass:
     def run(mod: tvm.IRModule, _context: tvm.transform.PassContext) -> tvm.IRModule:
-        branches: list[relax.If] = []
-        tvm_ffi.structural_walk(list(relax_functions(mod).values()), (relax.If, branches.append))
-        return mod if branches else step(mod)
+        return step(mod) if is_wanted(mod) else mod
 
-    name = step.info.name
-    return tvm.transform.module_pass(run, opt_level=0, name=name) if name == "StaticPlanBlockMemory" else step
+    return tvm.transform.module_pass(run, opt_level=0, name=step.info.name)
+
+
+def _nodes_of_type(mod: tvm.IRModule, kind: type) -> list[Any]:
+    found: list[Any] = []
+    tvm_ffi.structural_walk(list(relax_functions(mod).values()), (kind, found.append))
+    return found
+
+
+def _has_no_branch(mod: tvm.IRModule) -> bool:
+    return not _nodes_of_type(mod, relax.If)
+
+
+def _has_calls_outside_dataflow(mod: tvm.IRModule) -> bool:
+    blocks = (b for b in _nodes_of_type(mod, relax.BindingBlock) if not isinstance(b, relax.DataflowBlock))
+    return any(isinstance(binding.value, relax.Call) for block in blocks for binding in block.bindings)
 
 
 def _has_family(call: relax.Call) -> bool:

@@ -67,7 +67,17 @@ class GroupKernel:
         }
         root = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", body))
         func = tirx.PrimFunc([*buffers.values(), *scalars, output], root, tvm.ir.TupleType([]))
-        return s_tir.renew_defs(func.with_attrs(attributes)), scalars
+        func = s_tir.renew_defs(func.with_attrs(attributes))
+        if (from_shapes or scalars) and not self._has_wide_values():
+            # TVM narrows only the indices that it can bound, and 64-bit division is slow on any GPU.
+            func = tirx.transform.ForceNarrowIndexToInt32()(tvm.IRModule({"main": func}))["main"]
+        return func, scalars
+
+    def _has_wide_values(self) -> bool:
+        """Whether any 64-bit integer in the kernel is something other than an index or a size."""
+        operators = self._group.operators
+        tensors = [tensor for operator in operators for tensor in (operator.node.var, *operator.inputs)]
+        return any(dtype_of(tensor).endswith("int64") for tensor in tensors)
 
     def _declare(self, tensor: relax.Expr, name: str) -> Buffer:
         return tirx.decl_buffer(

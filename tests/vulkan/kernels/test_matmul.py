@@ -50,6 +50,7 @@ def test_symbolic_sizes(device_class):
         assert_matches(model(left, right), left @ right)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_infinity_stays_in_its_own_row_and_column():
     left, right = random(5, 7), random(7, 6)
     left[4, 6], right[6, 5] = np.inf, np.inf
