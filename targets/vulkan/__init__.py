@@ -3,6 +3,7 @@
 from targets.vulkan.api import compile, devices, load, pipeline, target
 from targets.vulkan.errors import DeviceError, Error, InputError, ModelError, UnsupportedError
 from targets.vulkan.model import Model
+from targets.vulkan.tensor import Tensor
 
 __all__ = [
     "DeviceError",
@@ -10,6 +11,7 @@ __all__ = [
     "InputError",
     "Model",
     "ModelError",
+    "Tensor",
     "UnsupportedError",
     "compile",
     "devices",

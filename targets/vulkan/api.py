@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from targets.vulkan import plugin, runtime
+from targets.vulkan.compile_cache import compile_cached
 from targets.vulkan.device import DeviceInfo
 from targets.vulkan.errors import InputError, UnsupportedError
 from targets.vulkan.model import Model, open_model
@@ -56,9 +57,7 @@ def compile(
     """
     check_precision(precision)
     info = device_info(device)
-    from targets.vulkan.compiler import compile_plan, import_model
-
-    plan, prepared = compile_plan(import_model(model, shapes, weights), info)
+    plan, prepared = compile_cached(model, shapes, weights, info)
     return Model(plan, prepared) if isinstance(device, str) else open_model(plan, prepared, device)
 
 

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from targets.vulkan.errors import InputError
-from targets.vulkan.plan.executor import Executor
+from targets.vulkan.plan.executor import Executor, Memory
 from targets.vulkan.plan.file import write_model
 from targets.vulkan.plan.inputs import bind_inputs
 from targets.vulkan.plan.steps import Plan, Port, Source
 from targets.vulkan.runtime import open_device
+from targets.vulkan.tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,10 @@ class DispatchTime:
     kernel: str
     source: Source
     seconds: float
+    # The position of `source` in the plan, which the dispatches of one call share.
+    call: int
+    # The sizes of its tensors.
+    bytes: int
 
 
 class Model:
@@ -52,11 +57,14 @@ class Model:
         outputs = self._run({port.name: value for port, value in zip(self.inputs, inputs, strict=True)})
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        """Inputs by name, outputs by name. The outputs are the caller's: no later run changes them."""
-        if not isinstance(inputs, Mapping):
+    def run(self, inputs: Mapping[str, Any], into: Mapping[str, Tensor] | None = None) -> dict[str, Any]:
+        """Inputs by name, outputs by name. No later run changes an array that was returned.
+
+        An output that `into` names stays on the device, in that tensor.
+        """
+        if not isinstance(inputs, Mapping) or not isinstance(into or {}, Mapping):
             raise InputError("`run` takes a dict of inputs by name. To pass arrays in order, call the model.")
-        return {port.name: array for port, array in zip(self.outputs, self._run(inputs), strict=True)}
+        return {port.name: array for port, array in zip(self.outputs, self._run(inputs, into), strict=True)}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_model(path, self._plan, self._weights)
@@ -64,10 +72,10 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model ({'; '.join(map(str, self.inputs))}) -> ({'; '.join(map(str, self.outputs))})>"
 
-    def _run(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
+    def _run(self, inputs: Mapping[str, Any], into: Mapping[str, Tensor] | None = None) -> list[Any]:
         arrays, values = bind_inputs(self.inputs, inputs)
         with self._lock:
-            return self._open().run(arrays, values)[0]
+            return self._open().run(arrays, values, into)[0]
 
     def _dispatch_times(self, inputs: Mapping[str, Any]) -> list[DispatchTime]:
         """Device time of each dispatch, from one run in which they do not overlap."""
@@ -76,10 +84,21 @@ class Model:
             _, replay = self._open().run(arrays, values, timed=True)
             times = replay.recording.times()
         kernels, sources = self._plan.kernels, self._plan.sources
+        steps = [launch.step for launch in replay.trace.launches]
         return [
-            DispatchTime(kernels[launch.step.kernel].name, sources[launch.step.source], seconds)
-            for launch, seconds in zip(replay.trace.launches, times, strict=True)
+            DispatchTime(
+                kernels[step.kernel].name,
+                sources[step.source],
+                seconds,
+                call=step.source,
+                bytes=sum(replay.tensors[name].size for name in set(step.buffers)),
+            )
+            for step, seconds in zip(steps, times, strict=True)
         ]
+
+    def _memory(self) -> Memory:
+        with self._lock:
+            return self._open().memory()
 
     def _open(self) -> Executor:
         """Put the model on its device, or on a new one if that was lost."""

@@ -8,24 +8,41 @@ from dataclasses import replace
 
 from targets.vulkan.device import DeviceClass, DeviceInfo, Feature
 
+# The first three are floors that we chose. The vendors' rows are cautious figures for their recent GPUs,
+# and have not been checked on one; each kernel is checked against the real device when it is loaded.
+_MOBILE = DeviceInfo(
+    name="mobile GPU", max_invocations=256, max_workgroup_size=(256, 256, 64), max_storage_buffers=16
+)
+_DESKTOP = DeviceInfo(
+    name="desktop GPU",
+    device_class=DeviceClass.DESKTOP,
+    features=frozenset({Feature.INT64, Feature.STORAGE8, Feature.STORAGE16}),
+    subgroup_size=32,
+    max_invocations=1024,
+    max_workgroup_size=(1024, 1024, 64),
+    max_shared_bytes=32768,
+    max_storage_buffers=31,
+)
+_RICH = _DESKTOP.features | {Feature.FLOAT16, Feature.SUBGROUP_ARITHMETIC}
+_PHONE = frozenset({Feature.FLOAT16, Feature.STORAGE16})
+_GIB = 1 << 30
+
 PROFILES = {
     # The required limits of the Vulkan 1.1 specification.
     "minimum": DeviceInfo(),
-    # A cautious floor for phones, chosen by us: no optional feature, limits a little over the minimum.
-    "mobile": DeviceInfo(
-        name="mobile GPU", max_invocations=256, max_workgroup_size=(256, 256, 64), max_storage_buffers=16
+    "mobile": _MOBILE,
+    "desktop": _DESKTOP,
+    "nvidia": replace(
+        _DESKTOP, name="NVIDIA GPU", features=_RICH, max_shared_bytes=49152, max_storage_buffer_bytes=_GIB
     ),
-    # A cautious floor for NVIDIA, AMD and Intel GPUs, chosen by us.
-    "desktop": DeviceInfo(
-        name="desktop GPU",
-        device_class=DeviceClass.DESKTOP,
-        features=frozenset({Feature.INT64, Feature.STORAGE8, Feature.STORAGE16}),
-        subgroup_size=32,
-        max_invocations=1024,
-        max_workgroup_size=(1024, 1024, 64),
-        max_shared_bytes=32768,
-        max_storage_buffers=31,
+    # Within what RADV reports for navi21 and gfx1100.
+    "amd": replace(_DESKTOP, name="AMD GPU", features=_RICH, subgroup_size=64, max_storage_buffer_bytes=_GIB),
+    "intel": replace(
+        _DESKTOP, name="Intel GPU", features=_RICH, max_invocations=512, max_workgroup_size=(512, 512, 64)
     ),
+    "apple": replace(_DESKTOP, name="Apple GPU", device_class=DeviceClass.MOBILE, features=_RICH),
+    "adreno": replace(_MOBILE, name="Adreno GPU", features=_PHONE, subgroup_size=64, max_shared_bytes=32768),
+    "mali": replace(_MOBILE, name="Mali GPU", features=_PHONE, subgroup_size=16, max_shared_bytes=32768),
 }
 
 # Both faults were seen on Mesa 22.3 and not on 26.2. The versions between are assumed to have them.
@@ -37,6 +54,13 @@ QUIRKS: list[tuple[str, Callable[[DeviceInfo], DeviceInfo]]] = [
     (_OLD_LAVAPIPE, lambda device: replace(device, loop_budget=65535)),
     # `int64(thread index) < constant` takes the wrong branch. Emulated int64 is exact.
     (_OLD_LAVAPIPE, lambda device: replace(device, features=device.features - {Feature.INT64})),
+    # Matrix kernels are reported to break on Adreno (ncnn). We have not tried them there.
+    (
+        r"Qualcomm",
+        lambda device: replace(
+            device, features=device.features - {Feature.COOPERATIVE_MATRIX}, matrix_shapes=()
+        ),
+    ),
 ]
 
 

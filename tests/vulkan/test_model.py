@@ -167,6 +167,42 @@ class TestOnDevice:
         weight[:] = 0
         np.testing.assert_array_equal(vulkan.Model(model._plan, model._weights)(W), W + W)
 
+    def test_device_tensors_pass_between_runs_without_the_host(self, model, monkeypatch):
+        x = random(9, 16)
+        a, b, c = (vulkan.Tensor(array) for array in (x, 0 * x, 0 * x))
+        model.run({"x0": a}, into={"output": b})
+        model.run({"x0": b}, into={"output": c})
+        with monkeypatch.context() as warm:
+            for owner, method in [
+                (runtime.Device, "allocate"),
+                (runtime.Device, "record"),
+                (runtime.Buffer, "write"),
+                (runtime.Buffer, "read"),
+            ]:
+                warm.delattr(owner, method)
+            assert model.run({"x0": a}, into={"output": b}) == {"output": b}
+        assert_two_layers(b.numpy(), x)
+        assert_two_layers(c.numpy(), b.numpy())
+        assert_two_layers(model(a), x)
+        for inputs, into, message in [
+            (a, {"output": a}, "also an input"),
+            (a, {"y": b}, "no output tensor named 'y'"),
+            (x[:2], {"output": b}, r"needs a vulkan.Tensor of float32\[2, 16\]"),
+            (vulkan.Tensor(x.astype("f8")), {}, "cannot take"),
+        ]:
+            with pytest.raises(vulkan.InputError, match=message):
+                model.run({"x0": inputs}, into)
+
+    def test_device_tensors_take_outputs_that_no_kernel_writes_to_them(self):
+        def function(x):
+            return relax.Tuple([x, *[op.negative(x)] * 3])
+
+        model, x = vulkan.compile(make_module(function, [([5], "float32")])), random(5)
+        into = {f"output{i}": vulkan.Tensor(0 * x) for i in range(3)}
+        for given in (x, vulkan.Tensor(x)):
+            *tensors, last = model.run({"x0": given}, into).values()
+            np.testing.assert_array_equal([*(tensor.numpy() for tensor in tensors), last], [x, -x, -x, -x])
+
     def test_a_wrong_call_says_how_to_call(self, model):
         with pytest.raises(vulkan.InputError, match=r"takes 1 inputs, but got 2.*x0: float32\[n, 16\]"):
             model(1, 2)

@@ -9,6 +9,7 @@ import typer
 from targets.vulkan.api import check_precision, device_info
 from targets.vulkan.cli import display, options
 from targets.vulkan.cli.job import require_onnx
+from targets.vulkan.compile_cache import compile_cached
 from targets.vulkan.plan.file import write_model
 from targets.vulkan.profiles import PROFILES
 
@@ -33,10 +34,7 @@ def compile(
 
     start = time.perf_counter()
     with display.progress() as progress:
-        progress("Reading the model")
-        from targets.vulkan.compiler import compile_plan, import_model
-
-        plan, weights = compile_plan(import_model(path, sizes), info, progress)
+        plan, weights = compile_cached(path, sizes, None, info, progress)
         progress("Writing the file")
         write_model(output, plan, weights)
     seconds, size = time.perf_counter() - start, output.stat().st_size

@@ -9,6 +9,7 @@ from typing import Any
 from targets.vulkan.api import check_precision, device_info, load
 from targets.vulkan.cli import feeds
 from targets.vulkan.cli.options import parse_shapes
+from targets.vulkan.compile_cache import compile_cached
 from targets.vulkan.errors import InputError
 from targets.vulkan.model import Model, open_model
 from targets.vulkan.plan.file import is_model_file
@@ -51,11 +52,13 @@ class Job:
         """An ONNX file is compiled for exactly the shapes of the inputs."""
         if self._loaded:
             return self._loaded
-        from targets.vulkan.compiler import compile_plan, import_model
+        shapes = {name: array.shape for name, array in self.feeds.items()}
+        if baseline:
+            from targets.vulkan.compiler import compile_plan, import_model
 
-        progress("Reading the model")
-        imported = import_model(self._path, {name: array.shape for name, array in self.feeds.items()})
-        plan, weights = compile_plan(imported, self.device, progress, baseline)
+            plan, weights = compile_plan(import_model(self._path, shapes), self.device, progress, baseline)
+        else:
+            plan, weights = compile_cached(self._path, shapes, None, self.device, progress)
         progress("Building pipelines")
         return open_model(plan, weights, self._index)
 

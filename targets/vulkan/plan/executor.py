@@ -16,6 +16,7 @@ from targets.vulkan.plan.arena import Lifetime, place
 from targets.vulkan.plan.steps import Plan, Port, numpy_dtype
 from targets.vulkan.plan.trace import Trace
 from targets.vulkan.runtime import Buffer, Device, Recording
+from targets.vulkan.tensor import Tensor
 
 KEPT_RECORDINGS = 16
 
@@ -24,10 +25,24 @@ KEPT_RECORDINGS = 16
 class Replay:
     recording: Recording
     trace: Trace
-    # Where the host writes each input tensor and reads each output tensor, by buffer name.
+    # Every tensor on the device, by buffer name.
+    tensors: dict[str, Buffer]
+    lifetimes: dict[str, Lifetime]
+    # Where the host writes and reads the tensors that it holds, by buffer name.
     inputs: dict[str, Buffer]
     outputs: dict[str, Buffer]
     output_shapes: list[tuple[int, ...]]
+    # The caller's device tensors. Holding them keeps their ids, by which the replay is found, unique.
+    attached: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Memory:
+    """In bytes: prepared weights, the most tensors alive at once, and all that the process has of the device."""
+
+    weights: int
+    live: int
+    reserved: int
 
 
 class Executor:
@@ -37,41 +52,60 @@ class Executor:
         self.plan, self.device = plan, device
         self._pipelines = device.build_all(plan.kernels)
         self._weights = {name: device.upload(array) for name, array in weights.items()}
-        self._replays: OrderedDict[tuple[bool, str], Replay] = OrderedDict()
+        self._replays: OrderedDict[str, Replay] = OrderedDict()
         # The device arena under False, and the host's staging arena under True.
         self._arenas: dict[bool, Buffer] = {}
         self._interrupted: Recording | None = None
 
     def run(
-        self, arrays: Sequence[np.ndarray], values: Mapping[str, Any], timed: bool = False
-    ) -> tuple[list[np.ndarray], Replay]:
+        self,
+        arrays: Sequence[np.ndarray | Tensor],
+        values: Mapping[str, Any],
+        into: Mapping[str, Tensor] | None = None,
+        timed: bool = False,
+    ) -> tuple[list[Any], Replay]:
+        """An output that `into` names is computed in that tensor. The others come back as arrays."""
         if self._interrupted is not None:
             self._interrupted.wait()
+        given = {p.buffer: a for p, a in zip(self.plan.inputs, arrays, strict=True) if p.buffer is not None}
+        sources, into = {n: a for n, a in given.items() if isinstance(a, Tensor)}, into or {}
         # Keyed by spelling, since 0.0 == -0.0 and NaN != NaN.
-        key = (timed, repr(values))
+        key = repr([timed, values, *({n: id(t) for n, t in side.items()} for side in (sources, into))])
         if key not in self._replays:
-            replay = self._record(values, timed)
+            replay = self._record(values, sources, into, timed)
             self._replays[key] = replay
             if len(self._replays) > KEPT_RECORDINGS:
                 self._replays.popitem(last=False)
         self._replays.move_to_end(key)
         replay = self._replays[key]
 
-        for port, array in zip(self.plan.inputs, arrays, strict=True):
-            if port.buffer is not None:
-                replay.inputs[port.buffer].write(array)
+        for name, array in given.items():
+            if not isinstance(array, Tensor):
+                replay.inputs[name].write(array)
         self._interrupted = replay.recording
         replay.recording.run()
         self._interrupted = None
         outputs = zip(self.plan.outputs, replay.output_shapes, strict=True)
-        return [_read(port, shape, replay) for port, shape in outputs], replay
+        return [into.get(port.name) or _read(port, shape, replay) for port, shape in outputs], replay
 
-    def _record(self, values: Mapping[str, Any], timed: bool) -> Replay:
-        trace = Trace(self.plan, values)
-        output_shapes = [_shape(port, trace) for port in self.plan.outputs]
-        inputs, outputs = _tensor_sizes(self.plan.inputs, trace), _tensor_sizes(self.plan.outputs, trace)
-        lifetimes = _lifetimes(trace, inputs, outputs)
-        tensors = self._weights | self._lay_out(lifetimes, staging=False)
+    def _record(
+        self,
+        values: Mapping[str, Any],
+        sources: Mapping[str, Tensor],
+        into: Mapping[str, Tensor],
+        timed: bool,
+    ) -> Replay:
+        plan, trace = self.plan, Trace(self.plan, values)
+        output_shapes = [_shape(port, trace) for port in plan.outputs]
+        destinations = self._check_attached(trace, sources, into)
+        # A kernel's result goes straight to the first tensor that asks for it.
+        attached = {name: tensor._buffer for name, tensor in sources.items()}
+        attached |= {name: buffer for name, buffer in reversed(destinations) if name in trace.sizes}
+        inputs = _tensor_sizes([port for port in plan.inputs if port.buffer not in sources], trace)
+        outputs = _tensor_sizes([port for port in plan.outputs if port.name not in into], trace)
+        lifetimes = _lifetimes(trace, inputs, _tensor_sizes(plan.outputs, trace))
+        lifetimes = {name: lifetime for name, lifetime in lifetimes.items() if name not in attached}
+        tensors = self._weights | attached | self._lay_out(lifetimes, staging=False)
         device_inputs = {name: tensors[name] for name in inputs}
         device_outputs = {name: tensors[name].view(0, size) for name, size in outputs.items()}
 
@@ -92,10 +126,52 @@ class Executor:
             recording.dispatch(
                 self._pipelines[launch.step.kernel], [tensors[n] for n in names], launch.numbers
             )
+        for name, destination in destinations:
+            if tensors[name] is not destination:
+                recording.copy(tensors[name].view(0, destination.size), destination)
         if not self.device.unified_memory:
             for name in outputs:
                 recording.copy(device_outputs[name], host_outputs[name])
-        return Replay(recording, trace, host_inputs, host_outputs, output_shapes)
+        held = (*sources.values(), *into.values())
+        return Replay(recording, trace, tensors, lifetimes, host_inputs, host_outputs, output_shapes, held)
+
+    def _check_attached(
+        self, trace: Trace, sources: Mapping[str, Tensor], into: Mapping[str, Tensor]
+    ) -> list[tuple[str, Buffer]]:
+        """For each entry of `into`, the output's buffer name and the memory that takes it."""
+        ports = {port.name: port for port in self.plan.outputs}
+        used, destinations = list(sources.values()), []
+        for name, tensor in into.items():
+            port = ports.get(name)
+            if port is None or port.buffer is None:
+                raise InputError(
+                    f"The model has no output tensor named {name!r}. It has: {', '.join(ports)}."
+                )
+            shape = _shape(port, trace)
+            if not isinstance(tensor, Tensor) or (tensor.shape, tensor.dtype) != (
+                shape,
+                numpy_dtype(port.dtype),
+            ):
+                raise InputError(
+                    f"The output {name!r} needs a vulkan.Tensor of {port.dtype}{list(shape)}. Pass one."
+                )
+            if tensor in used:
+                raise InputError(
+                    f"The tensor for {name!r} is also an input or another output. Pass a new one."
+                )
+            used.append(tensor)
+            destinations.append((port.buffer, tensor._buffer))
+        if any(tensor._buffer.device is not self.device for tensor in used):
+            raise InputError("A tensor is on another device than the model, or on a lost one. Make it again.")
+        return destinations
+
+    def memory(self) -> Memory:
+        """After a run."""
+        lifetimes = next(reversed(self._replays.values())).lifetimes.values()
+        live = max(
+            (sum(t.size for t in lifetimes if t.first <= at.first <= t.last) for at in lifetimes), default=0
+        )
+        return Memory(sum(buffer.size for buffer in self._weights.values()), live, self.device.reserved_bytes)
 
     def _lay_out(self, lifetimes: Mapping[str, Lifetime], staging: bool) -> dict[str, Buffer]:
         offsets, size = place(list(lifetimes.values()))

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, BinaryIO, get_args
 
 import numpy as np
 import safetensors.numpy
@@ -28,12 +28,15 @@ _STEPS = {step.kind: step for step in get_args(Step)}
 
 
 def write_model(path: str | os.PathLike[str], plan: Plan, weights: Mapping[str, np.ndarray]) -> None:
+    with replacing(path) as file:
+        file.writelines(encode_model(plan, weights))
+
+
+def encode_model(plan: Plan, weights: Mapping[str, np.ndarray]) -> list[bytes]:
     record = asdict(replace(plan, kernels=())) | {"kernels": [kernel.to_json() for kernel in plan.kernels]}
     text = json.dumps(record, separators=(",", ":")).encode()
     tensors = safetensors.numpy.save({name: _storable(array) for name, array in weights.items()})
-    header = _HEADER.pack(MAGIC, VERSION, len(text), len(tensors), _digest(text, tensors))
-    with replacing(path) as file:
-        file.writelines([header, text, tensors])
+    return [_HEADER.pack(MAGIC, VERSION, len(text), len(tensors), _digest(text, tensors)), text, tensors]
 
 
 def is_model_file(path: Path) -> bool:
@@ -48,31 +51,36 @@ def is_model_file(path: Path) -> bool:
 
 
 def read_model(path: str | os.PathLike[str]) -> tuple[Plan, dict[str, np.ndarray]]:
-    remedy = "Copy it again, or compile the model again."
     try:
         with open(path, "rb") as file:
-            header = file.read(_HEADER.size)
-            if not header.startswith(MAGIC):
-                raise ModelError(f"{path} is not a relax-vulkan model. Make one with `relax-vulkan compile`.")
-            _, version, text_size, tensors_size, digest = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
-            if version != VERSION and len(header) == _HEADER.size:
-                raise ModelError(
-                    f"{path} has format version {version}, and this relax-vulkan reads version {VERSION}. "
-                    "Upgrade relax-vulkan, or compile the model again."
-                )
-            expected, found = _HEADER.size + text_size + tensors_size, os.fstat(file.fileno()).st_size
-            if found != expected:
-                problem = "is cut short" if found < expected else "is damaged"
-                raise ModelError(f"{path} {problem}: it has {found} bytes, not {expected}. {remedy}")
-            text, tensors = file.read(text_size), file.read(tensors_size)
+            return decode_model(file, os.fspath(path))
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def decode_model(file: BinaryIO, name: str) -> tuple[Plan, dict[str, np.ndarray]]:
+    remedy = "Copy it again, or compile the model again."
+    header = file.read(_HEADER.size)
+    if not header.startswith(MAGIC):
+        raise ModelError(f"{name} is not a relax-vulkan model. Make one with `relax-vulkan compile`.")
+    _, version, text_size, tensors_size, digest = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
+    if version != VERSION and len(header) == _HEADER.size:
+        raise ModelError(
+            f"{name} has format version {version}, and this relax-vulkan reads version {VERSION}. "
+            "Upgrade relax-vulkan, or compile the model again."
+        )
+    expected, found = _HEADER.size + text_size + tensors_size, file.seek(0, os.SEEK_END)
+    if found != expected:
+        problem = "is cut short" if found < expected else "is damaged"
+        raise ModelError(f"{name} {problem}: it has {found} bytes, not {expected}. {remedy}")
+    file.seek(_HEADER.size)
+    text, tensors = file.read(text_size), file.read(tensors_size)
     if _digest(text, tensors) != digest:
-        raise ModelError(f"{path} is damaged: its checksum does not match. {remedy}")
+        raise ModelError(f"{name} is damaged: its checksum does not match. {remedy}")
     try:
         return _plan(json.loads(text)), safetensors.numpy.load(tensors)
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
-        raise ModelError(f"{path} does not hold a valid plan ({error!r}). {remedy}") from error
+        raise ModelError(f"{name} does not hold a valid plan ({error!r}). {remedy}") from error
 
 
 def _digest(text: bytes, tensors: bytes) -> bytes:

@@ -10,16 +10,17 @@ import numpy as np
 from targets.vulkan.errors import InputError
 from targets.vulkan.expression import Expr, evaluate, spell
 from targets.vulkan.plan.steps import Port, numpy_dtype
+from targets.vulkan.tensor import Tensor
 
 
-def bind_inputs(ports: Sequence[Port], given: Mapping[str, Any]) -> tuple[list[np.ndarray], dict[str, Any]]:
-    """The arrays in the order of `ports`, and the values of the names that they define."""
+def bind_inputs(ports: Sequence[Port], given: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """The arrays and device tensors in the order of `ports`, and the values of the names that they define."""
     _check_names(ports, given)
     arrays = [_convert(port, given[port.name]) for port in ports]
     values: dict[str, Any] = {}
     claims: list[tuple[Port, np.ndarray, Expr, Any]] = []
     for port, array in zip(ports, arrays, strict=True):
-        if array.ndim != len(port.shape) or (port.buffer is None and array.shape != port.shape):
+        if len(array.shape) != len(port.shape) or (port.buffer is None and array.shape != port.shape):
             raise _wrong_shape(port, array, "")
         pairs = list(zip(port.shape, array.shape, strict=True))
         if port.buffer is None:
@@ -57,9 +58,15 @@ def _wrong_shape(port: Port, array: np.ndarray, detail: str) -> InputError:
     )
 
 
-def _convert(port: Port, value: Any) -> np.ndarray:
+def _convert(port: Port, value: Any) -> Any:
     """Floats may be rounded to the port's type. No other conversion changes a value."""
     wanted = numpy_dtype(port.dtype)
+    if isinstance(value, Tensor):
+        if port.buffer is None or value.dtype != wanted:
+            raise InputError(
+                f"The input {port} cannot take {value}. Pass its .numpy(), or a tensor of that dtype."
+            )
+        return value
     try:
         foreign = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
         array = np.from_dlpack(value) if foreign else np.asarray(value)

@@ -1,5 +1,6 @@
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -95,6 +96,17 @@ def test_check_fails_on_a_wrong_answer(command, monkeypatch):
 def test_bench(command):
     timings = report(command, "bench model.onnx --runs 2 --baseline")["timings"]
     assert {name: timing["runs"] for name, timing in timings.items()} == {"relax-vulkan": 2, "dlight": 2}
+
+
+@pytest.mark.device
+def test_profile(command):
+    result = report(command, "profile model.onnx -s x=64,4 --runs 1 --trace trace.json")
+    assert any("softmax" in kernel["operators"] for kernel in result["kernels"])
+    assert all(kernel["bytes"] >= 2 * 64 * 4 * 4 for kernel in result["kernels"])
+    assert min(result["limits"].values()) > 0
+    events = json.loads(Path("trace.json").read_text())["traceEvents"]
+    total = sum(kernel["seconds"] for kernel in result["kernels"])
+    assert events[-1]["ts"] + events[-1]["dur"] == pytest.approx(1e6 * total, abs=0.01)
 
 
 def assert_refused(result, message):
