@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from tvm import tirx
 
+from targets.vulkan.kernels.matrix_units import Fragments, MatrixShape, SharedTile
 from targets.vulkan.kernels.tir import (
     LANES,
-    Buffer,
     Expr,
     allocate,
     assign,
@@ -48,6 +48,8 @@ class GemmConfig:
     splits: int = 1
     # Columns in a vector. CPU drivers want 1, since their neighbouring threads are the vector.
     width: int = LANES
+    # Multiply the shared tiles as float16 cooperative matrices of this shape.
+    matrix: MatrixShape | None = None
 
     @property
     def threads(self) -> int:
@@ -61,11 +63,22 @@ class GemmConfig:
     def tile_vectors(self) -> int:
         return self.threads_n * self.vectors
 
+    # Spare vectors keep a shared tile's rows on different banks. Matrix units need whole 16 bytes.
     @property
-    def shared_scalars(self) -> int:
+    def pitch_a(self) -> int:
+        return self.depth + (2 if self.matrix else 1)
+
+    @property
+    def pitch_b(self) -> int:
+        return self.tile_vectors + (2 if self.matrix else 0)
+
+    def shared_bytes(self, itemsize: int) -> int:
+        staged = LANES * (self.tile_m * self.pitch_a + LANES * self.depth * self.pitch_b)
+        if self.matrix:
+            return 2 * staged + itemsize * self.tile_m * self.tile_vectors * LANES
         if self.shared:
-            return LANES * (self.tile_m * (self.depth + 1) + LANES * self.depth * self.tile_vectors)
-        return self.width * self.threads * self.rows * self.vectors if self.threads_k > 1 else 0
+            return itemsize * staged
+        return itemsize * self.width * self.threads * self.rows * self.vectors if self.threads_k > 1 else 0
 
 
 @dataclass(frozen=True)
@@ -117,10 +130,6 @@ def emit_gemm(problem: Gemm, config: GemmConfig) -> None:
         problem.store(batch, m, vector * width, total)
 
 
-def _lane(vector: Expr, lane: Expr) -> Expr:
-    return tirx.Shuffle([vector], [lane.astype("int32")])
-
-
 class _Tile:
     """The dispatch in which each workgroup sums one tile of the result."""
 
@@ -162,12 +171,12 @@ class _Tile:
     def _main_loop(self) -> None:
         config = self.config
         if config.shared:
-            vector_type = f"{self.problem.dtype}x{LANES}"
-            # One spare vector a row keeps the rows on different banks.
-            self.tile_a = allocate("tile_a", [config.tile_m, config.depth + 1], vector_type, "shared")
-            self.tile_b = allocate(
-                "tile_b", [config.depth * LANES, config.tile_vectors], vector_type, "shared"
-            )
+            dtype = "float16" if config.matrix else self.problem.dtype
+            self.tile_a = SharedTile.allocate("tile_a", config.tile_m, config.pitch_a, dtype)
+            self.tile_b = SharedTile.allocate("tile_b", config.depth * LANES, config.pitch_b, dtype)
+        self.fragments = config.matrix and Fragments(
+            config.matrix, config.tile_m, config.tile_vectors * LANES
+        )
         taps = self.problem.shape.taps if self.loops_over_taps else 1
         with serial(taps) as self.tap, serial(self.steps) as step:
             self.first_k = ((self.part * self.steps + step) * config.threads_k + self.thread_k) * config.depth
@@ -178,6 +187,10 @@ class _Tile:
                     lambda i, k: self._load_a(self._row(i), k // LANES, k % LANES),
                     lambda k, j, lane: self._load_b(k // LANES, k % LANES, self._vector(j), lane),
                 )
+        if self.fragments:
+            sums = self.fragments.share()
+            with unrolled(config.rows, config.vectors, LANES) as (i, j, lane):
+                assign(self.sums, [i, j, lane], sums.element(self._row(i), self._vector(j), lane))
 
     def _along_k(self, vector: Expr, lane: Expr, load: Callable[[Expr, Expr], Expr]) -> Expr:
         position = self.first_k + vector
@@ -209,14 +222,17 @@ class _Tile:
                 with unrolled(*columns) as (j, lane):
                     assign(sums, [i, j, lane], sums[i, j, lane] + factor * held[j, lane])
 
-    def _stage(self, tile: Buffer, rows: int, columns: int, load: Callable[[Expr, Expr, Expr], Expr]) -> None:
+    def _stage(
+        self, tile: SharedTile, rows: int, columns: int, load: Callable[[Expr, Expr, Expr], Expr]
+    ) -> None:
         threads = self.config.threads
         with unrolled(round_up(rows * columns, threads) // threads) as turn:
             flat = turn * threads + self.thread
             row, column = unravel(flat, [rows, columns])
             with when(flat < rows * columns):
                 lanes = [load(row, column, tirx.IntImm("int64", lane)) for lane in range(LANES)]
-                assign(tile, [row, column], tirx.Shuffle(lanes, list(range(LANES))))
+                vector = tirx.Shuffle([x.astype(tile.dtype) for x in lanes], list(range(LANES)))
+                assign(tile.buffer, [tile.position(row, column)], vector)
 
     def _multiply_through_shared_memory(self) -> None:
         config = self.config
@@ -229,9 +245,12 @@ class _Tile:
             lambda k, vector, lane: self._load_b(k // LANES, k % LANES, vector, lane),
         )
         barrier()
+        if self.fragments:
+            self.fragments.multiply_add(self.tile_a, self.tile_b, config.depth * LANES)
+            return
         self._multiply(
-            lambda i, k: _lane(self.tile_a[self._row(i), k // LANES], k % LANES),
-            lambda k, j, lane: _lane(self.tile_b[k, self._vector(j)], lane),
+            lambda i, k: self.tile_a.element(self._row(i), k // LANES, k % LANES),
+            lambda k, j, lane: self.tile_b.element(k, self._vector(j), lane),
         )
 
     def _add_across_threads(self) -> None:

@@ -9,8 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from targets.vulkan.device import DeviceClass, DeviceInfo
-from targets.vulkan.kernels.family import Anchor, simd_lanes, thread_limit
+from targets.vulkan.kernels.family import Anchor, dtype_of, simd_lanes, thread_limit
 from targets.vulkan.kernels.gemm import GemmConfig, GemmShape
+from targets.vulkan.kernels.matrix_units import SUBGROUPS_A_SIDE, MatrixShape
 from targets.vulkan.kernels.tir import LANES, Expr, accumulator_type, ceil_div, typical
 
 # Vulkan does not report a GPU's cores. Two workgroups for each of 32 keep most GPUs busy.
@@ -19,6 +20,7 @@ _FEW_ROWS = 8
 # Of AVX2's sixteen registers, the others hold operands.
 _CPU_SUMS = 12
 _SPLIT_K_FROM = 2048
+_MATRIX_DEPTH = 32
 
 # Largest first: the first that fits the product and still keeps the device busy is taken.
 _GPU_TILES = {
@@ -48,14 +50,16 @@ class GemmAnchor(Anchor[GemmConfig]):
         return 2 * shape.batch * shape.m * shape.n * shape.run * shape.taps
 
     def default_config(self, device: DeviceInfo) -> GemmConfig:
-        return _Chooser(self.gemm_shape, self.dtype, device).default()
+        return _Chooser(self, device).default()
 
     def candidates(self, device: DeviceInfo) -> Iterator[GemmConfig]:
-        return _Chooser(self.gemm_shape, self.dtype, device).candidates()
+        return _Chooser(self, device).candidates()
 
 
 class _Chooser:
-    def __init__(self, shape: GemmShape, dtype: str, device: DeviceInfo) -> None:
+    def __init__(self, anchor: GemmAnchor, device: DeviceInfo) -> None:
+        shape, dtype = anchor.gemm_shape, anchor.dtype
+        self.is_half = all(dtype_of(tensor) == "float16" for tensor in anchor.inputs)
         self.device, self.itemsize = device, max(4, np.dtype(accumulator_type(dtype)).itemsize)
         self.batch, self.m, self.n_vectors = (
             typical(shape.batch),
@@ -66,7 +70,7 @@ class _Chooser:
         self.k_vectors = self.run_vectors * shape.taps
 
     def fits(self, config: GemmConfig) -> bool:
-        shared_bytes = config.shared_scalars * self.itemsize
+        shared_bytes = config.shared_bytes(self.itemsize)
         return config.threads <= thread_limit(self.device) and shared_bytes <= self.device.max_shared_bytes
 
     def groups(self, config: GemmConfig) -> int:
@@ -82,6 +86,8 @@ class _Chooser:
             return self._for_cpu()
         if self.m <= _FEW_ROWS:
             return next(filter(self.fits, self._few_rows()))
+        if on_matrix_units := next(filter(self.fits, self._matrix_tiles()), None):
+            return on_matrix_units
         busy, tiles = _BUSY_GROUPS[self.device.device_class], _GPU_TILES[self.device.device_class]
         fitting = [config for config in tiles if self.fits(config)]
         suited = (c for c in fitting if self.groups(c) >= busy and self.useful_share(c) >= 0.7)
@@ -90,6 +96,18 @@ class _Chooser:
             splits = max(n for n in (1, 2, 4, 8) if n == 1 or n * self.groups(config) <= busy)
             return replace(config, splits=splits)
         return config
+
+    def _matrix_tiles(self) -> Iterator[GemmConfig]:
+        threads = SUBGROUPS_A_SIDE**2 * self.device.subgroup_size
+        for side, (m, n, k) in itertools.product((64, 32), sorted(self.device.matrix_shapes, reverse=True)):
+            is_tiled = (
+                all(side % (SUBGROUPS_A_SIDE * size) == 0 for size in (m, n)) and _MATRIX_DEPTH % k == 0
+            )
+            if self.is_half and is_tiled and 8 <= threads <= 8 * side:
+                rows, vectors, depth = 8 * side // threads, side // LANES // 8, _MATRIX_DEPTH // LANES
+                yield GemmConfig(
+                    threads // 8, 8, rows, vectors, depth, shared=True, matrix=MatrixShape(m, n, k)
+                )
 
     def _few_rows(self) -> Iterator[GemmConfig]:
         for threads_k in (16, 8, 4, 2, 1):
@@ -128,6 +146,7 @@ class _Chooser:
     def _gpu_candidates(self) -> Iterator[GemmConfig]:
         if self.m <= _FEW_ROWS:
             yield from self._few_rows()
+        yield from self._matrix_tiles()
         tiles = itertools.chain(*_GPU_TILES.values())
         for config, splits, halved in itertools.product(tiles, (1, 2, 4, 8), (False, True)):
             if splits == 1 or (splits * 64 <= self.k_vectors and self.groups(config) < 256):

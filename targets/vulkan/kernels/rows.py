@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from tvm import relax, tirx
 
-from targets.vulkan.device import DeviceClass, DeviceInfo
+from targets.vulkan.device import DeviceClass, DeviceInfo, Feature
 from targets.vulkan.kernels.family import Anchor, simd_lanes, thread_limit
 from targets.vulkan.kernels.operands import Indices, Operand, Result, below, replaced
 from targets.vulkan.kernels.tir import (
@@ -44,6 +44,8 @@ class RowConfig:
     rows: int
     # Threads that share one row; a power of two.
     threads_per_row: int
+    # Combine within subgroups first. It needs a workgroup for each row.
+    subgroups: bool = False
 
 
 class _Rows(Anchor[RowConfig]):
@@ -87,9 +89,15 @@ class _Rows(Anchor[RowConfig]):
             lanes = simd_lanes(device)
             return RowConfig(lanes, 1) if rows >= 8 * lanes and length <= 8192 else RowConfig(1, lanes)
         sharing = min(1 << max(0, length // 16).bit_length(), 256, thread_limit(device))
-        return RowConfig(max(1, 64 // sharing), sharing)
+        return RowConfig(max(1, 64 // sharing), sharing, sharing >= 64 and self._may_use_subgroups(device))
+
+    def _may_use_subgroups(self, device: DeviceInfo) -> bool:
+        return Feature.SUBGROUP_ARITHMETIC in device.features and self.sum_type == "float32"
 
     def candidates(self, device: DeviceInfo) -> Iterator[RowConfig]:
+        for threads in (32, 64, 128, 256):
+            if threads <= thread_limit(device) and self._may_use_subgroups(device):
+                yield RowConfig(1, threads, subgroups=True)
         for threads in (8, 64, 128, 256):
             for sharing in (1, 8, 32, 64, 128, 256):
                 if sharing <= threads <= thread_limit(device):
@@ -167,7 +175,11 @@ class _RowKernel:
         in_one_row = self.lane_axis in self.within
         if in_one_row:
             assign(totals, [0], combine(combine(totals[0], totals[1]), combine(totals[2], totals[3])))
-        if self.config.threads_per_row > 1:
+        if self.config.subgroups:
+            name = "workgroup_sum" if combine is _add else "workgroup_max"
+            for lane in range(1 if in_one_row else LANES):
+                assign(totals, [lane], tirx.call_extern(dtype, name, totals[lane]))
+        elif self.config.threads_per_row > 1:
             self._combine_threads(combine, totals, 1 if in_one_row else LANES)
         return lambda lane: totals[0 if in_one_row else lane]
 

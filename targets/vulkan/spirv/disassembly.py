@@ -12,7 +12,7 @@ _RESULT_FIRST = {op for op in Op if op.name.startswith("Type")} | {Op.Label, Op.
 _NO_RESULT = {
     *(Op.Extension, Op.MemoryModel, Op.EntryPoint, Op.ExecutionMode, Op.Capability, Op.FunctionEnd),
     *(Op.Store, Op.Decorate, Op.MemberDecorate, Op.ControlBarrier, Op.LoopMerge, Op.SelectionMerge),
-    *(Op.Branch, Op.BranchConditional, Op.Return),
+    *(Op.Branch, Op.BranchConditional, Op.Return, Op.CooperativeMatrixStoreKHR),
 }
 # Operands that are not ids, by position after the result: numbers, or members of an enum.
 _LITERALS: dict[Op, dict[int, type]] = {
@@ -32,6 +32,11 @@ _LITERALS: dict[Op, dict[int, type]] = {
     Op.CompositeExtract: {2: int},
     Op.ArrayLength: {2: int},
     Op.Load: {2: int, 3: int},
+    Op.Store: {2: int},
+    Op.GroupNonUniformFAdd: {2: int},
+    Op.GroupNonUniformFMax: {2: int},
+    Op.CooperativeMatrixLoadKHR: {4: int},
+    Op.CooperativeMatrixStoreKHR: {4: int},
     Op.LoopMerge: {2: int},
     Op.SelectionMerge: {1: int},
 }

@@ -14,11 +14,12 @@ from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.spirv.builder import Builder
 from targets.vulkan.spirv.conversions import cast, narrowed, number
 from targets.vulkan.spirv.elementary import fmod
-from targets.vulkan.spirv.grammar import Glsl
+from targets.vulkan.spirv.grammar import BuiltIn, Glsl
 from targets.vulkan.spirv.interface import Interface, element_type
 from targets.vulkan.spirv.intrinsics import call_intrinsic
-from targets.vulkan.spirv.memory import Memory
+from targets.vulkan.spirv.memory import Memory, Shared
 from targets.vulkan.spirv.module import bits_of
+from targets.vulkan.spirv.subgroups import REDUCTIONS, Subgroups, Tile
 from targets.vulkan.spirv.sums import Sum, evaluated
 from targets.vulkan.spirv.values import Value
 
@@ -110,6 +111,7 @@ class Expressions:
         self._builder, self._interface = builder, interface
         self.variables: dict[tirx.Var, Lanes] = {}
         self.allocations: dict[tirx.Var, Memory] = {}
+        self.subgroups = Subgroups(builder, interface)
         self._guard: Value | None = None
         self._handlers: dict[type, Callable[[Any], Lanes]] = {
             **dict.fromkeys(_BINARY, self._binary),
@@ -235,6 +237,19 @@ class Expressions:
             return self.lanes(arguments[0])
         if name == "atomic_add":
             return (self._atomic_add(*arguments),)
+        if name in REDUCTIONS:
+            return (self.subgroups.reduce(name, self.scalar(*arguments)),)
+        if name == "subgroup_id":
+            return (self._interface.builtin(BuiltIn.SubgroupId),)
+        if name == "matrix_multiply_add":
+            m, n, k, fragment = (self.scalar(number).known for number in arguments[:4])
+            self.subgroups.multiply_add(
+                (m, n, k), fragment, self._tile(*arguments[4:6]), self._tile(*arguments[6:])
+            )
+            return ()
+        if name == "matrix_store":
+            self.subgroups.store(self.scalar(arguments[0]).known, self._tile(*arguments[1:]))
+            return ()
         dtype, width = element_type(call.ty)
         argument_dtype, argument_width = element_type(arguments[0].ty) if arguments else ("nothing", width)
         if argument_width != width:
@@ -244,6 +259,11 @@ class Expressions:
             call_intrinsic(name, [column[lane] for column in columns], argument_dtype, dtype)
             for lane in range(width)
         )
+
+    def _tile(self, address: tvm.ir.Call, stride: tvm.ir.Expr) -> Tile:
+        memory, positions = self.locate(address.args[0].source, *address.args[0].indices)
+        assert isinstance(memory, Shared)
+        return memory, positions[0], self.scalar(stride).known
 
     def _atomic_add(self, address: tvm.ir.Expr, amount: tvm.ir.Expr) -> Value:
         if not isinstance(address, tvm.ir.Call) or address.op.name != "tirx.address_of":

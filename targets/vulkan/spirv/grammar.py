@@ -96,6 +96,13 @@ class Op(IntEnum):
     Branch = 249
     BranchConditional = 250
     Return = 253
+    GroupNonUniformElect = 333
+    GroupNonUniformFAdd = 350
+    GroupNonUniformFMax = 358
+    TypeCooperativeMatrixKHR = 4456
+    CooperativeMatrixLoadKHR = 4457
+    CooperativeMatrixStoreKHR = 4458
+    CooperativeMatrixMulAddKHR = 4459
 
 
 class Glsl(IntEnum):
@@ -121,11 +128,14 @@ class Capability(IntEnum):
     Float64 = 10
     Int64 = 11
     GroupNonUniform = 61
+    GroupNonUniformArithmetic = 63
     StorageBuffer16BitAccess = 4433
     StorageBuffer8BitAccess = 4448
     SignedZeroInfNanPreserve = 4466
     RoundingModeRTE = 4467
+    VulkanMemoryModel = 5345
     PhysicalStorageBufferAddresses = 5347
+    CooperativeMatrixKHR = 6022
 
 
 class Storage(IntEnum):
@@ -153,6 +163,8 @@ class BuiltIn(IntEnum):
     WorkgroupId = 26
     LocalInvocationId = 27
     SubgroupSize = 36
+    NumSubgroups = 38
+    SubgroupId = 40
     SubgroupLocalInvocationId = 41
 
 
@@ -165,6 +177,8 @@ class ExecutionMode(IntEnum):
 class Scope(IntEnum):
     Device = 1
     Workgroup = 2
+    Subgroup = 3
+    QueueFamily = 5
 
 
 class Semantics(IntEnum):
@@ -172,7 +186,16 @@ class Semantics(IntEnum):
     AcquireRelease = 0x8
     UniformMemory = 0x40
     WorkgroupMemory = 0x100
+    MakeAvailable = 0x2000
+    MakeVisible = 0x4000
 
 
 class MemoryAccess(IntEnum):
     Aligned = 0x2
+    NonPrivatePointer = 0x20
+
+
+class MatrixUse(IntEnum):
+    A = 0
+    B = 1
+    Accumulator = 2

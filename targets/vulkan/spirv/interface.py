@@ -8,6 +8,7 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
+from targets.vulkan.device import Feature
 from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.kernel import GUARANTEED_GRID, Binding, Scalar
 from targets.vulkan.spirv.builder import Builder, Ref
@@ -36,6 +37,11 @@ def storage_of(data: tvm.ir.Expr) -> tirx.Var:
     if not isinstance(data, tirx.Var):
         raise UnsupportedError(f"Vulkan has no pointer arithmetic, as in {data}. Index the buffer instead.")
     return data
+
+
+def extern_name(expr: tvm.ir.Expr) -> str | None:
+    is_extern = isinstance(expr, tvm.ir.Call) and getattr(expr.op, "name", None) == "tirx.call_extern"
+    return expr.args[0].value if is_extern else None
 
 
 class Interface:
@@ -78,7 +84,10 @@ class Interface:
         def note_view(declaration: tirx.DeclBuffer) -> None:
             self._viewed[declaration.buffer] = self.root(storage_of(declaration.data))
 
-        def note_address(call: tvm.ir.Call) -> None:
+        def note_call(call: tvm.ir.Call) -> None:
+            if extern_name(call) == "matrix_multiply_add":
+                # Before any access is written, since it changes the memory model.
+                self._module.require(Feature.COOPERATIVE_MATRIX, "a product on matrix units")
             if getattr(call.op, "name", None) == "tirx.address_of":
                 self._written.add(self.root(call.args[0].source))
 
@@ -87,7 +96,7 @@ class Interface:
             (tirx.DeclBuffer, note_view),
             (tirx.BufferStore, lambda store: self._written.add(self.root(store.buffer))),
             (tvm.ir.TensorLoad, lambda load: self._read.add(self.root(load.source))),
-            (tvm.ir.Call, note_address),
+            (tvm.ir.Call, note_call),
         ]
         tvm_ffi.structural_walk(body, visitors)
 
@@ -159,18 +168,24 @@ class Interface:
         if kind not in ("blockIdx", "threadIdx") or axis not in _AXES:
             raise UnsupportedError(f"Vulkan has no thread axis '{tag}'. Bind to blockIdx or threadIdx.")
         if kind == "threadIdx":
-            index = self._builtin(BuiltIn.LocalInvocationId, _AXES.index(axis))
+            index = self.builtin(BuiltIn.LocalInvocationId, _AXES.index(axis))
             return self._lane(index) if self._is_simd and axis == "x" else index
-        index = self._builtin(BuiltIn.WorkgroupId, _AXES.index(axis))
+        index = self.builtin(BuiltIn.WorkgroupId, _AXES.index(axis))
         return index + self._grid_origin[_AXES.index(axis)] if self.takes_grid_origin else index
 
-    def _builtin(self, builtin: BuiltIn, axis: int | None = None) -> Value:
+    def builtin(self, builtin: BuiltIn, axis: int | None = None) -> Value:
         builder, module = self._builder, self._module
         if builtin not in self._builtins:
             type_id = module.type("uint32", 1 if axis is None else 3)
             variable = module.variable(Storage.Input, type_id)
             module.decorate(variable, Decoration.BuiltIn, builtin)
-            varies = builtin in (BuiltIn.LocalInvocationId, BuiltIn.SubgroupLocalInvocationId)
+            if "Subgroup" in builtin.name:
+                module.capabilities.add(Capability.GroupNonUniform)
+            varies = builtin in (
+                BuiltIn.LocalInvocationId,
+                BuiltIn.SubgroupLocalInvocationId,
+                BuiltIn.SubgroupId,
+            )
             self._builtins[builtin] = builder.pure(Op.Load, type_id, Ref(variable, varies=varies))
         loaded = self._builtins[builtin]
         return as_bits(
@@ -180,9 +195,8 @@ class Interface:
 
     def _lane(self, thread: Value) -> Value:
         """Numbers the threads of one full subgroup by their lanes, which the driver knows as constants."""
-        self._module.capabilities.add(Capability.GroupNonUniform)
-        is_one_subgroup = self._builtin(BuiltIn.SubgroupSize).eq(self.workgroup_size[0])
-        return self._builtin(BuiltIn.SubgroupLocalInvocationId).where(is_one_subgroup, thread)
+        is_one_subgroup = self.builtin(BuiltIn.SubgroupSize).eq(self.workgroup_size[0])
+        return self.builtin(BuiltIn.SubgroupLocalInvocationId).where(is_one_subgroup, thread)
 
     def tensor(self, pointer: tirx.Var, dtype: str) -> Tensor:
         if pointer not in self._tensors:

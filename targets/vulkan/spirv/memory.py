@@ -9,8 +9,8 @@ from targets.vulkan.device import Feature
 from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.spirv.builder import Builder, Ref
 from targets.vulkan.spirv.conversions import from_words, held_as, to_words
-from targets.vulkan.spirv.grammar import Decoration, Op, Scope, Semantics, Storage
-from targets.vulkan.spirv.module import bits_of
+from targets.vulkan.spirv.grammar import Decoration, MemoryAccess, Op, Scope, Semantics, Storage
+from targets.vulkan.spirv.module import Module, bits_of
 from targets.vulkan.spirv.simd import AddressedLoads
 from targets.vulkan.spirv.sums import Sum
 from targets.vulkan.spirv.values import Native, Value, as_bits, component, constant, is_emulated, vector
@@ -27,6 +27,22 @@ def safe_index(index: Sum, guard: Value | None, length: Value) -> Value:
     if index.from_data:
         value = as_bits(as_bits(value, "uint32").minimum(length - 1), "int32")
     return value if guard is None else value.where(guard, 0)
+
+
+def shared_access(module: Module) -> list[int]:
+    """The operands that mark an access as one that other threads may observe."""
+    return [MemoryAccess.NonPrivatePointer] if module.has_vulkan_memory_model else []
+
+
+def barrier(builder: Builder, covers_tensors: bool = False) -> None:
+    semantics = Semantics.AcquireRelease | Semantics.WorkgroupMemory
+    if covers_tensors:
+        semantics |= Semantics.UniformMemory
+    if builder.module.has_vulkan_memory_model:
+        semantics |= Semantics.MakeAvailable | Semantics.MakeVisible
+    operands = (constant(builder, "uint32", n).ref for n in (Scope.Workgroup, Scope.Workgroup, semantics))
+    builder.effect(Op.ControlBarrier, *operands)
+    builder.known_contents.clear()
 
 
 class Memory(ABC):
@@ -82,6 +98,7 @@ class Tensor(Memory):
         super().__init__(builder, dtype)
         self.binding, self.writes, self.reads = binding, writes, False
         self._addressed = addressed
+        self._scope = Scope.QueueFamily if self.module.has_vulkan_memory_model else Scope.Device
         self._views: dict[tuple[str, int], Ref] = {}
         bits = bits_of(dtype)
         narrow_storage = {8: Feature.STORAGE8, 16: Feature.STORAGE16}.get(bits)
@@ -119,7 +136,7 @@ class Tensor(Memory):
 
     def _atomic_pointer(self, index: Sum, dtype: str) -> tuple[Ref, Scope]:
         self.reads = True
-        return self._pointer(dtype, 1, index), Scope.Device
+        return self._pointer(dtype, 1, index), self._scope
 
     def _read(self, dtype: str, index: Sum, guard: Value | None) -> Value:
         if self.writes:
@@ -201,8 +218,8 @@ class Tensor(Memory):
             position, shift = self._place_in_word(index)
             pointer, word = self._pointer("uint32", 1, position), to_words(value)[0]
             mask = word.like((1 << bits) - 1)
-            self._atomic(Op.AtomicAnd, "uint32", pointer, Scope.Device, ~(mask << shift))
-            self._atomic(Op.AtomicOr, "uint32", pointer, Scope.Device, (word & mask) << shift)
+            self._atomic(Op.AtomicAnd, "uint32", pointer, self._scope, ~(mask << shift))
+            self._atomic(Op.AtomicOr, "uint32", pointer, self._scope, (word & mask) << shift)
 
 
 class _Allocation(Memory):
@@ -239,6 +256,13 @@ class Shared(_Allocation):
         self._element = self.module.type(self._cell, self._width)
         array = self.module.array(self._element, self._length)
         self._variable = Ref(self.module.variable(Storage.Workgroup, array))
+        self._access = shared_access(self.module)
+
+    def row_pointer(self, first: Sum, stride: int) -> tuple[Ref, int]:
+        """Where a matrix starts, and its stride in the array's own elements."""
+        aligned = first.split(self._width)
+        assert aligned is not None
+        return self._chain(self._element, aligned[0], None), stride // self._width
 
     def _chain(self, type_id: int, index: Sum, guard: Value | None, *lane: Ref) -> Ref:
         position = safe_index(index, guard, constant(self.builder, "uint32", self._length))
@@ -262,19 +286,25 @@ class Shared(_Allocation):
         if self._width > 1 and (aligned := index.split(self._width)):
             pointer = self._chain(self._element, aligned[0], guard)
             if pointer.id not in builder.known_contents:
-                builder.known_contents[pointer.id] = builder.ordered(Op.Load, self._element, pointer)
+                builder.known_contents[pointer.id] = builder.ordered(
+                    Op.Load, self._element, pointer, *self._access
+                )
             return component(builder, self._cell, builder.known_contents[pointer.id], aligned[1])
-        loaded = builder.ordered(Op.Load, self.module.type(self._cell), self._cell_pointer(index, guard))
+        loaded = builder.ordered(
+            Op.Load, self.module.type(self._cell), self._cell_pointer(index, guard), *self._access
+        )
         return Native(builder, self._cell, loaded)
 
     def _write(self, index: Sum, cells: Sequence[Value]) -> None:
         self.builder.known_contents.clear()
         aligned = index.split(self._width) if len(cells) == self._width > 1 else None
         if aligned and aligned[1] == 0:
-            self.builder.effect(Op.Store, self._chain(self._element, aligned[0], None), vector(list(cells)))
+            self.builder.effect(
+                Op.Store, self._chain(self._element, aligned[0], None), vector(list(cells)), *self._access
+            )
             return
         for offset, cell in enumerate(cells):
-            self.builder.effect(Op.Store, self._cell_pointer(index + offset), cell.ref)
+            self.builder.effect(Op.Store, self._cell_pointer(index + offset), cell.ref, *self._access)
 
 
 class Local(_Allocation):

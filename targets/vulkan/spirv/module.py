@@ -13,7 +13,9 @@ from targets.vulkan.spirv.grammar import Capability, Decoration, ExecutionMode, 
 
 MAGIC = 0x07230203
 _VERSION_1_3 = 0x00010300
-_GL_COMPUTE, _GLSL450_MEMORY, _LOGICAL, _PHYSICAL_STORAGE_64 = 5, 1, 0, 5348
+_GL_COMPUTE = 5
+_GLSL450_MEMORY, _VULKAN_MEMORY = 1, 3
+_LOGICAL, _PHYSICAL_STORAGE_64 = 0, 5348
 
 _FLOAT_CONTROLS = "SPV_KHR_float_controls"
 _DECLARATIONS: dict[Feature, tuple[Capability, str | None]] = {
@@ -23,6 +25,8 @@ _DECLARATIONS: dict[Feature, tuple[Capability, str | None]] = {
     Feature.STORAGE8: (Capability.StorageBuffer8BitAccess, "SPV_KHR_8bit_storage"),
     Feature.STORAGE16: (Capability.StorageBuffer16BitAccess, None),
     Feature.BUFFER_ADDRESS: (Capability.PhysicalStorageBufferAddresses, "SPV_KHR_physical_storage_buffer"),
+    Feature.SUBGROUP_ARITHMETIC: (Capability.GroupNonUniformArithmetic, None),
+    Feature.COOPERATIVE_MATRIX: (Capability.CooperativeMatrixKHR, "SPV_KHR_cooperative_matrix"),
     Feature.PRESERVE_NAN16: (Capability.SignedZeroInfNanPreserve, _FLOAT_CONTROLS),
     Feature.PRESERVE_NAN32: (Capability.SignedZeroInfNanPreserve, _FLOAT_CONTROLS),
     Feature.PRESERVE_NAN64: (Capability.SignedZeroInfNanPreserve, _FLOAT_CONTROLS),
@@ -86,6 +90,11 @@ class Module:
 
     def offers(self, feature: Feature) -> bool:
         return feature in self.device.features
+
+    @property
+    def has_vulkan_memory_model(self) -> bool:
+        """Cooperative matrices need it. It asks each access to say whether other threads take part."""
+        return Feature.COOPERATIVE_MATRIX in self.features
 
     def require(self, feature: Feature, purpose: str) -> None:
         if not self.offers(feature):
@@ -183,13 +192,17 @@ class Module:
 
         words = [MAGIC, _VERSION_1_3, 0, self._last_id + 1, 0]
         declared = [_DECLARATIONS[feature] for feature in self.features]
+        if self.has_vulkan_memory_model:
+            declared.append((Capability.VulkanMemoryModel, "SPV_KHR_vulkan_memory_model"))
         for capability in sorted({*self.capabilities, *(capability for capability, _ in declared)}):
             words += instruction(Op.Capability, capability)
         for extension in sorted({extension for _, extension in declared if extension}):
             words += instruction(Op.Extension, *_string(extension))
         addressing = _PHYSICAL_STORAGE_64 if Feature.BUFFER_ADDRESS in self.features else _LOGICAL
         words += instruction(Op.ExtInstImport, self.glsl, *_string("GLSL.std.450"))
-        words += instruction(Op.MemoryModel, addressing, _GLSL450_MEMORY)
+        words += instruction(
+            Op.MemoryModel, addressing, _VULKAN_MEMORY if self.has_vulkan_memory_model else _GLSL450_MEMORY
+        )
         words += instruction(Op.EntryPoint, _GL_COMPUTE, main, *_string("main"), *self._inputs)
         words += modes + self._decorations + self._declarations
         words += instruction(Op.Function, void, main, 0, signature)

@@ -16,14 +16,14 @@ from targets.vulkan.kernel import Kernel
 from targets.vulkan.spirv.builder import Builder, Ref
 from targets.vulkan.spirv.conversions import cast
 from targets.vulkan.spirv.expressions import Expressions, retyped
-from targets.vulkan.spirv.grammar import Op, Scope, Semantics
+from targets.vulkan.spirv.grammar import Op
 from targets.vulkan.spirv.interface import Interface, element_type
 from targets.vulkan.spirv.iterations import loop_iterations
 from targets.vulkan.spirv.lockstep import separate_reads_from_writes
-from targets.vulkan.spirv.memory import Local, Shared
+from targets.vulkan.spirv.memory import Local, Shared, barrier
 from targets.vulkan.spirv.module import Module
 from targets.vulkan.spirv.sums import Sum
-from targets.vulkan.spirv.values import Native, Value, constant
+from targets.vulkan.spirv.values import Native, Value
 
 _JUMPS = ("tirx.break_loop", "tirx.continue_loop", "tirx.thread_return")
 
@@ -78,7 +78,8 @@ class _Statements:
     def compile(self, name: str) -> Kernel:
         interface, module = self._interface, self._builder.module
         self._run(self._func.body)
-        allocations = self._expressions.allocations.values()
+        subgroups = self._expressions.subgroups
+        allocations = [*self._expressions.allocations.values(), *subgroups.scratch]
         for allocation in allocations:
             if isinstance(allocation, Local):
                 allocation.finish()
@@ -98,6 +99,8 @@ class _Statements:
             arguments_in_buffer=interface.arguments_in_buffer,
             takes_grid_origin=interface.takes_grid_origin,
             loop_iterations=loop_iterations(self._func.body, names, unrolls=self._may_unroll),
+            subgroup_size=module.device.subgroup_size if subgroups.matrix_shape else None,
+            matrix_shape=subgroups.matrix_shape,
         )
 
     def _run(self, statement: tirx.Stmt) -> None:
@@ -216,9 +219,4 @@ class _Statements:
     def _barrier(self, scope: str) -> None:
         if scope == "global":
             raise UnsupportedError("Vulkan has no barrier across workgroups. Split the kernel in two.")
-        semantics = Semantics.AcquireRelease | Semantics.WorkgroupMemory
-        if self._interface.reads_own_stores:
-            semantics |= Semantics.UniformMemory
-        operands = (constant(self._builder, "uint32", n).ref for n in (*[Scope.Workgroup] * 2, semantics))
-        self._builder.effect(Op.ControlBarrier, *operands)
-        self._builder.known_contents.clear()
+        barrier(self._builder, covers_tensors=self._interface.reads_own_stores)
