@@ -30,7 +30,7 @@ class Limits:
 
 
 @T.prim_func(s_tir=True)
-def _multiply_add(data: T.Buffer((_FLOATS,), "float32")):  # type: ignore[no-untyped-def]
+def _multiply_add(data: T.Buffer((_FLOATS,), "float32")):  # type: ignore[no-untyped-def, valid-type]
     for group in T.thread_binding(_GROUPS, thread="blockIdx.x"):
         for thread in T.thread_binding(_THREADS, thread="threadIdx.x"):
             sums = T.alloc_buffer((_SUMS + 1,), "float32", scope="local")
@@ -47,7 +47,7 @@ def _multiply_add(data: T.Buffer((_FLOATS,), "float32")):  # type: ignore[no-unt
 
 
 @T.prim_func(s_tir=True)
-def _copy(source: T.Buffer((_FLOATS,), "float32"), result: T.Buffer((_FLOATS,), "float32")):  # type: ignore[no-untyped-def]
+def _copy(source: T.Buffer((_FLOATS,), "float32"), result: T.Buffer((_FLOATS,), "float32")):  # type: ignore[no-untyped-def, valid-type]
     for group in T.thread_binding(_GROUPS, thread="blockIdx.x"):
         for thread in T.thread_binding(_THREADS, thread="threadIdx.x"):
             for i in T.unroll(_VECTORS_EACH):

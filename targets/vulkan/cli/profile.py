@@ -66,7 +66,7 @@ def profile(
     print(f"{1e3 * total:.2f} ms in {len(times)} dispatches on {job.device.name}, {job.device.driver}")
     print(f"Measured limits: {limits.gflops:.0f} GFLOP/s, {limits.gigabytes_per_second:.1f} GB/s")
     print(
-        f"Device memory: {memory.reserved / 1e6:.1f} MB, for {memory.weights / 1e6:.1f} MB of prepared weights "
+        f"Device memory: {memory.reserved / 1e6:.1f} MB, for {memory.weights / 1e6:.1f} MB of weights "
         f"and at most {memory.live / 1e6:.1f} MB of live tensors"
     )
 

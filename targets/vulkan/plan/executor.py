@@ -38,7 +38,7 @@ class Replay:
 
 @dataclass(frozen=True)
 class Memory:
-    """In bytes: prepared weights, the most tensors alive at once, and all that the process has of the device."""
+    """Bytes of prepared weights, of the most tensors alive at once, and of all the process's blocks."""
 
     weights: int
     live: int
