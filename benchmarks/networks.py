@@ -23,8 +23,8 @@ class Network:
     name: str
     path: Path
     feeds: dict[str, np.ndarray]
-    # The same network as a PyTorch module that takes the feeds in order, for converters that need one.
-    load_torch: Callable[[], Any] | None = None
+    # The same network as a PyTorch module, and its inputs, for converters that need one.
+    load_torch: Callable[[], tuple[Any, list[np.ndarray]]] | None = None
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -55,23 +55,21 @@ def minilm(tokens: int = 128) -> Network:
     mask = (np.arange(tokens) < tokens - tokens // 4).astype(np.int64)[None]
     ids = np.random.default_rng(0).integers(1000, 30000, (1, tokens)) * mask
     feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * mask}
-    load = partial(_transformer, "sentence-transformers/all-MiniLM-L6-v2", "AutoModel", list(feeds))
-    return Network("minilm", path, feeds, load)
+    return Network("minilm", path, feeds, partial(_torch_minilm, *feeds.values()))
 
 
 def vit_b16() -> Network:
     """`google/vit-base-patch16-224`, exported by PyTorch at opset 17."""
     feeds = {"pixel_values": _image(224)}
-    load = partial(_transformer, "google/vit-base-patch16-224", "ViTForImageClassification", list(feeds))
 
     def export(path: Path) -> None:
         import torch
 
         names = {"input_names": list(feeds), "output_names": ["logits"]}
         inputs = tuple(map(torch.from_numpy, feeds.values()))
-        torch.onnx.export(load(), inputs, path, opset_version=17, dynamo=False, **names)
+        torch.onnx.export(_torch_vit()[0], inputs, path, opset_version=17, dynamo=False, **names)
 
-    return Network("vit_b16", cached("vit_b16.onnx", export), feeds, load)
+    return Network("vit_b16", cached("vit_b16.onnx", export), feeds, _torch_vit)
 
 
 NETWORKS: dict[str, Callable[[], Network]] = {
@@ -91,8 +89,8 @@ def cached(name: str, write: Callable[[Path], object]) -> Path:
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            write(Path(folder) / name)
-            os.replace(Path(folder) / name, path)
+            write(Path(folder) / path.name)
+            os.replace(Path(folder) / path.name, path)
     return path
 
 
@@ -110,18 +108,37 @@ def _timm_resnet(repository: str) -> onnx.ModelProto:
     return convnets.resnet(load_file(hf_hub_download(repository, "model.safetensors")))
 
 
-def _transformer(repository: str, class_name: str, input_names: list[str]) -> Any:
-    import torch
-    import transformers
+def _torch_vit() -> tuple[Any, list[np.ndarray]]:
+    from transformers import ViTForImageClassification
 
-    class FirstOutput(torch.nn.Module):
+    model = ViTForImageClassification.from_pretrained(
+        "google/vit-base-patch16-224", attn_implementation="eager"
+    )
+    return _module(model, lambda image: model(image).logits), [_image(224)]
+
+
+def _torch_minilm(ids: np.ndarray, mask: np.ndarray, types: np.ndarray) -> tuple[Any, list[np.ndarray]]:
+    """With a float mask and plain arithmetic on it, which converters understand."""
+    from transformers import AutoModel
+
+    model = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2", attn_implementation="eager")
+
+    def forward(ids: Any, mask: Any, types: Any) -> Any:
+        bias = ((mask - 1) * 1e30).reshape(1, 1, 1, -1)
+        return model.encoder(model.embeddings(ids, token_type_ids=types), attention_mask=bias)[0]
+
+    return _module(model, forward), [ids, mask.astype(np.float32), types]
+
+
+def _module(model: Any, forward: Callable[..., Any]) -> Any:
+    import torch
+
+    class Wrapper(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
-            self.model = getattr(transformers, class_name).from_pretrained(
-                repository, attn_implementation="eager"
-            )
+            self.model = model
 
         def forward(self, *inputs: Any) -> Any:
-            return self.model(**dict(zip(input_names, inputs, strict=True)))[0]
+            return forward(*inputs)
 
-    return FirstOutput().eval()
+    return Wrapper().eval()
