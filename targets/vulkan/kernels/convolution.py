@@ -33,7 +33,7 @@ class Axes:
         return [by_axis[axis] for axis in range(len(by_axis))]
 
 
-def _inside(positions: Sequence[Expr], sizes: Sequence[Expr]) -> list[Expr]:
+def inside(positions: Sequence[Expr], sizes: Sequence[Expr]) -> list[Expr]:
     return [test for at, size in zip(positions, sizes, strict=True) for test in (at >= 0, at < size)]
 
 
@@ -105,11 +105,11 @@ class Convolution(GemmAnchor):
             (group, *phases), (image, *pixels) = unravel(batch, batch_sizes), unravel(m, self._row_sizes)
             along_axes = enumerate(zip(phases, pixels, unravel(tap, self._taps), strict=True))
             sources = [self._source(axis, *positions) for axis, positions in along_axes]
-            inside = _inside(sources, self.input_sizes)
+            tests = inside(sources, self.input_sizes)
             if self.groups > 1:
-                inside.append(below(k, self.inputs_each))
+                tests.append(below(k, self.inputs_each))
             at = self.axes.place(image, group * self.inputs_each + k, sources)
-            return data.load_or_zero(at, self.axes.channel, only_if=inside)
+            return data.load_or_zero(at, self.axes.channel, only_if=tests)
 
         def b(batch: Expr, tap: Expr, k: Expr, n: Expr) -> Expr:
             group, *phases = unravel(batch, batch_sizes)
@@ -120,7 +120,7 @@ class Convolution(GemmAnchor):
             places = [
                 self._destination(axis, *pair) for axis, pair in enumerate(zip(phases, pixels, strict=True))
             ]
-            with when(*_inside(places, self.output_sizes)):
+            with when(*inside(places, self.output_sizes)):
                 at = self.axes.place(image, group * self.outputs_each + n, places)
                 result.store_vector(at, self.axes.channel, value, config.width)
 
@@ -161,8 +161,8 @@ class TransposedConvolution(Convolution):
         positions = [
             self._window_position(axis, *pair) for axis, pair in enumerate(zip(phases, taps, strict=True))
         ]
-        inside = [position < size for position, size in zip(positions, self.window, strict=True)]
+        tests = [position < size for position, size in zip(positions, self.window, strict=True)]
         if self.groups > 1:
-            inside.append(below(k, self.inputs_each))
+            tests.append(below(k, self.inputs_each))
         at = axes.place(n, group * self.inputs_each + k, positions)
-        return weight.load_or_zero(at, axes.outer, axes.channel, only_if=inside)
+        return weight.load_or_zero(at, axes.outer, axes.channel, only_if=tests)

@@ -168,7 +168,7 @@ class Window(_ThreadPerVector):
         if typical_product(self._sizes) > _MOST_UNROLLED_TAPS or len(self.shape) < 4:
             return replace(config, pixels=1)
         return (
-            config if device.device_class == DeviceClass.CPU else replace(config, pixels=self._pixels((4, 2)))
+            config if device.device_class == DeviceClass.CPU else replace(config, pixels=self._pixels((2, 1)))
         )
 
     def emit(self, operands: Sequence[Operand], result: Result, config: WindowConfig) -> None:

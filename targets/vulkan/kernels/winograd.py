@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
-from tvm import relax, tirx
+from tvm import relax
 
-from targets.vulkan.kernels.convolution import Axes
+from targets.vulkan.kernels.convolution import Axes, inside
 from targets.vulkan.kernels.family import shape_of
 from targets.vulkan.kernels.gemm import Gemm, GemmConfig, GemmShape, emit_gemm
 from targets.vulkan.kernels.gemm_configs import GemmAnchor
@@ -25,8 +25,6 @@ from targets.vulkan.kernels.tir import (
     thread_for_each,
     unravel,
     unrolled,
-    vector_count,
-    vector_lanes,
     when,
 )
 
@@ -55,22 +53,20 @@ def _combine(factors: np.ndarray, term: Callable[[int], Expr]) -> Expr:
     return sum(rest, start=first)
 
 
-def _transform(
-    matrix: np.ndarray, dtype: str, width: int, element: Callable[[Expr, Expr, Expr], Expr]
-) -> Buffer:
-    """matrix · element · matrixᵀ for each lane, in registers."""
+def _transform(matrix: np.ndarray, dtype: str, element: Callable[[Expr, Expr], Expr]) -> Buffer:
+    """matrix · element · matrixᵀ for one channel, in registers. A vector of channels would overfill them."""
     outputs, inputs = matrix.shape
-    half = allocate("half", [inputs, outputs, width], dtype)
-    with unrolled(inputs, width) as (y, lane):
+    half = allocate("half", [inputs, outputs], dtype)
+    with unrolled(inputs) as y:
         row = allocate("row", [inputs], dtype)
         with unrolled(inputs) as x:
-            assign(row, [x], element(y, x, lane))
+            assign(row, [x], element(y, x))
         for column, factors in enumerate(matrix):
-            assign(half, [y, column, lane], _combine(factors, lambda i: row[i]))
-    whole = allocate("whole", [outputs, outputs, width], dtype)
-    with unrolled(outputs, width) as (x, lane):
+            assign(half, [y, column], _combine(factors, lambda i: row[i]))
+    whole = allocate("whole", [outputs, outputs], dtype)
+    with unrolled(outputs) as x:
         for position, factors in enumerate(matrix):
-            assign(whole, [position, x, lane], _combine(factors, lambda i: half[i, x, lane]))
+            assign(whole, [position, x], _combine(factors, lambda i: half[i, x]))
     return whole
 
 
@@ -109,7 +105,7 @@ class Winograd(GemmAnchor):
         patch, product = buffer_operand(patches, sizes[0]), Result.plain(products, sizes[1])
         threads = min(config.threads, 64)
 
-        self._transform_input(data, patches, threads, config.width)
+        self._transform_input(data, patches, threads)
         problem = Gemm(
             shape,
             self.dtype,
@@ -118,41 +114,34 @@ class Winograd(GemmAnchor):
             lambda point, m, n, value: product.store_vector([point, m, n], 2, value, config.width),
         )
         emit_gemm(problem, config)
-        self._transform_output(products, result, threads, config.width)
+        self._transform_output(products, result, threads)
 
-    def _transform_input(self, data: Operand, patches: Buffer, threads: int, width: int) -> None:
+    def _transform_input(self, data: Operand, patches: Buffer, threads: int) -> None:
         axes, shape = self._axes, self.gemm_shape
-        with thread_for_each([shape.m, vector_count(shape.run, width)], threads) as (m, vector):
+        with thread_for_each([shape.m, round_up(shape.run, LANES)], threads) as (m, channel):
             image, *tile = unravel(m, self._tiles)
 
-            def pixel(y: Expr, x: Expr, lane: Expr) -> Expr:
+            def pixel(y: Expr, x: Expr) -> Expr:
                 places = [
                     t * self._tile + i - pad for t, i, pad in zip(tile, (y, x), self._padding, strict=True)
                 ]
-                inside = [
-                    tirx.all(p >= 0, p < data.shape[axis])
-                    for p, axis in zip(places, axes.spatial, strict=True)
-                ]
-                return data.load_or_zero(
-                    axes.place(image, vector * width + lane, places), axes.channel, only_if=inside
-                )
+                tests = inside(places, [data.shape[axis] for axis in axes.spatial])
+                return data.load_or_zero(axes.place(image, channel, places), axes.channel, only_if=tests)
 
-            patch = _transform(transforms(self._tile)[2], self.dtype, width, pixel)
-            with unrolled(self._span, self._span) as (y, x), vector_lanes(width) as lane:
-                assign(patches, [y * self._span + x, m, vector * width + lane], patch[y, x, lane])
+            patch = _transform(transforms(self._tile)[2], self.dtype, pixel)
+            with unrolled(self._span, self._span) as (y, x):
+                assign(patches, [y * self._span + x, m, channel], patch[y, x])
 
-    def _transform_output(self, products: Buffer, result: Result, threads: int, width: int) -> None:
+    def _transform_output(self, products: Buffer, result: Result, threads: int) -> None:
         axes, shape = self._axes, self.gemm_shape
-        with thread_for_each([shape.m, vector_count(shape.n, width)], threads) as (m, vector):
+        with thread_for_each([shape.m, round_up(shape.n, LANES)], threads) as (m, channel):
             image, *tile = unravel(m, self._tiles)
             pixels = _transform(
-                transforms(self._tile)[0],
-                self.dtype,
-                width,
-                lambda y, x, lane: products[y * self._span + x, m, vector * width + lane],
+                transforms(self._tile)[0], self.dtype, lambda y, x: products[y * self._span + x, m, channel]
             )
             with unrolled(self._tile, self._tile) as (y, x):
                 places = [t * self._tile + i for t, i in zip(tile, (y, x), strict=True)]
-                with when(*(p < self.shape[axis] for p, axis in zip(places, axes.spatial, strict=True))):
-                    at = axes.place(image, vector * width, places)
-                    result.store_vector(at, axes.channel, lambda lane: pixels[y, x, lane], width)
+                with when(*inside(places, [self.shape[axis] for axis in axes.spatial])):
+                    result.store_vector(
+                        axes.place(image, channel, places), axes.channel, lambda _: pixels[y, x], 1
+                    )

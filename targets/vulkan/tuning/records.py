@@ -6,7 +6,6 @@ import hashlib
 import json
 import os
 import re
-import tempfile
 import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from targets.vulkan.device import DeviceInfo
 from targets.vulkan.errors import InputError
+from targets.vulkan.files import replacing
 
 if TYPE_CHECKING:
     from targets.vulkan.kernels.family import Anchor
@@ -63,14 +63,12 @@ def store(device: DeviceInfo, new: Records) -> None:
     }
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder) / path.name
-            draft.write_text(json.dumps(contents, indent=1, sort_keys=True) + "\n", encoding="utf-8")
-            draft.replace(path)
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: {error.strerror}. Point RELAX_VULKAN_TUNING at a writable folder."
         ) from error
+    with replacing(path) as file:
+        file.write(json.dumps(contents, indent=1, sort_keys=True).encode() + b"\n")
 
 
 def config_for(anchor: Anchor[Any], device: DeviceInfo, records: Mapping[str, Mapping[str, Any]]) -> Any:
