@@ -230,8 +230,10 @@ class _Tile:
             flat = turn * threads + self.thread
             row, column = unravel(flat, [rows, columns])
             with when(flat < rows * columns):
-                lanes = [load(row, column, tirx.IntImm("int64", lane)) for lane in range(LANES)]
-                vector = tirx.Shuffle([x.astype(tile.dtype) for x in lanes], list(range(LANES)))
+                lanes = allocate("lanes", [LANES], tile.dtype)
+                with unrolled(LANES) as lane:
+                    assign(lanes, [lane], load(row, column, lane).astype(tile.dtype))
+                vector = tirx.Shuffle([lanes[lane] for lane in range(LANES)], list(range(LANES)))
                 assign(tile.buffer, [tile.position(row, column)], vector)
 
     def _multiply_through_shared_memory(self) -> None:

@@ -29,7 +29,7 @@ _GPU_TILES = {
         GemmConfig(threads_m=16, threads_n=8, rows=8, vectors=2, depth=4, shared=True),
         GemmConfig(threads_m=8, threads_n=16, rows=8, vectors=1, depth=4, shared=True),
         GemmConfig(threads_m=16, threads_n=8, rows=8, vectors=1, depth=4, shared=True),
-        GemmConfig(threads_m=8, threads_n=8, rows=4, vectors=1, depth=4, shared=True),
+        GemmConfig(threads_m=8, threads_n=8, rows=4, vectors=1, depth=8, shared=True),
     ),
     # On phones shared memory is no faster than the cache.
     DeviceClass.MOBILE: (
@@ -92,6 +92,8 @@ class _Chooser:
         fitting = [config for config in tiles if self.fits(config)]
         suited = (c for c in fitting if self.groups(c) >= busy and self.useful_share(c) >= 0.7)
         config = next(suited, fitting[-1])
+        if config.depth > 4 and self.run_vectors % config.depth:
+            config = replace(config, depth=4)
         if self.k_vectors * LANES >= _SPLIT_K_FROM:
             splits = max(n for n in (1, 2, 4, 8) if n == 1 or n * self.groups(config) <= busy)
             return replace(config, splits=splits)

@@ -15,6 +15,7 @@ from targets.vulkan.spirv.grammar import Decoration, Op, Storage
 from targets.vulkan.spirv.module import Module, instruction
 
 _FLOAT_ARITHMETIC = frozenset({Op.FAdd, Op.FSub, Op.FMul, Op.FDiv})
+_DONT_UNROLL = 0x2
 
 
 class Ref(NamedTuple):
@@ -136,12 +137,16 @@ class Builder:
             self.effect(Op.Label, merge)
 
     def loop(
-        self, condition: Callable[[], Ref], body: Callable[[], None], step: Callable[[], None] | None = None
+        self,
+        condition: Callable[[], Ref],
+        body: Callable[[], None],
+        step: Callable[[], None] | None = None,
+        keep_rolled: bool = False,
     ) -> None:
         header, test, start, next_iteration, merge = (self.module.new_id() for _ in range(5))
         with self._region():
             self._go_on_at(header)
-            self.effect(Op.LoopMerge, merge, next_iteration, 0)
+            self.effect(Op.LoopMerge, merge, next_iteration, _DONT_UNROLL if keep_rolled else 0)
             self._go_on_at(test)
             goes_on = condition()
             self.is_divergent |= goes_on.varies

@@ -88,6 +88,10 @@ def _as_sum(kind: type, left: Lane, right: Lane) -> Sum | None:
         return a + b
     if kind is tirx.Sub:
         return a + b * -1
+    if kind is tirx.BitwiseAnd:
+        # A mask that keeps the lane leaves vectors whole, as when a reshape takes an index modulo 64.
+        aligned = a.split(4) if a.terms and not b.terms and b.offset > 3 and b.offset % 4 == 3 else None
+        return Sum.of(aligned[0].value() & b.offset // 4) * 4 + aligned[1] if aligned else None
     if not b.terms:
         return a * b.offset
     return None if a.terms else b * a.offset
@@ -173,7 +177,7 @@ class Expressions:
                 if isinstance(product, tirx.Mul):
                     columns = map(self.values, (product.a, product.b, addend))
                     return tuple(a.glsl(Glsl.Fma, b, c) for a, b, c in zip(*columns, strict=True))
-        is_linear = dtype in _SUMMED and kind in (tirx.Add, tirx.Sub, tirx.Mul)
+        is_linear = dtype in _SUMMED and kind in (tirx.Add, tirx.Sub, tirx.Mul, tirx.BitwiseAnd)
         return tuple(
             (_as_sum(kind, a, b) if is_linear else None)
             or narrowed(_BINARY[kind](evaluated(a), evaluated(b)), dtype)

@@ -26,6 +26,8 @@ from targets.vulkan.spirv.sums import Sum
 from targets.vulkan.spirv.values import Native, Value
 
 _JUMPS = ("tirx.break_loop", "tirx.continue_loop", "tirx.thread_return")
+# Drivers that unroll longer loops keep their loads for later loops, and run out of registers.
+_MOST_DRIVER_UNROLLING = 16
 
 
 def emit(name: str, func: tirx.PrimFunc, device: DeviceInfo) -> Kernel:
@@ -197,6 +199,7 @@ class _Statements:
             goes_on,
             lambda: iterate(counts[0]),
             lambda: builder.effect(Op.Store, counter, (counts[0] + step).ref),
+            keep_rolled=(extent.known or 0) > _MOST_DRIVER_UNROLLING,
         )
 
     def _while(self, loop: tirx.While) -> None:

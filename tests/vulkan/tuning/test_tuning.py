@@ -42,7 +42,8 @@ def test_records_are_kept_by_device_and_driver():
 
 
 def test_format_1_is_read():
-    text = '{"version": 1, "configs": {"softmax float32[6, 40] -> [6, 40] as [6, 40] over [1]": {"rows": 2, "threads_per_row": 32}}}'
+    signature = "softmax float32[6, 40] -> [6, 40] as [6, 40] over [1]"
+    text = json.dumps({"version": 1, "configs": {signature: {"rows": 2, "threads_per_row": 32}}})
     records.path_for(DeviceInfo()).write_text(text)
     (kernel,) = search.kernels_of(SOFTMAX, DeviceInfo())
     config = records.config_for(kernel.anchor, DeviceInfo(), records.load(DeviceInfo()))
