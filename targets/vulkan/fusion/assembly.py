@@ -11,6 +11,7 @@ from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
 from targets.vulkan.fusion.grouping import Group, is_immediate
+from targets.vulkan.fusion.shielding import shield_shifted_divisions
 from targets.vulkan.kernels.family import Anchor, dtype_of, shape_of
 from targets.vulkan.kernels.operands import Indices, Operand, Result, buffer_operand, storage_order
 from targets.vulkan.kernels.tir import LANES, Buffer, Expr, fixed, index, let, round_up
@@ -56,6 +57,7 @@ class GroupKernel:
         from_shapes = [size for buffer in tensors for size in buffer.shape if isinstance(size, tirx.Var)]
         sizes = tirx.stmt_seq(body, *(size for buffer in tensors for size in buffer.shape))
         scalars = [v for v in tirx.analysis.undefined_vars(sizes, from_shapes) if tvm.ir.is_prim_var(v)]
+        body = shield_shifted_divisions(body, {*from_shapes, *scalars})
         flops = fixed(self.anchor.flops)
         attributes = {
             "s_tir": True,

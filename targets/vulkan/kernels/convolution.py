@@ -142,7 +142,7 @@ class TransposedConvolution(Convolution):
         return self.strides, taps, [ceil_div(size + pad % stride, stride) for size, pad, stride in spans]
 
     def _destination(self, axis: int, phase: Expr, pixel: Expr) -> Expr:
-        # Phases count from the padded origin. TVM's index simplifier gets `(phase + pad) % stride` wrong.
+        # Phases count from the padded origin, so that a phase is also its first tap.
         return pixel * self.strides[axis] + phase - self.padding[axis] % self.strides[axis]
 
     def _window_position(self, axis: int, phase: Expr, tap: Expr) -> Expr:

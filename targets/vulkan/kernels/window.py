@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from tvm import relax, tirx
 
@@ -35,6 +36,10 @@ from targets.vulkan.kernels.tir import (
     vector_count,
     when,
 )
+
+_Item = TypeVar("_Item")
+# A function of a thread's pixel and lane.
+_ByCell = Callable[[Expr, Expr], _Item]
 
 _MOST_UNROLLED_TAPS = 25
 # A longer reduction needs many outputs to occupy a device, or else threads that cooperate.
@@ -77,9 +82,9 @@ class _ThreadPerVector(Anchor[WindowConfig]):
         self,
         result: Result,
         config: WindowConfig,
-        compute: Callable[[Callable[[Expr, Expr], Indices], int], Buffer],
+        compute: Callable[[_ByCell[Indices], int], _ByCell[Expr]],
     ) -> None:
-        """`compute(indices, lanes)` gives registers [pixel, lane] of the values at those indices."""
+        """`compute(indices, lanes)` emits the work, and gives the values at those indices."""
         order, shape = result.storage_order, result.shape
         is_vector = result.packed_axis is not None or (bool(order) and divides(LANES, shape[-1]))
         lanes = config.width if is_vector else 1
@@ -107,9 +112,9 @@ class _ThreadPerVector(Anchor[WindowConfig]):
                 at = moved(pixel, 0)
                 with when(*(at[axis] < shape[axis] for axis in order[-2:-1])):
                     if is_vector:
-                        result.store_vector(at, order[-1], lambda lane: values[pixel, lane], lanes)
+                        result.store_vector(at, order[-1], lambda lane: values(pixel, lane), lanes)
                     else:
-                        result.store(at, values[pixel, 0])
+                        result.store(at, values(pixel, 0))
 
 
 class Elementwise(_ThreadPerVector):
@@ -121,18 +126,9 @@ class Elementwise(_ThreadPerVector):
         super().__init__(call, [])
 
     def emit(self, operands: Sequence[Operand], result: Result, config: WindowConfig) -> None:
-        def nothing(_indices: Callable[[Expr, Expr], Indices], lanes: int) -> Buffer:
-            return _Unused(self.dtype)
-
-        self._emit_threads(result, config, nothing)
-
-
-@dataclass(frozen=True)
-class _Unused:
-    dtype: str
-
-    def __getitem__(self, _: object) -> Expr:
-        return tirx.const(0, self.dtype)
+        self._emit_threads(
+            result, config, lambda _indices, _lanes: lambda _pixel, _lane: tirx.const(0, self.dtype)
+        )
 
 
 class Window(_ThreadPerVector):
@@ -176,7 +172,7 @@ class Window(_ThreadPerVector):
         readers = self._applied.readers([operand.load for operand in operands])
         own_type = str(self._sums.dtype)
 
-        def compute(indices: Callable[[Expr, Expr], Indices], lanes: int) -> Buffer:
+        def compute(indices: _ByCell[Indices], lanes: int) -> _ByCell[Expr]:
             cells = [config.pixels if len(self.shape) > 1 else 1, lanes]
             sums, values = (
                 allocate("sums", cells, accumulator_type(own_type)),
@@ -202,7 +198,7 @@ class Window(_ThreadPerVector):
                     assign(sums, cell, sums[tuple(cell)] + step if is_sum else step)
             with unrolled(*cells) as cell:
                 assign(values, cell, formula.value(indices(*cell), symbols, so_far(cell)))
-            return values
+            return lambda pixel, lane: values[pixel, lane]
 
         self._emit_threads(result, config, compute)
 

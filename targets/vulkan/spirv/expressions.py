@@ -11,13 +11,14 @@ import tvm
 from tvm import tirx
 
 from targets.vulkan.errors import UnsupportedError
+from targets.vulkan.spirv.allocations import Shared
 from targets.vulkan.spirv.builder import Builder
 from targets.vulkan.spirv.conversions import cast, narrowed, number
 from targets.vulkan.spirv.elementary import fmod
 from targets.vulkan.spirv.grammar import BuiltIn, Glsl
 from targets.vulkan.spirv.interface import Interface, element_type
 from targets.vulkan.spirv.intrinsics import call_intrinsic
-from targets.vulkan.spirv.memory import Memory, Shared
+from targets.vulkan.spirv.memory import Memory
 from targets.vulkan.spirv.module import bits_of
 from targets.vulkan.spirv.subgroups import REDUCTIONS, Subgroups, Tile
 from targets.vulkan.spirv.sums import Sum, evaluated
@@ -243,6 +244,8 @@ class Expressions:
             return (self._atomic_add(*arguments),)
         if name in REDUCTIONS:
             return (self.subgroups.reduce(name, self.scalar(*arguments)),)
+        if name == "never":
+            return (number(self._builder, "bool", False),)
         if name == "subgroup_id":
             return (self._interface.builtin(BuiltIn.SubgroupId),)
         if name == "matrix_multiply_add":

@@ -14,9 +14,9 @@ from targets.vulkan.kernel import GUARANTEED_GRID, Binding, Scalar
 from targets.vulkan.spirv.builder import Builder, Ref
 from targets.vulkan.spirv.conversions import cast, from_words, held_as
 from targets.vulkan.spirv.grammar import BuiltIn, Capability, Decoration, Op, Storage
-from targets.vulkan.spirv.memory import Tensor
 from targets.vulkan.spirv.module import bits_of
 from targets.vulkan.spirv.simd import AddressedLoads, is_simd_kernel
+from targets.vulkan.spirv.tensors import Tensor
 from targets.vulkan.spirv.values import Native, Value, as_bits, component, is_emulated
 
 _AXES = "xyz"

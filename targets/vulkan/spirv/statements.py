@@ -13,6 +13,7 @@ from tvm import tirx
 from targets.vulkan.device import DeviceInfo
 from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.kernel import Kernel
+from targets.vulkan.spirv.allocations import Local, Shared
 from targets.vulkan.spirv.builder import Builder, Ref
 from targets.vulkan.spirv.conversions import cast
 from targets.vulkan.spirv.expressions import Expressions, retyped
@@ -20,7 +21,7 @@ from targets.vulkan.spirv.grammar import Op
 from targets.vulkan.spirv.interface import Interface, element_type
 from targets.vulkan.spirv.iterations import loop_iterations
 from targets.vulkan.spirv.lockstep import separate_reads_from_writes
-from targets.vulkan.spirv.memory import Local, Shared, barrier
+from targets.vulkan.spirv.memory import barrier
 from targets.vulkan.spirv.module import Module
 from targets.vulkan.spirv.sums import Sum
 from targets.vulkan.spirv.values import Native, Value

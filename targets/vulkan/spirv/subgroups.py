@@ -8,10 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from targets.vulkan.device import Feature
+from targets.vulkan.spirv.allocations import Shared
 from targets.vulkan.spirv.builder import Builder, Ref
 from targets.vulkan.spirv.grammar import BuiltIn, MatrixUse, Op, Scope
 from targets.vulkan.spirv.interface import Interface
-from targets.vulkan.spirv.memory import Shared, barrier, shared_access
+from targets.vulkan.spirv.memory import barrier, shared_access
 from targets.vulkan.spirv.sums import Sum
 from targets.vulkan.spirv.values import Native, Value, constant
 

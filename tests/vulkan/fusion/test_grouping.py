@@ -147,10 +147,27 @@ def test_groups_stay_within_the_binding_limit(network):
     assert len(dispatched(model, *inputs)) <= 6
 
 
-def test_roll_by_modular_indexing():
-    def roll(x):
-        return relax.BlockBuilder.current().call_te(
-            lambda t: te.compute(t.shape, lambda i, j: t[(i + 1) % 2, (j + 3) % 8]), x
+@each_device_class
+@pytest.mark.parametrize("shape", [(2, 2, 2), (4, 2, 8), (3, 4, 5), (32, 2, 4)], ids=str)
+def test_roll_by_modular_indexing(shape, device_class):
+    def rolled(tensor):
+        return te.compute(
+            shape, lambda *at: tensor(*((i + 1) % size for i, size in zip(at, shape, strict=True)))
         )
 
-    check(roll, lambda x: x.roll((-1, -3), (0, 1)), [random(2, 8)])
+    def roll(x):
+        return relax.BlockBuilder.current().call_te(rolled, x)
+
+    check(roll, lambda x: x.roll((-1, -1, -1), (0, 1, 2)), [random(*shape)], device=device_as(device_class))
+
+
+@each_device_class
+def test_shifted_and_reversed_views_of_a_repeated_tensor(device_class):
+    def views(x):
+        twice = op.repeat(x, 2, 1)
+        return op.strided_slice(twice, [1], [1], [5]), op.flip(op.strided_slice(twice, [1], [0], [3]), 1)
+
+    x = random(4, 3, 8)
+    shifted, mirrored = compile_graph(views, [x], device=device_as(device_class))(x)
+    np.testing.assert_array_equal(shifted, x.repeat(2, 1)[:, 1:5])
+    np.testing.assert_array_equal(mirrored, x.repeat(2, 1)[:, 2::-1])

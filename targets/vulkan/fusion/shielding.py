@@ -1,0 +1,46 @@
+"""Hides from TVM's iterator-map simplifier the indices that it gets wrong.
+
+When TVM flattens a buffer, it may turn `(i % 4 + 1) // 2` into `(i + 1) % 4 // 2`. Rolls, flips and slices of
+reshaped tensors all divide such shifted or reversed indices. One term that it cannot read makes it leave the
+whole index alone, so we add a zero that only the SPIR-V emitter understands.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+from targets.vulkan.kernels.tir import Expr
+
+
+def shield_shifted_divisions(body: tirx.Stmt, symbols: Collection[tirx.Var]) -> tirx.Stmt:
+    """`symbols` are the kernel's symbolic sizes, which shift an index as a constant does."""
+
+    def is_constant(expr: Expr) -> bool:
+        return all(variable in symbols for variable in tirx.analysis.undefined_vars(expr))
+
+    def is_shifted(expr: Expr) -> bool:
+        if isinstance(expr, tirx.Add):
+            return any(is_constant(side) or is_shifted(side) for side in (expr.a, expr.b))
+        if isinstance(expr, tirx.Mul | tirx.FloorDiv | tirx.FloorMod | tirx.Min | tirx.Max):
+            return is_shifted(expr.a) or is_shifted(expr.b)
+        if isinstance(expr, tirx.IntImm):
+            return bool(expr.value < 0)
+        return not isinstance(expr, tirx.Var)
+
+    def shield(load: tvm.ir.TensorLoad) -> Expr:
+        divisions: list[Expr] = []
+        tvm_ffi.structural_walk(
+            load.indices, ((tirx.FloorDiv, tirx.FloorMod, tirx.Div, tirx.Mod), divisions.append)
+        )
+        shifted = next((d.a for d in divisions if is_shifted(d.a) and not is_constant(d.a)), None)
+        if shifted is None:
+            return load
+        *outer, last = load.indices
+        zero = tirx.call_pure_extern("bool", "never", shifted).astype(str(last.ty))
+        return tirx.BufferLoad(load.source, [*outer, last + zero])
+
+    return tvm_ffi.structural_map(body, (tvm.ir.TensorLoad, shield))
