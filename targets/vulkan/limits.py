@@ -14,7 +14,8 @@ from targets.vulkan.runtime import Buffer, Device, Recording, open_device
 
 _THREADS, _GROUPS = 128, 8192
 # Enough independent sums to hide an FMA's latency, and enough FMAs a pass to hide the loop's own cost.
-_SUMS, _UNROLLED, _PASSES = 12, 24, 8
+_SUMS, _UNROLLED, _PASSES = 12, 64, 16
+_FMA_GROUPS = 2048
 # Larger than the last cache of most devices, and within the smallest limit on a binding.
 _VECTORS_EACH = 7
 _FLOATS = _GROUPS * _THREADS * _VECTORS_EACH * 4
@@ -31,7 +32,7 @@ class Limits:
 
 @T.prim_func(s_tir=True)
 def _multiply_add(data: T.Buffer((_FLOATS,), "float32")):  # type: ignore[no-untyped-def, valid-type]
-    for group in T.thread_binding(_GROUPS, thread="blockIdx.x"):
+    for group in T.thread_binding(_FMA_GROUPS, thread="blockIdx.x"):
         for thread in T.thread_binding(_THREADS, thread="threadIdx.x"):
             sums = T.alloc_buffer((_SUMS + 1,), "float32", scope="local")
             sums[_SUMS] = data[group * _THREADS + thread]
@@ -63,19 +64,21 @@ def measure_limits(index: int = 0) -> Limits:
     # Zeros keep every sum finite and normal, run after run.
     a, b = (device.upload(np.zeros(_FLOATS, np.float32)) for _ in range(2))
     copy_seconds = min(
-        _best_seconds(device, _launcher(device, _copy, [a, b])),
+        _best_seconds(device, _launcher(device, _copy, [a, b], _GROUPS)),
         _best_seconds(device, lambda recording: recording.copy(a, b)),
     )
-    fma_seconds = _best_seconds(device, _launcher(device, _multiply_add, [a]))
-    flops = 2 * _GROUPS * _THREADS * _PASSES * _UNROLLED * _SUMS
+    fma_seconds = _best_seconds(device, _launcher(device, _multiply_add, [a], _FMA_GROUPS))
+    flops = 2 * _FMA_GROUPS * _THREADS * _PASSES * _UNROLLED * _SUMS
     return Limits(flops / fma_seconds / 1e9, 2 * a.size / copy_seconds / 1e9)
 
 
-def _launcher(device: Device, func: tvm.tirx.PrimFunc, tensors: list[Buffer]) -> Callable[[Recording], None]:
+def _launcher(
+    device: Device, func: tvm.tirx.PrimFunc, tensors: list[Buffer], groups: int
+) -> Callable[[Recording], None]:
     functions = Functions(tvm.IRModule({"probe": func.without_attr("global_symbol")}), device.info, Names())
     functions.call("probe", [Tensor("", "float32", (_FLOATS,))] * len(tensors), 0)
     pipeline = device.build(functions.kernels[0])
-    return lambda recording: recording.dispatch(pipeline, tensors, [_GROUPS, _THREADS])
+    return lambda recording: recording.dispatch(pipeline, tensors, [groups, _THREADS])
 
 
 def _best_seconds(device: Device, record: Callable[[Recording], None]) -> float:
