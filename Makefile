@@ -7,7 +7,7 @@ BIN := .venv/bin
 ON := scripts/with-driver
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard targets/vulkan/runtime/csrc/*.*)
 
-.PHONY: demo test test-host test-slow test-install lint bench kit
+.PHONY: demo test test-host test-slow test-install lint bench bench-peers kit
 .NOTPARALLEL:
 
 demo: .venv/.check
@@ -40,6 +40,10 @@ bench: .venv/.dev
 	$(ON) any python -m benchmarks.kernels --json build/kernels.json
 	$(ON) any python -m benchmarks.models --json build/models.json
 
+bench-peers: .venv/.bench
+	$(ON) any python -m benchmarks.peers "matmul 512x512x512" resnet mobilenet minilm vit style \
+		--json build/peers.json --chart build/peers.svg
+
 kit: .venv/.dev
 	rm -rf build/kit
 	$(ON) lavapipe python -m benchmarks.kit build/kit
@@ -48,7 +52,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 # An editable install with the extra of that name.
-.venv/.check .venv/.dev: .venv/.%: $(BUILD_INPUTS) | $(BIN)/python
+.venv/.check .venv/.dev .venv/.bench: .venv/.%: $(BUILD_INPUTS) | $(BIN)/python
 	@echo "Building relax-vulkan and installing it, with its dependencies, into .venv"
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
 	@touch .venv/.check $@

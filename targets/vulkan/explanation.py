@@ -15,6 +15,7 @@ from relax_passes.frontends import Imported
 from targets.vulkan.compiler import compile_plan
 from targets.vulkan.device import DeviceInfo
 from targets.vulkan.plan.steps import Dispatch, Step
+from targets.vulkan.runtime import Device
 from targets.vulkan.spirv.disassembly import disassemble, instructions
 
 _NOT_REPORTING = {"optimize", "FuseActivations", "RemoveDeadCode"}
@@ -57,9 +58,9 @@ def explain_passes(mod: tvm.IRModule, with_diff: bool) -> list[dict[str, Any]]:
 
 
 def explain_kernels(
-    imported: Imported, device: DeviceInfo, progress: Callable[[str], None]
+    imported: Imported, device: DeviceInfo, progress: Callable[[str], None], driver: Device | None = None
 ) -> list[dict[str, Any]]:
-    """One entry for each kernel, in the order of their first dispatches."""
+    """One entry for each kernel, in the order of their first dispatches, with what `driver` says of it."""
     modules: dict[str, list[tvm.IRModule]] = {}
     with tvm.transform.PassContext(instruments=[_Watcher(modules)]):
         plan, _ = compile_plan(imported, device, progress)
@@ -73,6 +74,7 @@ def explain_kernels(
             "function": source.name,
             "operators": list(source.operators),
             "instructions": sum(1 for _ in instructions(kernel.spirv)),
+            "statistics": driver.inspect(kernel)[0] if driver else {},
             "tir": scheduled[source.name].script(name=source.name),
             "spirv": disassemble(kernel.spirv),
         }

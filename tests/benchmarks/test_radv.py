@@ -1,6 +1,7 @@
 """These use RADV's compiler alone, so they need no device."""
 
 import json
+import re
 
 from benchmarks.radv import main_loop
 from tests.processes import run_python, run_script
@@ -48,3 +49,17 @@ def test_what_a_driver_keeps_of_a_pipeline_is_cached_on_disk(tmp_path):
         assert cache.read(entry.name)
     """
     run_script(script, folder=tmp_path, environment=ENVIRONMENT | {"RELAX_VULKAN_CACHE": "cache"})
+
+
+def test_explain_shows_registers_and_spills(tmp_path):
+    script = """
+        import onnx
+        from benchmarks import kernels, radv
+        from targets.vulkan.cli import app
+        radv.open_null_device("navi21")
+        onnx.save(kernels.matmul(8, 8, 8).model, "model.onnx")
+        app(["explain", "model.onnx", "--kernels"])
+    """
+    assert re.search(
+        r"VGPRs [1-9].*Spilled VGPRs 0", run_script(script, folder=tmp_path, environment=ENVIRONMENT)
+    )

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import re
 from collections import Counter
 from typing import Annotated, Any
 
@@ -9,8 +10,10 @@ from targets.vulkan.api import device_info
 from targets.vulkan.cli import display, options
 from targets.vulkan.cli.job import require_onnx
 from targets.vulkan.errors import InputError
+from targets.vulkan.runtime import open_device
 
 _NAMES_SHOWN = 3
+_REGISTER_WORDS = re.compile(r"^[SV]GPRs|register|spill", re.IGNORECASE)
 
 
 def explain(
@@ -43,19 +46,33 @@ def explain(
             progress("Running the passes")
             report = {"passes": explanation.explain_passes(imported.module, diff)}
         else:
-            report = {"kernels": _choose(explanation.explain_kernels(imported, info, progress), kernel)}
+            driver = None if profile else open_device(device)
+            report = {
+                "kernels": _choose(explanation.explain_kernels(imported, info, progress, driver), kernel)
+            }
 
     if as_json:
         display.print_json({"model": str(path), **report})
     elif info is None:
         _print_passes(report["passes"])
     elif kernel is None:
-        rows = [(k["name"], ", ".join(k["operators"]), k["instructions"]) for k in report["kernels"]]
-        display.print_table(["kernel", "operators", "SPIR-V instructions"], rows)
+        rows = [
+            (k["name"], ", ".join(k["operators"]), k["instructions"], _registers(k))
+            for k in report["kernels"]
+        ]
+        display.print_table(["kernel", "operators", "SPIR-V instructions", "registers and spills"], rows)
     else:
         for entry in report["kernels"]:
             print(f"# TIR of {entry['function']}\n{entry['tir']}\n")
             print(f"; SPIR-V of {entry['name']}\n{entry['spirv']}")
+            for name, value in entry["statistics"].items():
+                print(f"; {name}: {value}")
+
+
+def _registers(kernel: dict[str, Any]) -> str:
+    """Each driver has its own names for these, and many report nothing."""
+    shown = (f"{name} {n}" for name, n in kernel["statistics"].items() if _REGISTER_WORDS.search(name))
+    return ", ".join(shown) or "not reported"
 
 
 def _choose(kernels: list[dict[str, Any]], name: str | None) -> list[dict[str, Any]]:
