@@ -1,12 +1,14 @@
 """Writes the GPU kit into a folder. Copy that to a machine with a GPU, and run `python run.py` there."""
 
 import argparse
+import gzip
 import json
 import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -20,15 +22,22 @@ from benchmarks.kit import runner
 from benchmarks.kit.checks import CHECKS
 from targets import vulkan
 from targets.vulkan.cli.display import progress
+from targets.vulkan.compiler import import_model
+from targets.vulkan.device import DeviceInfo
+from targets.vulkan.fusion.assembly import GroupKernel
 from targets.vulkan.model import open_model
-from targets.vulkan.plan.file import write_model
+from targets.vulkan.plan.file import encode_model
+from targets.vulkan.plan.steps import Plan
 from targets.vulkan.profiles import PROFILES
 from targets.vulkan.reference import run_reference
 from targets.vulkan.runtime import native
+from targets.vulkan.tuning.search import kernels_of
+from targets.vulkan.tuning.trial import plan_alone, sample_inputs
 
 # By name: the profile to compile for, and whether it is the dlight baseline.
 VARIANTS = {"desktop": ("desktop", False), "mobile": ("mobile", False), "dlight": ("desktop", True)}
 CASES = CHECKS | kernels.CASES | models.CASES
+SWEPT_PROFILE = "nvidia"
 
 # Float arrays of a benchmark that are larger than this many bytes are made up where the kit runs.
 _CARRIED_BYTES = 1 << 14
@@ -42,6 +51,11 @@ def _split(arrays: Mapping[str, np.ndarray], carry_all: bool) -> tuple[dict[str,
         if not carry_all and a.dtype.kind == "f" and a.nbytes > _CARRIED_BYTES
     }
     return {name: array for name, array in arrays.items() if name not in recipes}, recipes
+
+
+def write_packed(path: Path, plan: Plan, weights: Mapping[str, np.ndarray]) -> None:
+    """A model file in gzip, which takes a kernel to under a third of its size."""
+    path.write_bytes(gzip.compress(b"".join(encode_model(plan, weights)), compresslevel=6, mtime=0))
 
 
 def _write_case(kit: Path, stem: str, case: Case, timed: bool) -> dict[str, Any]:
@@ -60,10 +74,10 @@ def _write_case(kit: Path, stem: str, case: Case, timed: bool) -> dict[str, Any]
             reference = f"the same plan on {vulkan.devices()[0].driver}"
         else:
             expected, reference = run_reference(case.model, feeds), "ONNX Runtime"
-        write_model(kit / f"{stem}-{name}.rvk", plan, weights)
+        write_packed(kit / f"{stem}-{name}.rvk.gz", plan, weights)
         np.savez(kit / f"{stem}-{name}.npz", *map(runner.sample, expected.values()))
         variants[name] = {
-            "plan": f"{stem}-{name}.rvk",
+            "plan": f"{stem}-{name}.rvk.gz",
             "made_up_weights": made_up_weights,
             "expected": f"{stem}-{name}.npz",
             "reference": reference,
@@ -77,6 +91,30 @@ def _write_case(kit: Path, stem: str, case: Case, timed: bool) -> dict[str, Any]
     }
 
 
+def _distinct_kernels(names: list[str], device: DeviceInfo) -> dict[str, GroupKernel]:
+    """The kernels of those cases that are in the kernel suite, by signature."""
+    found: dict[str, GroupKernel] = {}
+    for case in (kernels.CASES[name]() for name in names if name in kernels.CASES):
+        shapes = {name: array.shape for name, array in case.feeds.items()}
+        for kernel in kernels_of(import_model(case.model, shapes).module, device):
+            found.setdefault(kernel.anchor.signature, kernel)
+    return found
+
+
+def _write_sweep(
+    kit: Path, stem: str, kernel: GroupKernel, device: DeviceInfo, limit: int | None
+) -> dict[str, Any]:
+    """A plan for each config. The default's comes first, and holds the weights for all."""
+    configs = list(dict.fromkeys([kernel.anchor.default_config(device), *kernel.anchor.candidates(device)]))
+    inputs, trials = sample_inputs(kernel), []
+    for number, config in enumerate(configs[:limit]):
+        plan, weights = plan_alone(kernel, config, device, inputs)
+        carried, made_up_weights = _split(weights, carry_all=False)
+        write_packed(kit / f"{stem}-{number}.rvk.gz", plan, {} if number else carried)
+        trials.append({"config": asdict(config), "plan": f"{stem}-{number}.rvk.gz"})
+    return {"made_up_weights": made_up_weights, "trials": trials}
+
+
 def _write_libraries(folder: Path, python_version: str) -> None:
     source = Path(targets.__file__).parent
     shutil.copytree(source, folder / "targets", ignore=shutil.ignore_patterns("__pycache__", "csrc", "*.so"))
@@ -88,7 +126,14 @@ def _write_libraries(folder: Path, python_version: str) -> None:
         raise vulkan.Error(f"pip could not fetch {', '.join(wheels)} for Python {python_version}. See above.")
 
 
-def build(destination: Path, names: list[str], python_version: str) -> None:
+def build(
+    destination: Path,
+    names: list[str],
+    python_version: str,
+    profile: str = SWEPT_PROFILE,
+    configs: int | None = None,
+) -> None:
+    """The sweep is of `profile`'s configs: all of them, or the first `configs` of each kernel."""
     if destination.exists() and not (destination.is_dir() and not any(destination.iterdir())):
         raise vulkan.Error(f"{destination} already exists. Remove it, or name a new folder.")
     destination.parent.mkdir(parents=True, exist_ok=True)
@@ -102,7 +147,12 @@ def build(destination: Path, names: list[str], python_version: str) -> None:
         for number, name in enumerate(names):
             stage(f"Compiling {name}")
             cases[name] = _write_case(kit, f"cases/{number}", CASES[name](), timed=name not in CHECKS)
-        manifest = {"version": runner.KIT_VERSION, "python": python_version, "cases": cases}
+        sweeps, device = {}, PROFILES[profile]
+        swept = {} if configs == 0 else _distinct_kernels(names, device)
+        for number, (signature, kernel) in enumerate(swept.items()):
+            stage(f"Compiling the configs of {kernel.name} ({number + 1}/{len(swept)})")
+            sweeps[signature] = _write_sweep(kit, f"cases/sweep{number}", kernel, device, configs)
+        manifest = {"version": runner.KIT_VERSION, "python": python_version, "cases": cases, "sweeps": sweeps}
         (kit / "manifest.json").write_text(json.dumps(manifest, indent=1))
         kit.replace(destination)
 
@@ -114,12 +164,16 @@ def main() -> None:
     parser.add_argument(
         "--python", default="{}.{}".format(*sys.version_info), help="the version that will run it"
     )
+    parser.add_argument("--profile", choices=PROFILES, default=SWEPT_PROFILE, help="whose configs to sweep")
+    parser.add_argument("--configs", type=int, help="sweep at most this many for each kernel; 0 for no sweep")
     arguments = parser.parse_args()
+    if (arguments.configs or 0) < 0:
+        parser.error("--configs must be 0 or more")
     names = [name for name in CASES if any(word in name for word in arguments.only or [""])]
     if not names:
         parser.error(f"give words from these names: {', '.join(CASES)}")
     try:
-        build(arguments.folder, names, arguments.python)
+        build(arguments.folder, names, arguments.python, arguments.profile, arguments.configs)
     except vulkan.Error as error:
         sys.exit(f"error: {error}")
     size = sum(path.stat().st_size for path in arguments.folder.rglob("*") if path.is_file())

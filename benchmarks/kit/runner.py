@@ -1,9 +1,11 @@
-"""Checks and times the plans of this kit on a Vulkan device, and writes one results file.
+"""Checks and times the plans of this kit on a Vulkan device, and writes the results and tuning records.
 
 It needs Python, NumPy and a Vulkan driver. The kit's builder copies it there as run.py.
 """
 
 import argparse
+import gzip
+import io
 import json
 import os
 import platform
@@ -17,8 +19,13 @@ from typing import Any
 import numpy as np
 
 KIT = Path(__file__).resolve().parent
-KIT_VERSION = 1
+KIT_VERSION = 2
 SAMPLE_SIZE = 8192
+# How often an answer is compared, because a race or a driver's fault shows only now and then.
+CHECK_REPEATS = 20
+TIMED_REPEATS = 3
+# A config must beat the default by more than timing noise.
+MARGIN = 0.97
 
 if __name__ == "__main__":
     sys.path.insert(0, str(KIT / "lib"))
@@ -29,7 +36,9 @@ from targets import vulkan  # noqa: E402
 from targets.vulkan.api import device_info  # noqa: E402
 from targets.vulkan.measure import TOLERANCE, interleave, json_number, relative_error, seconds_of  # noqa: E402
 from targets.vulkan.model import open_model  # noqa: E402
-from targets.vulkan.plan.file import read_model  # noqa: E402
+from targets.vulkan.plan.file import decode_model  # noqa: E402
+from targets.vulkan.plan.steps import Plan  # noqa: E402
+from targets.vulkan.tuning import records  # noqa: E402
 
 
 def stand_ins(recipes: dict[str, dict[str, Any]]) -> dict[str, np.ndarray]:
@@ -53,6 +62,26 @@ def _arrays(path: Path) -> list[np.ndarray]:
         return list(archive.values())
 
 
+def read_packed(path: Path) -> tuple[Plan, dict[str, np.ndarray]]:
+    return decode_model(io.BytesIO(gzip.decompress(path.read_bytes())), str(path))
+
+
+def _failure(error: vulkan.Error) -> dict[str, Any]:
+    status = "unsupported" if isinstance(error, vulkan.UnsupportedError) else "failed"
+    return {"status": status, "message": str(error)}
+
+
+def _verdict(errors: list[float]) -> dict[str, Any]:
+    """`errors` has one entry for each run."""
+    wrong = sum(error > TOLERANCE for error in errors)
+    status = "wrong" if wrong else "passed"
+    return {"status": status, "error": json_number(max(errors)), "checked": len(errors), "wrong": wrong}
+
+
+def _largest_error(outputs: dict[str, np.ndarray], expected: list[np.ndarray]) -> float:
+    return max(relative_error(sample(a), b) for a, b in zip(outputs.values(), expected, strict=True))
+
+
 def run_case(case: dict[str, Any], device: int, runs: int) -> dict[str, dict[str, Any]]:
     carried = zip(case["carried_inputs"], _arrays(KIT / case["inputs"]), strict=True)
     feeds = dict(carried) | stand_ins(case["made_up_inputs"])
@@ -60,21 +89,18 @@ def run_case(case: dict[str, Any], device: int, runs: int) -> dict[str, dict[str
     calls = {}
     for name, variant in case["variants"].items():
         try:
-            plan, weights = read_model(KIT / variant["plan"])
+            plan, weights = read_packed(KIT / variant["plan"])
             model = open_model(plan, weights | stand_ins(variant["made_up_weights"]), device)
             call = partial(model.run, feeds)
             first_ms = 1e3 * seconds_of(call)
             expected = _arrays(KIT / variant["expected"])
-            # Several times, because a race shows only now and then.
-            answers = [zip(call().values(), expected, strict=True) for _ in range(min(runs, 3))]
-            error = max(relative_error(sample(got), wanted) for answer in answers for got, wanted in answer)
+            repeats = TIMED_REPEATS if case["timed"] else CHECK_REPEATS
+            errors = [_largest_error(call(), expected) for _ in range(repeats)]
         except vulkan.Error as failure:
-            status = "unsupported" if isinstance(failure, vulkan.UnsupportedError) else "failed"
-            results[name] = {"status": status, "message": str(failure)}
+            results[name] = _failure(failure)
             continue
-        status = "passed" if error <= TOLERANCE else "wrong"
-        results[name] = {"status": status, "error": json_number(error), "reference": variant["reference"]}
-        if status == "passed" and case["timed"]:
+        results[name] = _verdict(errors) | {"reference": variant["reference"]}
+        if results[name]["status"] == "passed" and case["timed"]:
             results[name] |= {"first_ms": first_ms, "dispatches": _dispatches(model, feeds)}
             calls[name] = call
     for name, timing in interleave(calls, runs).items():
@@ -89,6 +115,50 @@ def _dispatches(model: vulkan.Model, feeds: dict[str, np.ndarray]) -> list[dict[
         return None
 
 
+def run_sweep(sweep: dict[str, Any], device: int, runs: int, deadline: float) -> list[dict[str, Any]]:
+    """A result for each config of one kernel. The first is the default, which the others are held to."""
+    results = [{"config": trial["config"], "status": "out of time"} for trial in sweep["trials"]]
+    if time.monotonic() >= deadline:
+        return results
+    try:
+        plan, weights = read_packed(KIT / sweep["trials"][0]["plan"])
+        weights |= stand_ins(sweep["made_up_weights"])
+        default = open_model(plan, weights, device)
+        expected = default.run({})["result"]
+    except vulkan.Error as failure:
+        return [result | _failure(failure) for result in results]
+    for trial, result in zip(sweep["trials"], results, strict=True):
+        if time.monotonic() >= deadline:
+            break
+        try:
+            model = open_model(read_packed(KIT / trial["plan"])[0], weights, device)
+            errors = [relative_error(model.run({})["result"], expected) for _ in range(TIMED_REPEATS)]
+            result |= _verdict(errors)
+            if result["status"] == "passed":
+                rounds = [(_device_ms(model), _device_ms(default)) for _ in range(runs)]
+                result["ms"], result["default_ms"] = map(min, zip(*rounds, strict=True))
+        except vulkan.Error as failure:
+            result |= _failure(failure)
+    return results
+
+
+def _device_ms(model: vulkan.Model) -> float:
+    return 1e3 * sum(entry.seconds for entry in model._dispatch_times({}))
+
+
+def winner(results: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """The result to record. There is none unless the default ran and agreed with itself."""
+    default, *others = results
+    if default["status"] != "passed":
+        return None
+    faster = [r for r in others if r["status"] == "passed" and r["ms"] < MARGIN * r["default_ms"]]
+    return min(faster, key=lambda result: result["ms"] / result["default_ms"], default=default)
+
+
+def _tally(statuses: list[str]) -> str:
+    return ", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses))
+
+
 def _summary(result: dict[str, Any]) -> str:
     return f"{result['median_ms']:.2f} ms" if "median_ms" in result else result["status"]
 
@@ -97,24 +167,31 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=int, default=0, help="0 is the best one")
     parser.add_argument("--runs", type=int, default=10)
-    parser.add_argument("--budget", type=float, default=480, help="seconds after which no new case starts")
+    parser.add_argument(
+        "--budget", type=float, default=480, help="seconds after which no case or config starts"
+    )
     parser.add_argument("--output", type=Path, default=Path("results.json"))
+    parser.add_argument("--tuning", type=Path, default=Path("tuning"), help="the folder for tuning records")
     arguments = parser.parse_args()
+    os.environ["RELAX_VULKAN_TUNING"] = str(arguments.tuning.resolve())
+    runs = max(arguments.runs, 1)
     manifest = json.loads((KIT / "manifest.json").read_text())
     device = device_info(arguments.device)
     print(f"{device.name}, {device.driver}")
 
     results: dict[str, dict[str, dict[str, Any]]] = {}
+    sweeps: dict[str, list[dict[str, Any]]] = {}
     report = {
         "version": KIT_VERSION,
         "device": device.to_json(),
         "host": platform.platform(),
         "results": results,
+        "sweeps": sweeps,
     }
     deadline = time.monotonic() + arguments.budget
     for name, case in manifest["cases"].items():
         if time.monotonic() < deadline:
-            results[name] = run_case(case, arguments.device, max(arguments.runs, 1))
+            results[name] = run_case(case, arguments.device, runs)
         else:
             results[name] = {variant: {"status": "out of time"} for variant in case["variants"]}
         print(
@@ -124,7 +201,20 @@ def main() -> None:
         arguments.output.write_text(json.dumps(report, indent=1))
 
     statuses = [result["status"] for case in results.values() for result in case.values()]
-    print(", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)))
+    for signature, sweep in manifest["sweeps"].items():
+        sweeps[signature] = run_sweep(sweep, arguments.device, runs, deadline)
+        arguments.output.write_text(json.dumps(report, indent=1))
+        outcomes = [result["status"] for result in sweeps[signature]]
+        statuses += outcomes
+        line = f"{signature}: {_tally(outcomes)}"
+        if best := winner(sweeps[signature]):
+            records.store(device, {signature: best["config"]})
+            line += f"; recorded {best['ms']:.3f} ms, default {best['default_ms']:.3f} ms"
+        print(line, flush=True)
+
+    print(_tally(statuses))
+    if any(map(winner, sweeps.values())):
+        print(f"Wrote {records.path_for(device)}")
     print(f"Wrote {arguments.output}")
     sys.exit(int("wrong" in statuses or "failed" in statuses or "passed" not in statuses))
 

@@ -5,14 +5,21 @@ import os
 import subprocess
 import sys
 import venv
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from benchmarks.kit.__main__ import CASES, build
+from benchmarks.kit import runner
+from benchmarks.kit.__main__ import CASES, build, write_packed
 from benchmarks.kit.checks import CHECKS
 from targets import vulkan
+from targets.vulkan.api import device_info
+from targets.vulkan.compiler import import_model
+from targets.vulkan.profiles import PROFILES
+from targets.vulkan.tuning import records
+from targets.vulkan.tuning.search import kernels_of
 
 pytestmark = pytest.mark.device
 VERSION = "{}.{}".format(*sys.version_info)
@@ -28,11 +35,11 @@ def run_kit(tmp_path_factory):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     assert subprocess.run([python, "-c", "import tvm"], env=environment, capture_output=True).returncode == 1
 
-    def run(kit):
-        command = [python, kit / "run.py", "--runs", "1"]
+    def run(kit, *options):
+        command = [python, kit / "run.py", "--runs", "1", *options]
         result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         assert result.stderr == ""
-        return result.returncode, json.loads((folder / "results.json").read_text())["results"]
+        return result.returncode, json.loads((folder / "results.json").read_text())
 
     return run
 
@@ -41,29 +48,75 @@ def statuses(results):
     return {(name, variant): r["status"] for name, case in results.items() for variant, r in case.items()}
 
 
-def assert_all_pass(status, results):
+def assert_all_pass(status, report):
     """A device may lack what the desktop profile has, but runs every mobile plan."""
     assert status == 0
-    for (name, variant), outcome in statuses(results).items():
+    for (name, variant), outcome in statuses(report["results"]).items():
         assert outcome == "passed" or (outcome == "unsupported" and variant != "mobile"), (name, variant)
+    assert {r["status"] for sweep in report["sweeps"].values() for r in sweep} <= {"passed", "unsupported"}
 
 
 def test_a_small_kit_passes_and_can_fail(run_kit, tmp_path):
     kit, timed = tmp_path / "kit", "matmul 1x1000x2048, weight"
-    build(kit, [*CHECKS, timed], VERSION)
-    status, results = run_kit(kit)
-    assert_all_pass(status, results)
+    build(kit, [*CHECKS, timed, "conv 1x1, 256 to 64 at 56"], VERSION, configs=2)
+    status, report = run_kit(kit)
+    assert_all_pass(status, report)
+    results = report["results"]
+    assert all(results[name]["mobile"]["checked"] == 20 for name in CHECKS)
+    assert [len(sweep) for sweep in report["sweeps"].values()] == [2, 2]
     assert results[timed]["mobile"]["median_ms"] > 0 and results[timed]["mobile"]["dispatches"]
 
     manifest = json.loads((kit / "manifest.json").read_text())
-    manifest["cases"] = {timed: manifest["cases"][timed]}
+    manifest |= {"cases": {timed: manifest["cases"][timed]}, "sweeps": {}}
     manifest["cases"][timed]["variants"]["mobile"]["expected"] = manifest["cases"][timed]["inputs"]
     (kit / "manifest.json").write_text(json.dumps(manifest))
-    status, results = run_kit(kit)
-    assert status == 1 and statuses(results)[timed, "mobile"] == "wrong"
+    status, report = run_kit(kit)
+    assert status == 1 and statuses(report["results"])[timed, "mobile"] == "wrong"
 
     with pytest.raises(vulkan.Error, match="already exists"):
         build(kit, [timed], VERSION)
+
+
+def test_the_sweep_records_only_right_configs(run_kit, tmp_path, monkeypatch):
+    kit, name, profile = tmp_path / "kit", "softmax 1536x128", PROFILES["mobile"]
+    build(kit, [name], VERSION, "mobile", configs=3)
+    monkeypatch.setenv("RELAX_VULKAN_TUNING", str(tmp_path / "tuning"))
+    options = ["--tuning", tmp_path / "tuning"]
+    (kernel,) = kernels_of(import_model(CASES[name]().model, {}).module, profile)
+    anchor = kernel.anchor
+
+    def recorded():
+        return asdict(records.config_for(anchor, profile, records.load(device_info(0))))
+
+    status, report = run_kit(kit, *options, "--budget", "0")
+    assert status == 1 and {r["status"] for r in report["sweeps"][anchor.signature]} == {"out of time"}
+    assert not (tmp_path / "tuning").exists()
+
+    status, report = run_kit(kit, *options)
+    results = report["sweeps"][anchor.signature]
+    assert status == 0 and [r["status"] for r in results] == ["passed"] * 3
+    assert records.load(device_info(0)) == {anchor.signature: runner.winner(results)["config"]}
+    assert recorded() == runner.winner(results)["config"]
+
+    # All but the default now return their input.
+    for trial in json.loads((kit / "manifest.json").read_text())["sweeps"][anchor.signature]["trials"][1:]:
+        plan, weights = runner.read_packed(kit / trial["plan"])
+        outputs = (replace(plan.outputs[0], buffer="input0"),)
+        write_packed(kit / trial["plan"], replace(plan, outputs=outputs), weights)
+    status, report = run_kit(kit, *options)
+    assert status == 1
+    assert [r["status"] for r in report["sweeps"][anchor.signature]] == ["passed", "wrong", "wrong"]
+    assert recorded() == asdict(anchor.default_config(profile))
+
+
+def test_the_winner_is_right_and_clearly_faster():
+    default, close, fast, fastest = (
+        {"status": "passed", "ms": ms, "default_ms": 1.0} for ms in (1.0, 0.99, 0.8, 0.5)
+    )
+    assert runner.winner([default, close]) is default
+    assert runner.winner([default, fast, fastest]) is fastest
+    assert runner.winner([default, fast, fastest | {"status": "wrong"}]) is fast
+    assert runner.winner([default | {"status": "wrong"}, fast]) is None
 
 
 @pytest.mark.slow
