@@ -5,6 +5,8 @@ DRIVERS ?= lavapipe system-lavapipe swiftshader
 
 BIN := .venv/bin
 ON := scripts/with-driver
+# Most of a test is spent compiling, on one core.
+PYTEST := pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard targets/vulkan/runtime/csrc/*.*)
 
 .PHONY: demo test test-host test-slow test-install lint bench bench-peers kit
@@ -17,12 +19,12 @@ test: test-host $(DRIVERS:%=test-on-%)
 
 # With no driver in reach, a test that needs one and lacks the `device` marker fails.
 test-host: .venv/.dev
-	$(ON) none pytest -q -m "not device and not slow"
+	$(ON) none $(PYTEST) -m "not device and not slow"
 
 # Software drivers have unified memory, so one of them is made to copy as a discrete GPU does.
 test-on-system-lavapipe: export RELAX_VULKAN_MEMORY = staging
 test-on-%: .venv/.dev
-	$(ON) $* pytest -q -m "device and not slow"
+	$(ON) $* $(PYTEST) -m "device and not slow"
 
 test-slow: .venv/.dev
 	$(ON) lavapipe pytest -q -m slow

@@ -6,10 +6,11 @@ import tvm
 from tvm import relax
 from tvm.ir import Call, Expr, Op
 
-from relax_passes.legalize import elementwise, norms, padding
+from relax_passes.legalize import elementwise, norms, padding, pooling
 
 _LOWERINGS = {
     "relax.nn.pad": padding.pad,
+    **{f"relax.nn.adaptive_avg_pool{rank}d": pooling.adaptive_avg_pool for rank in (1, 2, 3)},
     "relax.nn.prelu": elementwise.prelu,
     "relax.nn.softplus": elementwise.softplus,
     "relax.nn.layer_norm": norms.layer_norm,
@@ -27,7 +28,7 @@ def LegalizeOps(keep: Callable[[Call], bool] = lambda _call: False) -> tvm.trans
             return call
         return (_LOWERINGS.get(call.op.name) or call.op.get_attr("FLegalize"))(builder, call)
 
-    names = [name for name in Op.list_op_names() if name in _LOWERINGS or Op.get(name).has_attr("FLegalize")]
+    names = [name for name in Op.list_op_names() if name in _LOWERINGS or Op.get(name).get_attr("FLegalize")]
     return relax.transform.LegalizeOps(dict.fromkeys(names, lower))
 
 

@@ -16,7 +16,7 @@ import relax_passes as rp
 from relax_passes.exprs import op_name, relax_functions
 from relax_passes.legalize import LegalizeOps
 from targets.vulkan.device import DeviceInfo
-from targets.vulkan.fusion.build_kernels import BuildKernels, ChooseConfig
+from targets.vulkan.fusion.build_kernels import BuildKernels, ChooseConfig, RefuseUnscheduled
 from targets.vulkan.kernels.catalog import find_anchor
 from targets.vulkan.layout.canonical import Canonicalize
 from targets.vulkan.layout.parallel_matmuls import JoinParallelMatmuls
@@ -54,6 +54,7 @@ def schedule(target: Target, choose_config: ChooseConfig | None = None) -> Pass:
         ),
         rp.RemoveDeadCode(),
         *gpu_generic.legalize_passes(target),  # what no family took: TVM's fusion and dlight
+        RefuseUnscheduled(),
         relax.transform.RewriteDataflowReshape(),
     ]
     return _under(target, passes, "schedule")

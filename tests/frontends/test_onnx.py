@@ -188,3 +188,23 @@ def test_missing_files(tmp_path):
     (tmp_path / "m.data").unlink()
     with pytest.raises(rp.Error, match="external data"):
         import_onnx(tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize(
+    ("attributes", "scales", "cause"),
+    [
+        ("", [1, 1, 1.5, 1.7], "whole size"),
+        ("", [1, 2, 1, 1], "first two"),
+        (", antialias = 1", [1, 1, 1, 0.5], "antialias"),
+    ],
+)
+def test_a_resize_that_would_be_wrong_is_refused(attributes, scales, cause):
+    text = f'(float[1,3,5,6] x) => (float[a,b,c,d] y) {{ y = Resize <mode = "linear"{attributes}> (x, , s) }}'
+    with pytest.raises(rp.Error, match=cause):
+        import_onnx(parse(text, opset=18, s=np.float32(scales)))
+
+
+def test_gather_elements_with_negative_indices(our_backend):
+    model = parse("(float[5,3] x, int64[1,3] i) => (float[1,3] y) { y = GatherElements (x, i) }")
+    feeds = {"x": normal(5, 3), "i": np.int64([[-1, 0, -2]])}
+    assert_matches_onnx_runtime(our_backend, model, import_onnx(model), feeds)

@@ -5,6 +5,7 @@ import pytest
 import tvm
 from tvm import relax
 from tvm.relax import op
+from tvm.script import tirx as T
 
 from targets import vulkan
 from tests.vulkan.graphs import assert_matches, make_module, random
@@ -54,3 +55,25 @@ def test_constant_weights_are_packed_while_compiling():
         ["unpack", "matmul", "add", "relu"]
     ]
     assert_matches(machine(module)["main"](*on_device(X)).numpy(), EXPECTED)
+
+
+def test_function_without_a_schedule_is_refused():
+    @T.prim_func(s_tir=True)
+    def running_sum(x: T.Buffer((8,)), y: T.Buffer((8,))):
+        T.func_attr({"tirx.is_scheduled": True})
+        with T.sblock("root"):
+            y[0] = x[0]
+            for i in range(1, 8):
+                y[i] = y[i - 1] + x[i]
+
+    def call(x):
+        return relax.call_tir(relax.BlockBuilder.current().add_func(running_sum, "running_sum"), [x], x.ty)
+
+    with pytest.raises(vulkan.UnsupportedError, match="running_sum"):
+        machine(make_module(call, [((8,), "float32")]))
+
+
+def test_symbolic_sizes_beside_int64_values():
+    ids, table = np.int64([3, 0, 9]), random(10, 8)
+    module = make_module(lambda i, t: op.take(t, i, axis=0), [(("n",), "int64"), ((10, 8), "float32")])
+    assert_matches(machine(module)["main"](*on_device(ids, table)).numpy(), table[ids])

@@ -155,6 +155,13 @@ def _gather(node: Node) -> Value:
     return relax.op.take(node.tensor(0), node.tensor(1), axis, mode="wrap")
 
 
+@converts("GatherElements")
+def _gather_elements(node: Node) -> Value:
+    axis = node.attrs.get("axis", 0) % len(node.shape(0))
+    size = relax.op.astype(node.to_tensor(size_array([node.shape(0)[axis]], ())), node.dtype(1))
+    return relax.op.gather_elements(node.tensor(0), relax.op.floor_mod(node.tensor(1), size), axis)
+
+
 @converts("GatherND")
 def _gather_nd(node: Node) -> Value:
     """TVM's converter reads the sizes, which negative indices need, at run time."""
@@ -250,6 +257,23 @@ def _batch_norm(node: Node) -> Value | None:
 def _layer_norm(node: Node) -> Value | None:
     if node.output_count > 1:
         raise Error("its outputs Mean and InvStdDev are not supported; export it for inference")
+    return None
+
+
+@converts("Resize")
+def _resize(node: Node) -> Value | None:
+    """Refuses the forms that TVM's converter accepts and then answers wrongly."""
+    shape = node.shape(0)
+    for name, default in (("antialias", 0), ("axes", None), ("keep_aspect_ratio_policy", b"stretch")):
+        if node.attrs.get(name, default) != default:
+            raise Error(f"the attribute {name} is not supported; export the model without it")
+    scales = node.values(2) if node.is_known(2) else None
+    sizes = node.values(3) if node.is_known(3) else None
+    if (scales and scales[:2] != [1, 1]) or (sizes and not same_shape(sizes[:2], shape[:2])):
+        raise Error("resizing the first two axes is not supported; transpose them to the end")
+    for scale, size in zip(scales or (), shape, strict=False):
+        if not float(scale * size if isinstance(size, int) else scale).is_integer():
+            raise Error(f"the scale {scale:g} does not give a whole size from {size}; give `sizes` instead")
     return None
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import relax, s_tir, tirx
 from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
@@ -69,17 +70,23 @@ class GroupKernel:
         }
         root = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", body))
         func = tirx.PrimFunc([*buffers.values(), *scalars, output], root, tvm.ir.TupleType([]))
-        func = s_tir.renew_defs(func.with_attrs(attributes))
-        if (from_shapes or scalars) and not self._has_wide_values():
+        # A function may not share its symbols with the caller.
+        own = {symbol: tirx.Var(symbol.name, symbol.ty) for symbol in (*from_shapes, *scalars)}
+        func = tvm_ffi.structural_map(func, (tirx.Var, lambda v: own.get(v, v))).with_attrs(attributes)
+        if (from_shapes or scalars) and not self._has_wide_values(body):
             # TVM narrows only the indices that it can bound, and 64-bit division is slow on any GPU.
             func = tirx.transform.ForceNarrowIndexToInt32()(tvm.IRModule({"main": func}))["main"]
         return func, scalars
 
-    def _has_wide_values(self) -> bool:
+    def _has_wide_values(self, body: tirx.Stmt) -> bool:
         """Whether any 64-bit integer in the kernel is something other than an index or a size."""
         operators = self._group.operators
         tensors = [tensor for operator in operators for tensor in (operator.node.var, *operator.inputs)]
-        return any(dtype_of(tensor).endswith("int64") for tensor in tensors)
+        literals: list[int] = []
+        tvm_ffi.structural_walk(body, (tirx.IntImm, lambda literal: literals.append(literal.value)))
+        return any(dtype_of(t).endswith("int64") for t in tensors) or any(
+            abs(n) >= 2**31 - 1 for n in literals
+        )
 
     def _declare(self, tensor: relax.Expr, name: str) -> Buffer:
         return tirx.decl_buffer(

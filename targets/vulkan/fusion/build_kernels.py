@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 import tvm
-from tvm import relax
+import tvm_ffi
+from tvm import relax, tirx
 
 from relax_passes.exprs import relax_functions
 from relax_passes.rewrite import Graph
 from targets.vulkan.device import DeviceInfo
+from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.fusion.assembly import GroupKernel
 from targets.vulkan.fusion.channels import choose_packed
 from targets.vulkan.fusion.grouping import Group, find_groups
@@ -33,6 +35,30 @@ def BuildKernels(device: DeviceInfo, choose_config: ChooseConfig) -> tvm.transfo
         return builder.get()
 
     return tvm.transform.module_pass(transform, opt_level=0, name="BuildKernels")
+
+
+def RefuseUnscheduled() -> tvm.transform.Pass:
+    """A loop nest without threads would run on the host, and read device handles as memory."""
+
+    def check(mod: tvm.IRModule, _context: tvm.transform.PassContext) -> tvm.IRModule:
+        for variable, func in mod.functions.items():
+            if not isinstance(func, tirx.PrimFunc) or func.attrs.get("tirx.is_host_func"):
+                continue
+            if any(map(tirx.is_buffer_var, func.params)) and not _launches_threads(func):
+                raise UnsupportedError(
+                    f"Neither our kernels nor TVM's schedules can run '{variable.name_hint}' on a device. "
+                    "Write it with other operators, or bind its loops to threads yourself."
+                )
+        return mod
+
+    return tvm.transform.module_pass(check, opt_level=0, name="RefuseUnscheduled")
+
+
+def _launches_threads(func: tirx.PrimFunc) -> bool:
+    def stop_at_thread(axis: tirx.IterVar) -> tvm_ffi.VisitInterrupt | None:
+        return tvm_ffi.VisitInterrupt() if axis.thread_tag else None
+
+    return tvm_ffi.structural_walk(func.body, (tirx.IterVar, stop_at_thread)) is not None
 
 
 def _replace_groups(

@@ -66,8 +66,8 @@ class _Statements:
             tirx.SeqStmt: self._sequence,
             tirx.Bind: self._bind,
             tirx.AttrStmt: self._attribute,
-            tirx.AllocBuffer: self._allocate,
-            tirx.DeclBuffer: lambda _: None,
+            tirx.AllocBuffer: lambda allocation: self._allocate(allocation.buffer, allocation.buffer),
+            tirx.DeclBuffer: self._declare,
             tirx.BufferStore: self._store,
             tirx.IfThenElse: self._branch,
             tirx.For: self._for,
@@ -129,9 +129,14 @@ class _Statements:
             self._bind_counter(attribute.node.var, self._interface.thread_index(attribute.node.thread_tag))
         self._run(attribute.body)
 
-    def _allocate(self, allocation: tirx.AllocBuffer) -> None:
-        buffer, allocations = allocation.buffer, self._expressions.allocations
-        if buffer in allocations:
+    def _declare(self, declaration: tirx.DeclBuffer) -> None:
+        # TVM's scans allocate each thread's variables on the host, and pass them in as one tensor.
+        if declaration.buffer.scope().startswith(("local", "shared")):
+            self._allocate(self._interface.root(declaration.buffer), declaration.buffer)
+
+    def _allocate(self, root: tirx.Var, buffer: tirx.Var) -> None:
+        allocations = self._expressions.allocations
+        if root in allocations:
             return
         if not all(isinstance(extent, tirx.IntImm) for extent in buffer.shape):
             raise UnsupportedError(
@@ -141,9 +146,9 @@ class _Statements:
         dtype, lanes = element_type(buffer.ty.dtype)
         length = lanes * math.prod(int(extent) for extent in buffer.shape)
         if buffer.scope().startswith("shared"):
-            allocations[buffer] = Shared(self._builder, dtype, length, lanes)
+            allocations[root] = Shared(self._builder, dtype, length, lanes)
         else:
-            allocations[buffer] = Local(self._builder, dtype, length)
+            allocations[root] = Local(self._builder, dtype, length)
 
     def _store(self, store: tirx.BufferStore) -> None:
         dtype, values = element_type(store.value.ty)[0], self._expressions.values(store.value)

@@ -6,6 +6,7 @@ from tvm import relax
 from tvm.relax import op
 
 from tests.vulkan.graphs import check, compile_graph, device_as, each_device_class, random
+from tests.vulkan.spirv.harness import is_refused
 
 pytestmark = pytest.mark.device
 
@@ -65,3 +66,23 @@ def test_embedding_lookup_fuses_with_its_addition():
 
 def test_long_reduction_with_few_results():
     check(lambda x: op.sum(x, 1), lambda x: torch.sum(x, 1), [random(3, 5000)])
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 10, 20), (1, 3, 112, 112)], ids=str)
+def test_half_precision_mean_does_not_overflow(shape):
+    if not is_refused("float16"):
+        x = np.full(shape, 400, "float16")
+        assert (compile_graph(lambda x: op.nn.adaptive_avg_pool2d(x, 1), [x])(x) == 400).all()
+
+
+def test_adaptive_pooling_with_uneven_windows():
+    check(
+        lambda x: op.nn.adaptive_avg_pool2d(x, (3, 2)),
+        lambda x: F.adaptive_avg_pool2d(x, (3, 2)),
+        [random(1, 3, 7, 5)],
+    )
+
+
+def test_empty_result():
+    x = random(0, 4)
+    assert compile_graph(lambda x, w: op.nn.softmax(op.matmul(x, w)), [x], [random(4, 4)])(x).shape == (0, 4)

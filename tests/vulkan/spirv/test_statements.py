@@ -109,6 +109,9 @@ STOCK_PIPELINE = {
     "argmax": (lambda x: relax.op.argmax(x, 1), lambda x: x.argmax(1)),
     "sort": (relax.op.sort, np.sort),
     "cumsum": (lambda x: relax.op.cumsum(x, 1), lambda x: x.cumsum(1)),
+    "cumsum of columns": (lambda x: relax.op.cumsum(x, 0), lambda x: x.cumsum(0)),
+    "cumprod": (lambda x: relax.op.cumprod(x, 0), lambda x: x.cumprod(0)),
+    "topk": (lambda x: relax.op.topk(x, 3, ret_type="values"), lambda x: np.sort(x)[:, :-4:-1]),
     "bfloat16": (
         lambda x: relax.op.abs(relax.op.floor(x).astype("bfloat16")).astype("float32"),
         lambda x: abs(np.floor(x)),
