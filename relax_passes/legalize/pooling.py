@@ -34,7 +34,7 @@ def adaptive_avg_pool(builder: relax.BlockBuilder, call: Call) -> Expr:
 
         def mean(*at: Expr) -> Expr:
             windows = [window(axis, at[axis]) for axis in axes]
-            return sums(*at) / math.prod(end - start for start, end in windows).astype(data.dtype)
+            return sums(*at) / tirx.Cast(data.dtype, math.prod(end - start for start, end in windows))
 
         return te.compute(shape, mean, name="mean")
 
