@@ -58,7 +58,7 @@ def assert_all_pass(status, report):
 
 def test_a_small_kit_passes_and_can_fail(run_kit, tmp_path):
     kit, timed = tmp_path / "kit", "matmul 1x1000x2048, weight"
-    build(kit, [*CHECKS, timed, "conv 1x1, 256 to 64 at 56"], VERSION, configs=2)
+    build(kit, [*CHECKS, timed, "conv 3x3 depthwise, 144 at 56"], VERSION, configs=2)
     status, report = run_kit(kit)
     assert_all_pass(status, report)
     results = report["results"]
