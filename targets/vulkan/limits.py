@@ -41,7 +41,8 @@ def _multiply_add(data: T.Buffer((_FLOATS,), "float32")):  # type: ignore[no-unt
             for _pass in range(_PASSES):
                 for _step in T.unroll(_UNROLLED):
                     for i in T.unroll(_SUMS):
-                        sums[i] = sums[i] * sums[_SUMS] + sums[_SUMS]
+                        # Reading a neighbour stops compilers from running the chains one after another.
+                        sums[i] = sums[(i + 1) % _SUMS] * sums[_SUMS] + sums[i]
             for i in T.unroll(1, _SUMS):
                 sums[0] = sums[0] + sums[i]
             data[group * _THREADS + thread] = sums[0]
