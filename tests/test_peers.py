@@ -44,12 +44,14 @@ def test_only_right_answers_are_timed_and_each_failure_has_its_reason(tmp_path):
     engines = {
         "right": Engine(convert, load),
         "wrong": Engine(convert, load_wrong_the_second_time),
+        "safer": Engine(convert, load_wrong_the_second_time, safer=Engine(convert, load, settings="slow")),
         "dies": Engine(convert, load_and_die),
         "absent": Engine(convert, load, ("not-a-package",)),
     }
     results = run(tmp_path, engines)
     assert results["right"]["error"] == 0 and results["right"]["median_ms"] > 0
     assert results["wrong"] == {"failure": "wrong answer: the error against ONNX Runtime is 2.0e+00"}
+    assert (results["safer"]["error"], results["safer"]["settings"]) == (0, "slow")
     assert results["dies"] == {"failure": "the process ended with status 3 (last output: out of luck)"}
     assert "not-a-package is not installed" in results["absent"]["failure"]
 

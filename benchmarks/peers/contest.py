@@ -20,6 +20,7 @@ from targets.vulkan.measure import relative_error
 from targets.vulkan.reference import run_reference
 
 Figures = dict[str, Any]
+_WARMING_SECONDS, _MOST_CALLS = 1.0, 200
 
 
 def compare(
@@ -37,27 +38,16 @@ def compare(
         for name, engine in engines.items():
             progress(f"{workload.name}: preparing {name}")
             try:
-                folder = _converted(workload, engine, timeout, stack)
-                process = Process(timeout, engine.load, workload.feeds, folder)
-                stack.callback(process.close)
-                seconds, outputs = process.call(wants_result=True)
-                # The second answer too: it is the first that comes from a replay or a reused buffer.
-                error = max(_error(each, expected) for each in (outputs, process.call(wants_result=True)[1]))
-                if error > engine.tolerance:
-                    raise Failure(f"wrong answer: the error against ONNX Runtime is {error:.1e}")
+                running[name], results[name] = _started(workload, engine, expected, timeout, stack)
             except Failure as failure:
                 results[name] = {"failure": str(failure)}
-                continue
-            compiling = json.loads((folder / "compiling.json").read_text())
-            results[name] = {"error": error, "first_ms": 1e3 * (process.start_seconds + seconds), **compiling}
-            running[name] = process
 
         progress(f"{workload.name}: timing")
         samples: dict[str, list[float]] = {name: [] for name in running}
         for _ in range(runs):
             for name, process in list(running.items()):
                 try:
-                    samples[name].append(1e3 * process.call()[0])
+                    samples[name].append(1e3 * _turn(process))
                 except Failure as failure:
                     results[name] = {"failure": str(failure)}
                     del running[name]
@@ -66,6 +56,41 @@ def compare(
             results[name] |= {"median_ms": statistics.median(ms), "min_ms": min(ms), "max_ms": max(ms)}
             results[name]["peak_bytes"] = process.peak_bytes
     return results
+
+
+def _started(
+    workload: Workload, engine: Engine, expected: list[np.ndarray], timeout: float, stack: ExitStack
+) -> tuple[Process, Figures]:
+    """The engine with the first of its settings that gives the right answer."""
+    try:
+        with ExitStack() as attempt:
+            folder = _converted(workload, engine, timeout, attempt)
+            process = Process(timeout, engine.load, workload.feeds, folder)
+            attempt.callback(process.close)
+            seconds, outputs = process.call(wants_result=True)
+            # The second answer too: it is the first that comes from a replay or a reused buffer.
+            error = max(_error(each, expected) for each in (outputs, process.call(wants_result=True)[1]))
+            if error > engine.tolerance:
+                raise Failure(f"wrong answer: the error against ONNX Runtime is {error:.1e}")
+            stack.push(attempt.pop_all())
+    except Failure:
+        if not engine.safer:
+            raise
+        return _started(workload, engine.safer, expected, timeout, stack)
+    figures = {
+        "error": error,
+        "first_ms": 1e3 * (process.start_seconds + seconds),
+        "settings": engine.settings,
+    }
+    return process, figures | json.loads((folder / "compiling.json").read_text())
+
+
+def _turn(process: Process) -> float:
+    """The seconds of a turn's last call. Those before it wake up cores that idled between turns."""
+    seconds = [process.call()[0]]
+    while sum(seconds) < _WARMING_SECONDS and len(seconds) < _MOST_CALLS:
+        seconds.append(process.call()[0])
+    return seconds[-1]
 
 
 def versions(engine: Engine) -> dict[str, str]:
@@ -86,8 +111,8 @@ def _converted(workload: Workload, engine: Engine, timeout: float, stack: ExitSt
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         convert(folder)
         return folder
-    key = hashlib.sha256(repr(versions(engine)).encode())
-    for content in (workload.path.read_bytes(), Path(inspect.getfile(engine.convert)).read_bytes()):
+    key = hashlib.sha256(repr((versions(engine), engine.settings)).encode())
+    for content in (workload.path.read_bytes(), Path(inspect.getfile(engine.load)).read_bytes()):
         key.update(content)
     for array in workload.feeds.values():
         key.update(repr(array.shape).encode() + array.tobytes())

@@ -2,22 +2,22 @@
 
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.peers.workload import Engine, Run, Workload, write_fixed_onnx
 
-_FLAGS = [
-    "--iree-hal-target-device=vulkan",
-    # Without these two, convolutions are over ten times slower.
-    "--iree-global-opt-use-im2col-for-convs",
-    "--iree-preprocessing-pass-pipeline=builtin.module(iree-preprocessing-convert-conv-to-channels-last)",
-]
+# Without these two, convolutions are over ten times slower.
+_IM2COL = "--iree-global-opt-use-im2col-for-convs"
+_CHANNELS_LAST = (
+    "--iree-preprocessing-pass-pipeline=builtin.module(iree-preprocessing-convert-conv-to-channels-last)"
+)
 _OLDEST_OPSET = 17
 
 
-def _convert(workload: Workload, folder: Path) -> None:
+def _convert(workload: Workload, folder: Path, flags: list[str]) -> None:
     import onnx
     from iree.compiler.tools import compile_file
 
@@ -34,7 +34,8 @@ def _convert(workload: Workload, folder: Path) -> None:
         model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
     onnx.save(model, source)
     subprocess.run([sys.executable, "-m", "iree.compiler.tools.import_onnx", source, "-o", mlir], check=True)
-    compile_file(str(mlir), output_file=str(folder / "model.vmfb"), extra_args=_FLAGS)
+    flags = ["--iree-hal-target-device=vulkan", *flags]
+    compile_file(str(mlir), output_file=str(folder / "model.vmfb"), extra_args=flags)
     source.unlink()
     mlir.unlink()
 
@@ -67,4 +68,11 @@ def _load(feeds: dict[str, np.ndarray], folder: Path) -> Run:
     return run
 
 
-ENGINE = Engine(_convert, _load, ("iree-base-compiler", "iree-base-runtime"))
+def _engine(settings: str, flags: list[str], safer: Engine | None = None) -> Engine:
+    packages = ("iree-base-compiler", "iree-base-runtime")
+    return Engine(partial(_convert, flags=flags), _load, packages, safer=safer, settings=settings)
+
+
+ENGINE = _engine(
+    "im2col, channels last", [_IM2COL, _CHANNELS_LAST], _engine("im2col", [_IM2COL], _engine("no flags", []))
+)

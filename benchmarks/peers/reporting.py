@@ -35,6 +35,8 @@ def print_results(report: Mapping[str, Any]) -> None:
         for engine, figures in entry["engines"].items():
             if "failure" in figures:
                 print(f"{name}: {engine} failed: {figures['failure']}")
+            elif figures.get("settings"):
+                print(f"{name}: {engine} ran with {figures['settings']}")
 
 
 def _cells(figures: Mapping[str, Any], entry: Mapping[str, Any]) -> list[str]:

@@ -31,6 +31,9 @@ class Engine:
     packages: tuple[str, ...] = ()
     # Peers approximate some functions, such as GELU. Their errors are reported.
     tolerance: float = 1e-2
+    # Slower settings, which are tried where these fail, and the words that tell the two apart.
+    safer: "Engine | None" = None
+    settings: str = ""
 
 
 def write_fixed_onnx(workload: Workload, path: Path) -> None:

@@ -16,6 +16,7 @@ _THREADS, _GROUPS = 128, 8192
 # Enough independent sums to hide an FMA's latency, and enough FMAs a pass to hide the loop's own cost.
 _SUMS, _UNROLLED, _PASSES = 12, 64, 16
 _FMA_GROUPS = 2048
+FMA_PROBE_FLOPS = 2 * _FMA_GROUPS * _THREADS * _PASSES * _UNROLLED * _SUMS
 # Larger than the last cache of most devices, and within the smallest limit on a binding.
 _VECTORS_EACH = 7
 _FLOATS = _GROUPS * _THREADS * _VECTORS_EACH * 4
@@ -68,9 +69,14 @@ def measure_limits(index: int = 0) -> Limits:
         _best_seconds(device, _launcher(device, _copy, [a, b], _GROUPS)),
         _best_seconds(device, lambda recording: recording.copy(a, b)),
     )
-    fma_seconds = _best_seconds(device, _launcher(device, _multiply_add, [a], _FMA_GROUPS))
-    flops = 2 * _FMA_GROUPS * _THREADS * _PASSES * _UNROLLED * _SUMS
-    return Limits(flops / fma_seconds / 1e9, 2 * a.size / copy_seconds / 1e9)
+    return Limits(
+        FMA_PROBE_FLOPS / _best_seconds(device, fma_probe(device)) / 1e9, 2 * a.size / copy_seconds / 1e9
+    )
+
+
+def fma_probe(device: Device) -> Callable[[Recording], None]:
+    """Records a dispatch that does `FMA_PROBE_FLOPS` and next to nothing else."""
+    return _launcher(device, _multiply_add, [device.upload(np.zeros(_FLOATS, np.float32))], _FMA_GROUPS)
 
 
 def _launcher(
