@@ -114,7 +114,7 @@ def _torch_vit() -> tuple[Any, list[np.ndarray]]:
     model = ViTForImageClassification.from_pretrained(
         "google/vit-base-patch16-224", attn_implementation="eager"
     )
-    return _module(model, lambda image: model(image).logits), [_image(224)]
+    return torch_module(model, lambda image: model(image).logits), [_image(224)]
 
 
 def _torch_minilm(ids: np.ndarray, mask: np.ndarray, types: np.ndarray) -> tuple[Any, list[np.ndarray]]:
@@ -127,10 +127,10 @@ def _torch_minilm(ids: np.ndarray, mask: np.ndarray, types: np.ndarray) -> tuple
         bias = ((mask - 1) * 1e30).reshape(1, 1, 1, -1)
         return model.encoder(model.embeddings(ids, token_type_ids=types), attention_mask=bias)[0]
 
-    return _module(model, forward), [ids, mask.astype(np.float32), types]
+    return torch_module(model, forward), [ids, mask.astype(np.float32), types]
 
 
-def _module(model: Any, forward: Callable[..., Any]) -> Any:
+def torch_module(model: Any, forward: Callable[..., Any]) -> Any:
     import torch
 
     class Wrapper(torch.nn.Module):

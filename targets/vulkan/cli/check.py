@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -7,7 +8,7 @@ import typer
 from targets.vulkan.cli import display, options
 from targets.vulkan.cli.job import Job, require_onnx
 from targets.vulkan.measure import TOLERANCE, json_number, relative_error
-from targets.vulkan.reference import run_reference
+from targets.vulkan.reference import reference_name, run_reference
 
 
 def check(
@@ -17,25 +18,38 @@ def check(
     tolerance: Annotated[
         float, typer.Option(min=0, help="Relative to each output's largest value.")
     ] = TOLERANCE,
+    layers: Annotated[
+        bool, typer.Option("--layers", help="Also name the first operator whose result leaves the reference.")
+    ] = False,
     device: options.DeviceIndex = 0,
     precision: options.Precision = "fp32",
     as_json: options.Json = False,
 ) -> None:
-    """Compare a model's outputs with ONNX Runtime's. Inputs that are not given are random."""
+    """Compare a model's outputs with ONNX Runtime's or PyTorch's. Inputs that are not given are made up."""
     require_onnx(path, "checking")
     job = Job(path, inputs, shapes, device, precision, make_up_inputs=True)
+    reference = reference_name(path)
     with display.progress() as progress:
         model = job.model(progress)
         progress("Running")
         actual = model.run(job.feeds)
-        progress("Running ONNX Runtime")
+        progress(f"Running {reference}")
         expected = run_reference(path, job.feeds)
-    errors = {name: relative_error(actual[name], array) for name, array in expected.items()}
-    passed = {name: error <= tolerance for name, error in errors.items()}
+        errors = {name: relative_error(actual[name], array) for name, array in expected.items()}
+        passed = {name: error <= tolerance for name, error in errors.items()}
+        fault = None
+        if layers:
+            from targets.vulkan.layer_search import LayerSearch
+
+            search = LayerSearch(path, job.feeds, device, precision, tolerance, progress)
+            fault = search.first_fault() or (None if all(passed.values()) else search.first_fused_fault())
+    is_right = all(passed.values()) and fault is None
 
     if as_json:
         outputs = {name: {"error": json_number(errors[name]), "passed": passed[name]} for name in errors}
-        report = {"tolerance": tolerance, "passed": all(passed.values()), "outputs": outputs}
+        report = {"tolerance": tolerance, "passed": is_right, "outputs": outputs}
+        if layers:
+            report["first_fault"] = fault and asdict(fault) | {"error": json_number(fault.error)}
         display.print_json(job.describe() | report)
     else:
         rows = [
@@ -44,6 +58,8 @@ def check(
         ]
         display.print_table(["output", "shape", "error", ""], rows)
         verdict = "Matches" if all(passed.values()) else "Does not match"
-        print(f"{verdict} ONNX Runtime within {tolerance:g} on {job.device.name}, {job.device.driver}")
-    if not all(passed.values()):
+        print(f"{verdict} {reference} within {tolerance:g} on {job.device.name}, {job.device.driver}")
+        if layers:
+            print(fault or f"Every operator's result is within {tolerance:g}")
+    if not is_right:
         raise typer.Exit(1)

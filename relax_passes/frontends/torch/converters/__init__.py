@@ -1,0 +1,18 @@
+"""A converter for each core ATen operator, and for the larger ones that have a kernel of their own.
+
+To add one, write a function under `@converts`. PyTorch then leaves that operator whole.
+"""
+
+from relax_passes.frontends.torch.converters import (  # noqa: F401
+    attention,
+    elementwise,
+    images,
+    indexing,
+    layers,
+    numbers,
+    reductions,
+    shapes,
+)
+from relax_passes.frontends.torch.node import CONVERTERS
+
+__all__ = ["CONVERTERS"]

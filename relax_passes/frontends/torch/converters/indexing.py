@@ -1,0 +1,201 @@
+"""Gathers and scatters. For an index out of range, a read wraps and a write is dropped."""
+
+from typing import Any
+
+from tvm import relax, tirx
+from tvm.ir import Expr
+
+from relax_passes.errors import Error
+from relax_passes.exprs import Size, is_one
+from relax_passes.frontends.torch.node import Node, Operand, converts, is_tensor
+from relax_passes.operators.compute import Indices, Scalar, compute, dtype, identity, int64, sizes, spread
+from relax_passes.operators.indexing import gather_elements, scatter_elements, scatter_nd
+from relax_passes.operators.program import sizes_from
+from relax_passes.operators.scans import scan
+from relax_passes.operators.selection import nonzero, unique
+from relax_passes.operators.sizes import broadcast, is_empty, larger, product
+
+# For each of PyTorch's names: the scatter's, and that of the reduction whose identity it starts from.
+_REDUCTIONS = {
+    **{"sum": ("add", "sum"), "mean": ("add", "sum"), "prod": ("mul", "prod")},
+    **{"amax": ("max", "max"), "amin": ("min", "min")},
+}
+
+
+def _at_least_1d(node: Node, x: Expr) -> Expr:
+    return node.reshape(x, sizes(x) or [1])
+
+
+@converts("embedding")
+def _embedding(_node: Node, table: Expr, indices: Expr, *_: Any) -> Expr:
+    return relax.op.take(table, indices, 0, mode="wrap")
+
+
+@converts("index_select")
+def _index_select(node: Node, x: Expr, axis: int, indices: Expr) -> Expr:
+    x = _at_least_1d(node, x)
+    return node.reshape(relax.op.take(x, _at_least_1d(node, indices), axis % x.ty.ndim, "wrap"), node.shape)
+
+
+@converts("gather")
+def _gather(node: Node, x: Expr, axis: int, indices: Expr, *_: Any) -> Expr:
+    result = gather_elements(node.builder, _at_least_1d(node, x), _at_least_1d(node, indices), axis)
+    return node.reshape(result, node.shape)
+
+
+@converts("nonzero")
+def _nonzero(node: Node, x: Expr) -> Expr:
+    return node.permute(nonzero(node.builder, x), [1, 0])
+
+
+@converts("_unique2")
+def _unique(node: Node, x: Expr, _is_sorted: bool, has_inverse: bool, has_counts: bool) -> list[Expr]:
+    found, nothing = unique(node.builder, x), node.full(0, [0], "int64")
+    inverse = node.reshape(found.inverse, sizes(x)) if has_inverse else nothing
+    return [found.values, inverse, found.counts if has_counts else nothing]
+
+
+def _by_axis(node: Node, indices: list[Expr | None]) -> dict[int, Expr]:
+    """Integer indices, in shapes that broadcast. A mask gives one for each of its axes."""
+    flat: list[Expr | None] = []
+    for entry in indices:
+        if entry is None or dtype(entry) not in ("bool", "uint8"):
+            flat.append(entry)
+            continue
+        found = nonzero(node.builder, entry)
+        for row in range(entry.ty.ndim):
+            flat.append(compute(node.builder, "row", sizes(found)[1:], lambda at, f, r=row: f(r, *at), found))
+    given = {axis: entry for axis, entry in enumerate(flat) if entry is not None}
+    common = broadcast(*map(sizes, given.values()))
+    return {
+        axis: node.conform(t, [1 if is_one(n) else common[i] for i, n in enumerate(sizes(t), -t.ty.ndim)])
+        for axis, t in given.items()
+    }
+
+
+def _layout(x: Expr, indices: dict[int, Expr]) -> tuple[int, list[Size], list[Size]]:
+    """Where the indices' axes stand in `x[indices]`, their sizes, and the sizes of the other axes."""
+    are_adjacent = max(indices) - min(indices) + 1 == len(indices)
+    others = [size for axis, size in enumerate(sizes(x)) if axis not in indices]
+    return min(indices) if are_adjacent else 0, broadcast(*map(sizes, indices.values())), others
+
+
+@converts("index.Tensor _unsafe_index.Tensor")
+def _index(node: Node, x: Expr, entries: list[Expr | None]) -> Expr:
+    indices = _by_axis(node, entries)
+    first, common, others = _layout(x, indices)
+    if len(indices) == 1:
+        return relax.op.take(x, indices[first], first, mode="wrap")
+
+    def element(at: Indices, data: Any, *tensors: Any) -> Scalar:
+        inner, rest = at[first : first + len(common)], iter([*at[:first], *at[first + len(common) :]])
+        read = {axis: int64(spread(tensor, inner)) for axis, tensor in zip(indices, tensors, strict=True)}
+        return data(*(read[a] % larger(n, 1) if a in read else next(rest) for a, n in enumerate(sizes(x))))
+
+    return compute(
+        node.builder, "index", [*others[:first], *common, *others[first:]], element, x, *indices.values()
+    )
+
+
+@converts("masked_select")
+def _masked_select(node: Node, x: Expr, mask: Expr) -> Expr:
+    shape = broadcast(sizes(x), sizes(mask))
+    x, mask = (node.reshape(node.broadcast(tensor, shape), [product(shape)]) for tensor in (x, mask))
+    return _index(node, x, [mask])
+
+
+@converts("index_put _unsafe_index_put")
+def _index_put(node: Node, x: Expr, entries: list[Expr | None], values: Expr, accumulate: bool) -> Expr:
+    values, (*skipped, mask) = node.cast(values), entries
+    is_one_mask = mask is not None and dtype(mask) == "bool" and all(entry is None for entry in skipped)
+    if is_one_mask and is_one(product(sizes(values))):
+        assert mask is not None
+        mask = node.reshape(mask, [*sizes(mask), *[1] * (x.ty.ndim - len(skipped) - mask.ty.ndim)])
+        value = node.reshape(values, [])
+        return relax.op.where(*node.operands(mask, to="bool"), x + value if accumulate else value, x)
+
+    indices = _by_axis(node, entries)
+    first, common, others = _layout(x, indices)
+    shape, inner = [*others[:first], *common, *others[first:]], range(first, first + len(common))
+    values = node.broadcast(node.reshape(values, sizes(values)[max(values.ty.ndim - len(shape), 0) :]), shape)
+    values = node.permute(values, [*inner, *(axis for axis in range(len(shape)) if axis not in inner)])
+    columns = [node.reshape(node.full(entry, common, "int64"), [*common, 1]) for entry in indices.values()]
+    places = relax.op.concat(columns, len(common)) if len(columns) > 1 else columns[0]
+    order = [*indices, *(axis for axis in range(x.ty.ndim) if axis not in indices)]
+    result = scatter_nd(node.builder, node.permute(x, order), places, values, "add" if accumulate else "none")
+    return node.permute(result, [order.index(axis) for axis in range(len(order))])
+
+
+def _scatter(node: Node, x: Expr, axis: int, indices: Expr, source: Operand, reduction: str = "none") -> Expr:
+    """`source` may be larger than the indices."""
+    indices = _at_least_1d(node, indices)
+    if is_empty(sizes(indices)):
+        return x
+    if is_tensor(source) and source.ty.ndim:
+        source = compute(node.builder, "crop", sizes(indices), lambda at, data: data(*at), source)
+    updates = node.full(source, sizes(indices), dtype(x))
+    result = scatter_elements(node.builder, _at_least_1d(node, x), indices, updates, axis, reduction)
+    return node.reshape(result, sizes(x))
+
+
+converts("scatter.src scatter.value")(_scatter)
+converts("scatter_add")(lambda *arguments: _scatter(*arguments, reduction="add"))  # type: ignore[misc]
+
+
+@converts("scatter.reduce scatter.value_reduce")
+def _scatter_and_combine(node: Node, x: Expr, axis: int, indices: Expr, source: Operand, how: str) -> Expr:
+    return _scatter(node, x, axis, indices, source, "add" if how == "add" else "mul")
+
+
+@converts("scatter_reduce.two")
+def _scatter_reduce(
+    node: Node, x: Expr, axis: int, indices: Expr, source: Expr, how: str, include_self: bool
+) -> Expr:
+    if how not in _REDUCTIONS:
+        raise Error(f"the reduction {how!r} is unknown; use one of {', '.join(_REDUCTIONS)}")
+    reduction, kind = _REDUCTIONS[how]
+    if not include_self:
+        x = _scatter(
+            node, x, axis, indices, compute(node.builder, "identity", [], lambda _: identity(kind, dtype(x)))
+        )
+    result = _scatter(node, x, axis, indices, source, reduction)
+    if how != "mean":
+        return result
+    counts = _scatter(node, node.full(int(include_self)), axis, indices, 1, "add")
+    divide = relax.op.divide if "float" in node.dtype else relax.op.floor_divide
+    return divide(result, relax.op.maximum(counts, node.cast(1)))
+
+
+@converts("_embedding_bag _embedding_bag_forward_only")
+def _embedding_bag(
+    node: Node, table: Expr, indices: Expr, offsets: Expr, _scales: bool, mode: int, _is_sparse: bool,
+    weights: Expr | None, _has_last_offset: bool, padding: int,
+) -> list[Expr]:  # fmt: skip
+    """A row for the padding, or past the last offset, is sent outside the result."""
+    rows = node.emit(relax.op.take(table, indices, 0, mode="wrap"))
+    if weights is not None:
+        rows = node.emit(rows * node.reshape(weights, [*sizes(weights), 1]))
+    starts = scatter_elements(
+        node.builder,
+        node.full(0, sizes(indices), "int32"),
+        offsets,
+        node.full(1, sizes(offsets), "int32"),
+        0,
+        "add",
+    )
+
+    def bag(at: Indices, started: Any, ids: Any) -> Scalar:
+        return tirx.Select(int64(ids(at[0])).equal(padding), int64(node.shape[0]), int64(started(at[0])) - 1)
+
+    bags = compute(node.builder, "bag", sizes(rows), bag, scan(node.builder, starts, 0), indices)
+    return [_scatter_reduce(node, node.full(0), 0, bags, rows, ("sum", "mean", "amax")[mode], False)]
+
+
+@converts("repeat_interleave.Tensor")
+def _repeat_interleave(node: Node, counts: Expr, total: Size | None) -> Expr:
+    """Gives each position `counts[position]` times."""
+    ends = scan(node.builder, node.cast(counts, "int64"), 0)
+    if total is None:
+        (total,) = sizes_from(node.builder, relax.op.sum(node.cast(counts, "int64"), keepdims=True))
+    ones = node.full(1, sizes(counts))
+    return scan(node.builder, scatter_elements(node.builder, node.full(0, [total]), ends, ones, 0, "add"), 0)

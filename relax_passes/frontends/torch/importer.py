@@ -1,0 +1,239 @@
+"""Walks PyTorch's graph, and builds the Relax function."""
+
+import operator
+import os
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from typing import Any
+
+import torch
+import tvm
+from torch import fx
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+from tvm import relax
+from tvm.ir import Expr, Var
+
+from relax_passes.dead_code import RemoveDeadCode
+from relax_passes.errors import Error
+from relax_passes.exprs import variables
+from relax_passes.frontends import Imported
+from relax_passes.frontends.torch.converters import CONVERTERS
+from relax_passes.frontends.torch.folding import fold
+from relax_passes.frontends.torch.inputs import Shapes, input_variables
+from relax_passes.frontends.torch.node import OTHER_SIZES, Node, dtype_name, is_tensor, to_array
+from relax_passes.frontends.torch.program import Program, decompose, input_nodes, listed, read_program, reason
+from relax_passes.frontends.torch.symbols import SYMBOLIC, Symbols
+from relax_passes.operators.compute import dtype, sizes
+
+_MAX_CONSTANT_SIZE = 16  # a larger tensor becomes a parameter
+_COND = torch.ops.higher_order.cond
+_Values = MutableMapping[fx.Node, Any]
+
+
+def import_torch(program: ExportedProgram | str | os.PathLike[str], shapes: Shapes | None = None) -> Imported:
+    """Imports an exported program, or its `.pt2` file. `shapes` fixes or names dynamic sizes of inputs."""
+    return import_program(decompose(read_program(program)), shapes)
+
+
+def declared_variables(
+    program: ExportedProgram | str | os.PathLike[str], shapes: Shapes | None
+) -> dict[str, Var]:
+    """The inputs that `import_torch` would give, found without its work."""
+    return input_variables(input_nodes(read_program(program)), shapes or {}, Symbols(relax.BlockBuilder()))
+
+
+def import_program(program: Program, shapes: Shapes | None = None) -> Imported:
+    importer = _Importer(program)
+    inputs = input_variables(program.inputs, shapes or {}, importer.symbols)
+    module, weights = importer.build(inputs)
+    return Imported(module, list(map(to_array, weights)), list(inputs), list(program.outputs))
+
+
+class _Importer:
+    def __init__(self, program: Program) -> None:
+        self._program, self._builder = program, relax.BlockBuilder()
+        self.symbols = Symbols(self._builder)
+        self._folded = dict(program.constants)
+        self._constants: dict[int, Expr] = {}  # by the tensor's id
+        self._known: dict[Expr, torch.Tensor] = {}
+        self._shared: dict[Any, Any] = {}
+
+    def build(self, inputs: Mapping[str, Var]) -> tuple[tvm.IRModule, list[torch.Tensor]]:
+        program, builder, symbols = self._program, self._builder, self.symbols
+        for condition in program.assumptions:
+            if not symbols.unknowns(condition):
+                rule = f"The model was exported only for sizes with {symbols.spell(condition)}."
+                symbols.require(symbols.size(condition), f"{rule} Pass such inputs, or export it again.")
+        outputs = list(program.outputs.values())
+        fold(program.module, self._folded, symbols, {o for o in outputs if isinstance(o, fx.Node)})
+        _check_operators(self._nodes_to_convert(program.module))
+
+        has_branches = bool(program.module.graph.find_nodes(op="call_function", target=_COND))
+        values = {node: inputs[name] for name, node in program.inputs.items()}
+        builder.begin_scope(list(inputs.values()))
+        body = self._convert_body(program.module, outputs, values, is_dataflow=not has_branches)
+        builder.end_scope()
+        read = set(variables(body))
+        weights = {var: tensor for var, tensor in self._known.items() if var in read}
+        main = relax.Function([*inputs.values(), *weights], body)
+        builder.add_func(main.with_attrs({"num_input": len(inputs), "global_symbol": "main"}), "main")
+        module = RemoveDeadCode()(builder.get())
+        if has_branches:
+            module = relax.transform.ConvertToDataflow(min_size=1)(module)
+        return module, list(weights.values())
+
+    def _nodes_to_convert(self, module: fx.GraphModule) -> Iterator[fx.Node]:
+        for node in module.graph.nodes:
+            if node.target is _COND:
+                for branch in node.args[1:3]:
+                    yield from self._nodes_to_convert(self._folded[branch])
+            elif self._is_operator(node):
+                yield node
+
+    def _is_operator(self, node: fx.Node) -> bool:
+        """Arithmetic on sizes is not: PyTorch has already written each result in terms of the symbols."""
+        if node.op != "call_function" or node in self._folded or node.target is operator.getitem:
+            return False
+        is_number = isinstance(node.meta.get("val"), SYMBOLIC)
+        is_aten = isinstance(node.target, torch._ops.OpOverload) and "::sym_" not in node.target.name()
+        return is_aten or not is_number
+
+    def _convert_body(
+        self, module: fx.GraphModule, outputs: Sequence[Any], values: _Values, is_dataflow: bool
+    ) -> Expr:
+        builder = self._builder
+        builder._begin_dataflow_block() if is_dataflow else builder._begin_binding_block()
+        try:
+            self.symbols.emit_requirements()
+            results = self._convert_nodes(module, outputs, values)
+            result = results[0] if len(results) == 1 else relax.Tuple(results)
+            result = builder.emit_output(result) if is_dataflow else builder.emit(result)
+        finally:
+            block = builder._end_block()
+        return builder.normalize(relax.SeqExpr([block], result))
+
+    def _convert_nodes(self, module: fx.GraphModule, outputs: Sequence[Any], values: _Values) -> list[Expr]:
+        for node in module.graph.nodes:
+            try:
+                if node.target is _COND:
+                    values[node] = self._checked(node, self._convert_cond(node, values))
+                elif self._is_operator(node):
+                    values[node] = self._checked(node, self._convert_operator(node, values))
+                elif node.target is operator.getitem and node not in self._folded:
+                    values[node] = values[node.args[0]][node.args[1]]
+            except Exception as error:  # TVM raises every kind
+                raise Error(f"cannot import node '{node.name}' ({node.target}): {reason(error)}") from error
+        return [self._output(module.graph.output_node(), output, values) for output in outputs]
+
+    def _convert_operator(self, node: fx.Node, values: _Values) -> Any:
+        arguments = [
+            node.args[index] if index < len(node.args) else node.kwargs.get(slot.name, slot.default_value)
+            for index, slot in enumerate(node.target._schema.arguments)
+        ]
+        arguments = fx.node.map_arg(arguments, lambda operand: self._value(operand, values))
+        return CONVERTERS[str(node.target)](self._node(node), *arguments)
+
+    def _convert_cond(self, node: fx.Node, values: _Values) -> list[Expr]:
+        condition, *branches, operands = fx.node.map_arg(node.args, lambda arg: self._value(arg, values))
+
+        def parts(branch: fx.GraphModule) -> tuple[fx.GraphModule, list[Any], _Values]:
+            given = dict(zip(branch.graph.find_nodes(op="placeholder"), operands, strict=True))
+            return branch, pytree.tree_leaves(branch.graph.output_node().args), ChainMap(given, values)
+
+        if isinstance(condition, int) or condition in self._known:
+            is_true = condition if isinstance(condition, int) else self._known[condition].item()
+            return self._convert_nodes(*parts(branches[0 if is_true else 1]))
+        helper, bodies = self._node(node), []
+        condition = helper.reshape(helper.cast(condition, "bool"), [])
+        outer = self._shared, self.symbols.required
+        for branch in branches:
+            self._shared, self.symbols.required = dict(outer[0]), set(outer[1])
+            bodies.append(self._convert_body(*parts(branch), is_dataflow=False))
+        self._shared, self.symbols.required = outer
+        result, count = self._builder.emit(relax.If(condition, *bodies)), len(node.meta["val"])
+        return [result] if count == 1 else [relax.TupleGetItem(result, index) for index in range(count)]
+
+    def _checked(self, node: fx.Node, result: Any) -> Any:
+        """The result, once its type and shape are found to be the ones that PyTorch gives it."""
+        declared = node.meta.get("val")
+        if isinstance(declared, torch.Tensor):
+            return self._checked_tensor(node, result, declared)
+        if not isinstance(declared, list | tuple):
+            return None
+        results, checked = result if isinstance(result, list | tuple) else [result], {}
+        for index in sorted({user.args[1] for user in node.users}):
+            if index >= len(results):
+                raise Error(f"its result {index} is not supported; export the model for inference")
+            checked[index] = self._checked_tensor(node, results[index], declared[index])
+        return checked
+
+    def _checked_tensor(self, node: fx.Node, result: Expr, declared: torch.Tensor) -> Expr:
+        if not isinstance(result, Var | tvm.ir.GenericConst):
+            result = self._builder.emit(result, node.name)
+        if not isinstance(result.ty.shape, relax.ShapeExpr):
+            raise Error("the shape of its result depends on the data in a way that is not supported")
+        own = sizes(result)
+        fits = len(own) == declared.ndim and all(
+            a == b
+            for a, b in zip(own, declared.shape, strict=True)
+            if isinstance(a, int) and isinstance(b, int)
+        )
+        if not fits or dtype(result) != dtype_name(declared.dtype):
+            raise Error(
+                f"it came out as {dtype(result)}{own}, where PyTorch has "
+                f"{dtype_name(declared.dtype)}{list(declared.shape)}. Please report this"
+            )
+        for size, actual in zip(declared.shape, own, strict=True):
+            self.symbols.match(size, actual, OTHER_SIZES)
+        self.symbols.emit_requirements()
+        return self._node(node).reshape(result, [self.symbols.size(size) for size in declared.shape])
+
+    def _value(self, node: fx.Node, values: _Values) -> Any:
+        declared = node.meta.get("val")
+        if node in self._folded:
+            value = self._folded[node]
+            return self._constant(node.name, value) if isinstance(value, torch.Tensor) else value
+        if isinstance(declared, torch.SymFloat):
+            return self.symbols.real(declared)
+        return self.symbols.size(declared) if isinstance(declared, SYMBOLIC) else values[node]
+
+    def _constant(self, name: str, tensor: torch.Tensor) -> Expr:
+        if id(tensor) not in self._constants:
+            element = dtype_name(tensor.dtype)
+            if tensor.numel() <= _MAX_CONSTANT_SIZE:
+                value = relax.const(to_array(tensor), element)
+            else:
+                value = Var(name, relax.TensorType(list(tensor.shape), element))
+            self._constants[id(tensor)], self._known[value] = value, tensor
+        return self._constants[id(tensor)]
+
+    def _output(self, node: fx.Node, output: Any, values: _Values) -> Expr:
+        value = self._value(output, values) if isinstance(output, fx.Node) else output
+        if is_tensor(value):
+            return value
+        if not isinstance(value, int | float) and not tvm.ir.is_prim_expr(value):
+            raise Error(f"the model returns a {type(value).__name__}; only tensors and numbers are supported")
+        kind = {bool: "bool", int: "int64", float: "float32"}.get(type(value)) or str(value.ty)  # type: ignore[union-attr]
+        return self._node(node).cast(value, kind)
+
+    def _node(self, node: fx.Node) -> Node:
+        return Node(node, self._builder, self.symbols, self._known, self._shared)
+
+
+def _check_operators(nodes: Iterator[fx.Node]) -> None:
+    unsupported: dict[str, list[str]] = {}
+    is_random = False
+    for node in nodes:
+        results = [v for v in pytree.tree_leaves(node.meta.get("val")) if isinstance(v, torch.Tensor)]
+        is_complex = any(result.is_complex() for result in results)
+        if str(node.target) not in CONVERTERS or is_complex:
+            name = f"{node.target}{' on complex numbers' if is_complex else ''}"
+            unsupported.setdefault(name, []).append(f"'{node.name}'")
+            is_random |= torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+    if unsupported:
+        entries = [f"{name} (node {listed(names)})" for name, names in sorted(unsupported.items())]
+        hint = " For dropout, call model.eval(); pass other random numbers in as inputs." if is_random else ""
+        raise Error(
+            f"unsupported PyTorch operators: {'; '.join(entries)}. Export the model without them.{hint}"
+        )

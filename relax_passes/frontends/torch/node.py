@@ -1,0 +1,166 @@
+"""A node of PyTorch's graph as a converter sees it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+import torch
+import tvm
+from tvm import relax
+from tvm.ir import Expr, Var
+
+from relax_passes.exprs import Size, is_one, op_name, same_shape, same_size
+from relax_passes.frontends.torch.symbols import Symbols, as_expr, equal
+from relax_passes.operators.compute import compute, dtype, reshaped, sizes
+
+# A tensor, a Python number, or a symbolic integer.
+Operand: TypeAlias = Any
+# By an operator's full name. A converter takes the node, and then every argument in the operator's schema.
+CONVERTERS: dict[str, Callable[..., Any]] = {}
+OTHER_SIZES = "The exported graph does not hold for these sizes. Export the model with an example of them."
+
+
+def converts(names: str, library: str = "aten") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(converter: Callable[..., Any]) -> Callable[..., Any]:
+        for name in names.split():
+            CONVERTERS[f"{library}.{name}{'' if '.' in name else '.default'}"] = converter
+        return converter
+
+    return register
+
+
+def dtype_name(torch_dtype: torch.dtype) -> str:
+    return str(torch_dtype).removeprefix("torch.")
+
+
+def to_array(tensor: torch.Tensor) -> np.ndarray:
+    """A copy, so that the model's later training does not reach it."""
+    copy = tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+    return (
+        copy.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+        if copy.dtype == torch.bfloat16
+        else copy.numpy()
+    )
+
+
+def from_array(array: np.ndarray) -> torch.Tensor:
+    """It shares the array's memory."""
+    if array.dtype == ml_dtypes.bfloat16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def is_tensor(value: Operand) -> bool:
+    return isinstance(getattr(value, "ty", None), relax.TensorType)
+
+
+@dataclass(frozen=True)
+class Node:
+    source: torch.fx.Node
+    builder: relax.BlockBuilder
+    symbols: Symbols
+    # The values of tensors that are the same in every run.
+    known: dict[Expr, torch.Tensor]
+    # What several nodes would otherwise each compute.
+    shared: dict[Any, Any]
+
+    @property
+    def dtype(self) -> str:
+        """Of the first result, according to PyTorch."""
+        return dtype_name(self._example.dtype)
+
+    @property
+    def shape(self) -> list[Size]:
+        return [self.symbols.size(size) for size in self._example.shape]
+
+    @property
+    def _example(self) -> torch.Tensor:
+        value = self.source.meta["val"]
+        return value[0] if isinstance(value, list | tuple) else value
+
+    def is_read(self, index: int) -> bool:
+        """Whether anything needs this one of several results."""
+        return any(user.args[1] == index for user in self.source.users)
+
+    def promoted_dtype(self) -> str:
+        """The type in which PyTorch compares the first two arguments."""
+        stand_ins = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
+        values = [a.meta["val"] if isinstance(a, torch.fx.Node) else a for a in self.source.args[:2]]
+        values = [
+            torch.empty([1] * v.ndim, dtype=v.dtype)
+            if isinstance(v, torch.Tensor)
+            else stand_ins.get(type(v), v)
+            for v in values
+        ]
+        return dtype_name(torch.result_type(*values))
+
+    def emit(self, value: Expr) -> Expr:
+        return value if isinstance(value, Var | tvm.ir.GenericConst) else self.builder.emit(value)
+
+    def cast(self, value: Operand, to: str | None = None) -> Expr:
+        """A tensor of the result's type, or of `to`. A number becomes one of rank 0."""
+        to = to or self.dtype
+        if isinstance(value, tvm.ir.GenericConst) and value in self.known:
+            return relax.const(to_array(self.known[value].to(getattr(torch, to))), to)
+        if isinstance(value, int | float):
+            wide = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else torch.int64)
+            return relax.const(to_array(wide.to(getattr(torch, to))), to)
+        if tvm.ir.is_prim_expr(value):
+            return compute(self.builder, "size", [], lambda _at: as_expr(value).astype(to))
+        value = self.emit(value)
+        return value if dtype(value) == to else self.emit(relax.op.astype(value, to))
+
+    def operands(self, *values: Operand, to: str | None = None) -> list[Expr]:
+        """Cast, and in shapes that Relax can broadcast to the result's."""
+        shape, tensors = self.shape, [self.cast(value, to) for value in values]
+        return [
+            self.conform(t, [1 if is_one(n) else shape[axis] for axis, n in enumerate(sizes(t), -t.ty.ndim)])
+            for t in tensors
+        ]
+
+    def conform(self, tensor: Expr, shape: Sequence[Size]) -> Expr:
+        """PyTorch may know two sizes to be equal where TVM cannot prove it. Those are checked in each run."""
+        for own, wanted in zip(sizes(tensor), shape, strict=True):
+            self.require_equal(own, wanted)
+        return self.reshape(tensor, shape)
+
+    def require_equal(self, a: Size, b: Size) -> None:
+        if not same_size(a, b):
+            self.require(equal(a, b))
+
+    def require(self, condition: Any) -> None:
+        self.symbols.require(condition, OTHER_SIZES)
+        self.symbols.emit_requirements()
+
+    def full(self, value: Operand, shape: Sequence[Size] | None = None, to: str | None = None) -> Expr:
+        return self.broadcast(self.cast(value, to), self.shape if shape is None else shape)
+
+    def broadcast(self, tensor: Expr, shape: Sequence[Size]) -> Expr:
+        own = sizes(tensor := self.emit(tensor))
+        if same_shape(own, shape):
+            return tensor
+        tensor = self.conform(
+            tensor, [1 if is_one(n) else shape[axis] for axis, n in enumerate(own, -len(own))]
+        )
+        return self.emit(relax.op.broadcast_to(tensor, list(shape)))
+
+    def reshape(self, tensor: Expr, shape: Sequence[Size]) -> Expr:
+        tensor = self.emit(tensor)
+        if not same_shape(sizes(tensor), shape) and op_name(made := self._maker(tensor)) == "reshape":
+            tensor = made.args[0]
+        if same_shape(sizes(tensor), shape):
+            return tensor
+        self.require_equal(math.prod(sizes(tensor)), math.prod(shape))
+        return reshaped(self.builder, tensor, shape)
+
+    def permute(self, tensor: Expr, axes: Sequence[int]) -> Expr:
+        tensor, axes = self.emit(tensor), [axis % len(axes) for axis in axes]
+        if op_name(made := self._maker(tensor)) == "permute_dims":
+            tensor, axes = made.args[0], [int(made.attrs.axes[axis]) for axis in axes]
+        return tensor if axes == sorted(axes) else self.emit(relax.op.permute_dims(tensor, axes))
+
+    def _maker(self, tensor: Expr) -> Any:
+        return self.builder.lookup_binding(tensor) if isinstance(tensor, Var) else None

@@ -1,0 +1,85 @@
+"""Symbolic sizes: from inputs, from arithmetic on those, and from data."""
+
+import math
+
+import pytest
+import torch
+from torch.export import Dim
+from torch.nn import functional as F
+
+from relax_passes import Error
+from relax_passes.frontends.torch import import_torch
+from targets import vulkan
+from tests.frontends.torch.programs import assert_table_matches, export, normal
+
+FROM_INPUTS = {
+    "as_numbers": lambda x: (x / math.prod(x.shape), x * x.shape[1] ** -0.5, x.shape[1] // 2),
+    "positions": lambda x: x + torch.arange(x.shape[1]),
+    "last": lambda x: torch.cat([x[:, -1:], x], 1),
+    "derived": lambda x, pairs: pairs.view(-1, 2).sum(1) + x[0, 0],
+    "pad": lambda x: F.pad(x, (0, x.shape[1])),
+    "resize": lambda x: F.interpolate(x[None], scale_factor=2.0),
+}
+FROM_DATA = {
+    "mask": lambda x: x[x > 0] * 2,
+    "item": lambda x: x * x.max().item() + x.argmax().sub(9).item(),
+    "branch": lambda x: torch.cond(x.sum() > 0, lambda x: x + 1, lambda x: x * 2, (x,)),
+}
+RARE_FROM_DATA = {
+    "nonzero": lambda x: ((x > 0).nonzero(), x.masked_select(x < 0), x[x[:, 0] > 0]),
+    "put": lambda x: x.index_put((x > 0,), x[x > 0].sqrt()),
+    "unique": lambda x: x.round().unique(return_inverse=True, return_counts=True),
+    "repeats": lambda x: x.repeat_interleave((x[0] > 0) + 1, dim=1),
+    "length": lambda x: x.new_ones((x > 0).sum().item()),
+}
+
+
+def sized(batch, length, pairs):
+    return {"x": normal(batch, length), "pairs": normal(2 * pairs)}
+
+
+@pytest.mark.device
+@pytest.mark.one_driver
+def test_one_compile_serves_every_size_that_was_exported_and_refuses_others():
+    dynamic = {"x": {0: Dim("batch"), 1: Dim("length", max=40)}, "pairs": {0: 2 * Dim("half")}}
+    model = assert_table_matches(FROM_INPUTS, sized(3, 5, 4), dynamic, [sized(1, 1, 1), sized(2, 40, 9)])
+    with pytest.raises(vulkan.InputError, match="given_x_1 <= 40"):
+        model(*sized(2, 41, 2).values())
+    with pytest.raises(vulkan.InputError, match="given_pairs_0 must be 2"):
+        model(normal(2, 3), normal(5))
+
+
+@pytest.mark.device
+@pytest.mark.one_driver
+@pytest.mark.parametrize("cases", [FROM_DATA, pytest.param(RARE_FROM_DATA, marks=pytest.mark.slow)])
+def test_sizes_and_branches_that_depend_on_data(cases):
+    x = normal(3, 4)
+    assert_table_matches(cases, {"x": x}, others=[{"x": -x}, {"x": -x.abs()}])
+
+
+def test_a_branch_that_the_export_took_holds_in_a_saved_program(tmp_path):
+    cases = {"even": lambda x: x + 1 if x.shape[0] % 2 == 0 else x - 1}
+    torch.export.save(export(cases, {"x": normal(4)}, {"x": {0: Dim.AUTO}}), tmp_path / "even.pt2")
+    assert import_torch(tmp_path / "even.pt2", {"given_x": [6]}).output_names == ["even_0"]
+    with pytest.raises(Error, match="exported only for sizes with"):
+        import_torch(tmp_path / "even.pt2", {"given_x": [5]})
+
+
+def test_a_size_of_1_is_refused_where_the_graph_needs_2():
+    program = export({"first": lambda x: x[:2]}, {"x": normal(4)}, {"x": {0: Dim.AUTO}})
+    with pytest.raises(Error, match="does not hold for these sizes"):
+        import_torch(program, {"given_x": [1]})
+
+
+def test_shapes_fix_and_name_sizes():
+    program = export({"y": lambda x: -x}, {"x": normal(2, 3, 4)}, {"x": {0: Dim("a"), 1: Dim("b")}})
+    (x,) = import_torch(program, {"given_x": [7, "length", 4]}).module["main"].params
+    assert [getattr(size, "name", None) or size.value for size in x.ty.shape] == [7, "length", 4]
+    for shapes, message in [
+        ({"x": [1, 2, 4]}, "not an input"),
+        ({"given_x": [1, 2]}, "give 3 sizes"),
+        ({"given_x": [1, 2, 5]}, "axis 2 cannot be 5"),
+        ({"given_x": [1, -2, 4]}, "list of sizes"),
+    ]:
+        with pytest.raises(Error, match=message):
+            import_torch(program, shapes)
