@@ -24,7 +24,7 @@ test-host: .venv/.dev
 # Software drivers have unified memory, so one of them is made to copy as a discrete GPU does.
 test-on-system-lavapipe: export RELAX_VULKAN_MEMORY = staging
 test-on-%: .venv/.dev
-	$(ON) $* $(PYTEST) -m "device and not slow"
+	$(ON) $* $(PYTEST) -m "device and not slow$(if $(filter $*,$(firstword $(DRIVERS))),, and not one_driver)"
 
 test-slow: .venv/.dev
 	$(ON) lavapipe pytest -q -m slow

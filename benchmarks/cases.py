@@ -9,9 +9,11 @@ import onnx
 import onnx.parser
 from onnx import helper, numpy_helper
 
-from targets.vulkan.compiler import compile_plan, import_model
+from targets.vulkan.compiler import compile_plan
 from targets.vulkan.device import DeviceInfo
+from targets.vulkan.importing import import_model
 from targets.vulkan.plan.steps import Plan
+from targets.vulkan.request import Precision
 
 
 @dataclass(frozen=True)
@@ -21,9 +23,11 @@ class Case:
     # Multiplications and additions of the direct algorithm; 0 where memory traffic is what counts.
     flops: int = 0
 
-    def compile(self, device: DeviceInfo, baseline: bool = False) -> tuple[Plan, dict[str, np.ndarray]]:
+    def compile(
+        self, device: DeviceInfo, baseline: bool = False, precision: Precision = Precision.FP32
+    ) -> tuple[Plan, dict[str, np.ndarray]]:
         shapes = {name: array.shape for name, array in self.feeds.items()}
-        return compile_plan(import_model(self.model, shapes), device, baseline=baseline)
+        return compile_plan(import_model(self.model, shapes), device, baseline=baseline, precision=precision)
 
 
 def small_case(

@@ -5,9 +5,10 @@ import json
 import platform
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -16,36 +17,49 @@ from targets import vulkan
 from targets.vulkan.api import device_info
 from targets.vulkan.cli.display import print_table, progress
 from targets.vulkan.device import DeviceClass, DeviceInfo
-from targets.vulkan.measure import TOLERANCE, interleave, relative_error, seconds_of
+from targets.vulkan.measure import TOLERANCE, cosine_similarity, interleave, relative_error, seconds_of
 from targets.vulkan.model import open_model
 from targets.vulkan.reference import run_reference
+from targets.vulkan.request import Precision
 
 RESULTS_VERSION = 1
 OURS, BASELINE = "relax-vulkan", "dlight"
+# The least cosine similarity with the float32 reference at which a narrow precision counts as right.
+_SIMILARITY = {Precision.FP16: 0.999, Precision.INT8: 0.99, Precision.INT4: 0.8}
 
 
-def measure(case: Case, device: DeviceInfo, index: int, runs: int) -> dict[str, dict[str, Any]]:
+def _contender(precision: Precision) -> str:
+    return OURS if precision == Precision.FP32 else f"{OURS} {precision.value}"
+
+
+def measure(
+    case: Case, device: DeviceInfo, index: int, runs: int, narrow: Sequence[Precision] = ()
+) -> dict[str, dict[str, Any]]:
     """For each contender its figures, or under "failure" why it has none. A wrong answer is not timed."""
     expected = run_reference(case.model, case.feeds)
     results: dict[str, dict[str, Any]] = {}
     calls = {}
-    for name in (OURS, BASELINE):
+    contenders = {OURS: Precision.FP32, BASELINE: Precision.FP32} | {_contender(p): p for p in narrow}
+    for name, precision in contenders.items():
         try:
             start = time.perf_counter()
-            model = open_model(*case.compile(device, baseline=name == BASELINE), index)
+            model = open_model(*case.compile(device, name == BASELINE, precision), index)
             compile_s = time.perf_counter() - start
             call = partial(model.run, case.feeds)
             first_ms = 1e3 * seconds_of(call)
-            error = max(relative_error(array, expected[output]) for output, array in call().items())
+            pairs = [(array, expected[output]) for output, array in call().items()]
         except vulkan.Error as failure:
             results[name] = {"failure": str(failure)}
             continue
-        if error > TOLERANCE:
+        error, similarity = max(starmap(relative_error, pairs)), min(starmap(cosine_similarity, pairs))
+        if not (similarity >= _SIMILARITY[precision] if precision in _SIMILARITY else error <= TOLERANCE):
             results[name] = {"failure": f"wrong answer: the error against ONNX Runtime is {error:.1e}"}
             continue
         dispatches = len(model._dispatch_times(case.feeds))
         results[name] = {
             "error": error,
+            "similarity": similarity,
+            "weight_bytes": model._memory().weights,
             "compile_s": compile_s,
             "first_ms": first_ms,
             "dispatches": dispatches,
@@ -74,13 +88,37 @@ def _row(name: str, entry: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def main(cases: Mapping[str, Callable[[], Case]], description: str | None, runs: int) -> None:
+def _print_precisions(results: Mapping[str, Mapping[str, Any]], narrow: Sequence[Precision]) -> None:
+    rows = [
+        [
+            name,
+            precision.value,
+            f"{r['median_ms']:.2f}",
+            f"{r['weight_bytes'] / 1e6:.1f}",
+            f"{r['similarity']:.6f}",
+        ]
+        for name, entry in results.items()
+        for precision in (Precision.FP32, *narrow)
+        if "failure" not in (r := entry[_contender(precision)])
+    ]
+    print_table(["", "precision", "ms", "weights MB", "cosine similarity"], rows)
+
+
+def main(
+    cases: Mapping[str, Callable[[], Case]],
+    description: str | None,
+    runs: int,
+    narrow: Sequence[Precision] = (),
+) -> None:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("only", nargs="*", help="run only the cases whose names hold one of these words")
     parser.add_argument("--runs", type=int, default=runs)
     parser.add_argument("--device", type=int, default=0)
     parser.add_argument(
         "--configs", choices=[c.value for c in DeviceClass], help="another class's kernel configs"
+    )
+    parser.add_argument(
+        "--precisions", nargs="*", type=Precision, default=narrow, help="also run these: fp16, int8, int4"
     )
     parser.add_argument("--json", type=Path, help="also write the results to this file")
     arguments = parser.parse_args()
@@ -98,13 +136,18 @@ def main(cases: Mapping[str, Callable[[], Case]], description: str | None, runs:
         for name in chosen:
             stage(f"Measuring {name}")
             case = cases[name]()
-            results[name] = {"flops": case.flops, **measure(case, device, arguments.device, arguments.runs)}
+            results[name] = {
+                "flops": case.flops,
+                **measure(case, device, arguments.device, arguments.runs, arguments.precisions),
+            }
 
     headers = ["", f"{OURS} ms", f"{BASELINE} ms", "speed-up", "GFLOP/s", "dispatches", "error"]
     print_table(headers, [_row(name, entry) for name, entry in results.items()])
+    if arguments.precisions:
+        _print_precisions(results, arguments.precisions)
     print(f"Median (range) of {arguments.runs} interleaved runs on {device.name}, {device.driver}")
     for name, entry in results.items():
-        for contender in (OURS, BASELINE):
+        for contender in (OURS, BASELINE, *map(_contender, arguments.precisions)):
             if "failure" in entry[contender]:
                 print(f"{name}, {contender}: {entry[contender]['failure']}")
     if arguments.json:

@@ -1,4 +1,4 @@
-"""Whole pretrained networks at batch 1, ours beside the dlight baseline."""
+"""Whole pretrained networks at batch 1, ours in every precision beside the dlight baseline."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,6 +6,7 @@ from functools import partial
 from benchmarks import harness
 from benchmarks.cases import Case
 from benchmarks.networks import NETWORKS
+from targets.vulkan.request import Precision
 
 
 def _case(name: str) -> Case:
@@ -16,4 +17,4 @@ def _case(name: str) -> Case:
 CASES: dict[str, Callable[[], Case]] = {name: partial(_case, name) for name in NETWORKS}
 
 if __name__ == "__main__":
-    harness.main(CASES, __doc__, runs=7)
+    harness.main(CASES, __doc__, runs=7, narrow=[Precision.FP16, Precision.INT8, Precision.INT4])

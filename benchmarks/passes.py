@@ -98,13 +98,13 @@ def measure(name: str, case: Case, device: DeviceInfo, index: int, runs: int) ->
 
 
 def _counts(plan: Plan, weights: dict[str, np.ndarray], feeds: dict[str, np.ndarray]) -> dict[str, int]:
-    trace = Trace(plan, bind_inputs(plan.inputs, feeds)[1])
+    trace = Trace(plan.steps, bind_inputs(plan.inputs, feeds)[1])
     sizes: dict[str | None, int] = {port.buffer: feeds[port.name].nbytes for port in plan.inputs}
     sizes.update({**trace.sizes, **{name: array.nbytes for name, array in weights.items()}}.items())
     return {
         "dispatches": len(trace.launches),
         "instructions": sum(1 for kernel in plan.kernels for _ in instructions(kernel.spirv)),
-        "bytes": sum(sizes[buffer] for launch in trace.launches for buffer in launch.step.buffers),
+        "bytes": sum(sizes[buffer] for launch in trace.launches for buffer in launch.buffers),
     }
 
 

@@ -14,6 +14,7 @@ from functools import partial
 from benchmarks.networks import NETWORKS
 from targets import vulkan
 from targets.vulkan import compiler
+from targets.vulkan.importing import import_model
 from targets.vulkan.measure import TOLERANCE, interleave, relative_error
 from targets.vulkan.model import open_model
 from targets.vulkan.tuning import records, search
@@ -25,7 +26,7 @@ def main() -> None:
     parser.add_argument("--budget", type=float, default=300)
     arguments = parser.parse_args()
     network, device = NETWORKS[arguments.network](), vulkan.devices()[0]
-    imported = compiler.import_model(network.path, network.shapes)
+    imported = import_model(network.path, network.shapes)
 
     with tempfile.TemporaryDirectory() as os.environ["RELAX_VULKAN_TUNING"]:
         models = {"defaults": open_model(*compiler.compile_plan(imported, device), 0)}

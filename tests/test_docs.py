@@ -18,6 +18,7 @@ PAGES = [
 
 
 @pytest.mark.device
+@pytest.mark.one_driver
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -17,14 +17,14 @@ import numpy as np
 
 import targets
 from benchmarks import kernels, models
-from benchmarks.cases import Case
 from benchmarks.kit import runner
 from benchmarks.kit.checks import CHECKS
+from benchmarks.kit.variants import variants_of
 from targets import vulkan
 from targets.vulkan.cli.display import progress
-from targets.vulkan.compiler import import_model
 from targets.vulkan.device import DeviceInfo
 from targets.vulkan.fusion.assembly import GroupKernel
+from targets.vulkan.importing import import_model
 from targets.vulkan.model import open_model
 from targets.vulkan.plan.file import encode_model
 from targets.vulkan.plan.steps import Plan
@@ -34,21 +34,28 @@ from targets.vulkan.runtime import native
 from targets.vulkan.tuning.search import kernels_of
 from targets.vulkan.tuning.trial import plan_alone, sample_inputs
 
-# By name: the profile to compile for, and whether it is the dlight baseline.
-VARIANTS = {"desktop": ("desktop", False), "mobile": ("mobile", False), "dlight": ("desktop", True)}
 CASES = CHECKS | kernels.CASES | models.CASES
 SWEPT_PROFILE = "nvidia"
 
-# Float arrays of a benchmark that are larger than this many bytes are made up where the kit runs.
+# Arrays of a benchmark that are larger than this many bytes are made up where the kit runs.
 _CARRIED_BYTES = 1 << 14
+
+
+def _recipe(array: np.ndarray) -> dict[str, Any]:
+    recipe = {"shape": array.shape, "dtype": str(array.dtype)}
+    if array.dtype.kind == "u":  # The codes of a quantized weight, which any bits can stand for.
+        return recipe
+    # A last axis of two may hold scales and offsets, which only make sense together.
+    columns = array.astype(np.float32).reshape(-1, 2 if array.shape[-1] == 2 else 1)
+    return recipe | {"mean": columns.mean(0).tolist(), "deviation": columns.std(0).tolist()}
 
 
 def _split(arrays: Mapping[str, np.ndarray], carry_all: bool) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The arrays to carry, and recipes for the stand-ins of the others."""
     recipes = {
-        name: {"shape": a.shape, "dtype": str(a.dtype), "mean": float(a.mean()), "deviation": float(a.std())}
-        for name, a in arrays.items()
-        if not carry_all and a.dtype.kind == "f" and a.nbytes > _CARRIED_BYTES
+        name: _recipe(array)
+        for name, array in arrays.items()
+        if not carry_all and array.dtype.kind in "fu" and array.nbytes > _CARRIED_BYTES
     }
     return {name: array for name, array in arrays.items() if name not in recipes}, recipes
 
@@ -58,29 +65,32 @@ def write_packed(path: Path, plan: Plan, weights: Mapping[str, np.ndarray]) -> N
     path.write_bytes(gzip.compress(b"".join(encode_model(plan, weights)), compresslevel=6, mtime=0))
 
 
-def _write_case(kit: Path, stem: str, case: Case, timed: bool) -> dict[str, Any]:
+def _write_case(kit: Path, stem: str, case_name: str) -> dict[str, Any]:
+    case, timed = CASES[case_name](), case_name not in CHECKS
     inputs, made_up_inputs = _split(case.feeds, carry_all=not timed)
     feeds = inputs | runner.stand_ins(made_up_inputs)
     np.savez(kit / f"{stem}-inputs.npz", *inputs.values())
-    variants = {}
-    for name, (profile, baseline) in VARIANTS.items():
-        if baseline and not timed:
-            continue
-        plan, weights = case.compile(PROFILES[profile], baseline)
+    variants: dict[str, dict[str, Any]] = {}
+    for name, variant in variants_of(case_name).items():
+        plan, weights = case.compile(variant.device, variant.baseline, variant.precision)
         weights, made_up_weights = _split(weights, carry_all=not timed)
+        write_packed(kit / f"{stem}-{name}.rvk.gz", plan, weights)
+        if variant.answers_like:
+            variants[name] = variants[variant.answers_like] | {"plan": f"{stem}-{name}.rvk.gz"}
+            continue
         if made_up_weights:
             # Prepared weights that are random belong to no ONNX model, so only the plan knows the answer.
             expected = open_model(plan, weights | runner.stand_ins(made_up_weights), 0).run(feeds)
             reference = f"the same plan on {vulkan.devices()[0].driver}"
         else:
             expected, reference = run_reference(case.model, feeds), "ONNX Runtime"
-        write_packed(kit / f"{stem}-{name}.rvk.gz", plan, weights)
         np.savez(kit / f"{stem}-{name}.npz", *map(runner.sample, expected.values()))
         variants[name] = {
             "plan": f"{stem}-{name}.rvk.gz",
             "made_up_weights": made_up_weights,
             "expected": f"{stem}-{name}.npz",
             "reference": reference,
+            "tolerance": variant.tolerance,
         }
     return {
         "timed": timed,
@@ -146,7 +156,7 @@ def build(
         cases = {}
         for number, name in enumerate(names):
             stage(f"Compiling {name}")
-            cases[name] = _write_case(kit, f"cases/{number}", CASES[name](), timed=name not in CHECKS)
+            cases[name] = _write_case(kit, f"cases/{number}", name)
         sweeps, device = {}, PROFILES[profile]
         swept = {} if configs == 0 else _distinct_kernels(names, device)
         for number, (signature, kernel) in enumerate(swept.items()):

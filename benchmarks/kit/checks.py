@@ -54,6 +54,17 @@ def sort_and_scan() -> Case:
     return small_case("v, i = TopK (x, k)  c = CumSum (x, axis)", normal({"x": (3, 1500)}), weights)
 
 
+def quantized_products() -> Case:
+    rng = np.random.default_rng(0)
+    nodes = "c = ConvInteger <pads = [1, 1, 1, 1]> (x, w, zero)  m = MatMulInteger (a, b, zero)"
+    feeds = {"x": rng.integers(0, 256, (1, 19, 5, 6), np.uint8), "a": rng.integers(0, 256, (9, 70), np.uint8)}
+    weights = {
+        "w": rng.integers(0, 256, (7, 19, 3, 3), np.uint8),
+        "b": rng.integers(-64, 64, (70, 13), np.int8),
+    }
+    return small_case(nodes, feeds, {**weights, "zero": np.array(131, np.uint8)})
+
+
 CHECKS: dict[str, Callable[[], Case]] = {
     "exact scalars": exact_scalars,
     "signed division": signed_division,
@@ -62,6 +73,7 @@ CHECKS: dict[str, Callable[[], Case]] = {
     "special values": special_values,
     "masked softmax": masked_softmax,
     "sort and scan": sort_and_scan,
+    "quantized products": quantized_products,
     "odd matmul": partial(kernels.matmul, 37, 53, 29, batch=(3,)),
     "odd convolution": partial(kernels.conv, 5, 7, 19, 3, stride=2),
     "odd layer norm": partial(kernels.layer_norm, 9, 131),

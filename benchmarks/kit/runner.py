@@ -7,6 +7,7 @@ import argparse
 import gzip
 import io
 import json
+import math
 import os
 import platform
 import sys
@@ -45,10 +46,14 @@ def stand_ins(recipes: dict[str, dict[str, Any]]) -> dict[str, np.ndarray]:
     """Seeded numbers in the place of arrays that are too large to carry."""
     # Unlike NumPy's newer generators, this one gives the same numbers in every version.
     generator = np.random.RandomState(0)
-    return {
-        name: generator.normal(recipe["mean"], recipe["deviation"], recipe["shape"]).astype(recipe["dtype"])
-        for name, recipe in recipes.items()
-    }
+
+    def made_up(recipe: dict[str, Any]) -> np.ndarray:
+        shape, dtype = recipe["shape"], np.dtype(recipe["dtype"])
+        if dtype.kind == "u":
+            return np.frombuffer(generator.bytes(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
+        return generator.normal(recipe["mean"], recipe["deviation"], shape).astype(dtype)
+
+    return {name: made_up(recipe) for name, recipe in recipes.items()}
 
 
 def sample(array: np.ndarray) -> np.ndarray:
@@ -71,9 +76,9 @@ def _failure(error: vulkan.Error) -> dict[str, Any]:
     return {"status": status, "message": str(error)}
 
 
-def _verdict(errors: list[float]) -> dict[str, Any]:
+def _verdict(errors: list[float], tolerance: float = TOLERANCE) -> dict[str, Any]:
     """`errors` has one entry for each run."""
-    wrong = sum(error > TOLERANCE for error in errors)
+    wrong = sum(error > tolerance for error in errors)
     status = "wrong" if wrong else "passed"
     return {"status": status, "error": json_number(max(errors)), "checked": len(errors), "wrong": wrong}
 
@@ -99,7 +104,7 @@ def run_case(case: dict[str, Any], device: int, runs: int) -> dict[str, dict[str
         except vulkan.Error as failure:
             results[name] = _failure(failure)
             continue
-        results[name] = _verdict(errors) | {"reference": variant["reference"]}
+        results[name] = _verdict(errors, variant["tolerance"]) | {"reference": variant["reference"]}
         if results[name]["status"] == "passed" and case["timed"]:
             results[name] |= {"first_ms": first_ms, "dispatches": _dispatches(model, feeds)}
             calls[name] = call

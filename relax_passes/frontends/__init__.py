@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import tvm
 
+from relax_passes.errors import Error
+
 
 @dataclass(frozen=True)
 class Imported:
@@ -14,3 +16,14 @@ class Imported:
     weights: list[np.ndarray]
     input_names: list[str]
     output_names: list[str]
+
+
+class NeedsValues(Error):
+    """The graph's structure depends on what these inputs hold, as where axes or pads are inputs."""
+
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(
+            f"the model's structure depends on what its inputs {', '.join(map(repr, names))} hold. "
+            "Fix them with `values`, or --value on the command line."
+        )
+        self.names = names

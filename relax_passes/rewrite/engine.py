@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import tvm
+from tvm import relax
 from tvm.ir import Expr
 
 from relax_passes import report
@@ -42,13 +43,13 @@ def function_pass(name: str, edit: Callable[[str, Graph], None]) -> tvm.transfor
 
     @collector_paused()
     def transform(mod: tvm.IRModule, _context: tvm.transform.PassContext) -> tvm.IRModule:
-        result = mod.clone()
+        builder = relax.BlockBuilder(mod.clone())
         for function_name, func in relax_functions(mod).items():
-            graph = Graph(func)
+            graph = Graph(func, builder)
             edit(function_name, graph)
             if graph.is_changed:
-                result.update_func(mod.get_global_var(function_name), graph.to_function())
-        return result
+                builder.update_func(mod.get_global_var(function_name), graph.to_function())
+        return builder.get()
 
     return tvm.transform.module_pass(transform, opt_level=0, name=name)
 

@@ -22,12 +22,13 @@ class NoMatch(Exception):
 
 
 class Graph:
-    def __init__(self, func: relax.Function) -> None:
+    def __init__(self, func: relax.Function, builder: relax.BlockBuilder | None = None) -> None:
+        """`builder` holds the function's module, for edits that add TIR functions to it."""
         self._func = func
         self._nodes: dict[Var, Node] = {}
         self._renamed: dict[Var, Var] = {}
         self._regions = itertools.count(1)
-        self._builder = relax.BlockBuilder()
+        self.builder = builder or relax.BlockBuilder()
         self.is_changed = False
         self.params = [self.add_param(param) for param in func.params]
         self.body = self._read_scope(func.body)
@@ -125,7 +126,7 @@ class Graph:
             node.op = "match_cast"
             mentioned.append(node.cast_type)
         elif isinstance(value, Call):
-            node.op, node.operands = op_name(value), [self._operand(arg) for arg in value.args]
+            node.op, node.operands = op_name(value), [self.node_of(arg) for arg in value.args]
             node.is_pure = node.block.is_dataflow or not relax.analysis.contains_impure_call(value)  # type: ignore[union-attr]
             node.constant_depth = _constant_depth(node)
         elif isinstance(value, Var) and value in self._nodes:
@@ -133,7 +134,7 @@ class Graph:
         elif isinstance(value, GenericConst):
             node.op, node.constant_depth = "const", 1
         elif isinstance(value, relax.TupleGetItem):
-            node.op, node.operands = "tuple_item", [self._operand(value.tuple_value)]
+            node.op, node.operands = "tuple_item", [self.node_of(value.tuple_value)]
         elif isinstance(value, relax.If):
             node.op, mentioned = "if", [value.cond]
             node.scopes = [self._read_scope(value.true_branch), self._read_scope(value.false_branch)]
@@ -157,7 +158,7 @@ class Graph:
                 node.reads.append(read)
                 read.users[node] = None
 
-    def _operand(self, expr: Expr) -> Node:
+    def node_of(self, expr: Expr) -> Node:
         if isinstance(expr, Var) and expr in self._nodes:
             return self._nodes[expr]
         if isinstance(expr, GenericConst):
@@ -193,7 +194,7 @@ class Graph:
     def _flatten(self, expr: Expr, place: Node, bindings: _Bindings) -> Expr:
         """`expr` with its type inferred, constants evaluated, and inner calls moved to `bindings`."""
         if not isinstance(expr, Call):
-            return self._builder.normalize(expr) if isinstance(expr, relax.TupleGetItem) else expr
+            return self.builder.normalize(expr) if isinstance(expr, relax.TupleGetItem) else expr
         args = []
         for nested in expr.args:
             is_bound = isinstance(nested, Call) and nested in bindings
@@ -202,9 +203,9 @@ class Graph:
                 bindings[nested] = (_new_variable(place, arg), arg)
                 arg = bindings[nested][0]
             args.append(arg)
-        call = self._builder.normalize(Call(expr.op, args, expr.attrs, expr.ty_args))
+        call = self.builder.normalize(Call(expr.op, args, expr.attrs, expr.ty_args))
         if constants.can_evaluate(call):
-            values = [self._operand(arg).constant() for arg in args[: constants.tensor_operands(call)]]
+            values = [self.node_of(arg).constant() for arg in args[: constants.tensor_operands(call)]]
             known = [value for value in values if value is not None]
             if len(known) == len(values):
                 return relax.const(constants.evaluate(call, known), str(call.ty.dtype))

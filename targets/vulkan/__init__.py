@@ -2,6 +2,7 @@
 
 from targets.vulkan.api import compile, devices, load, pipeline, target
 from targets.vulkan.errors import DeviceError, Error, InputError, ModelError, UnsupportedError
+from targets.vulkan.language.model import LanguageModel
 from targets.vulkan.model import Model
 from targets.vulkan.tensor import Tensor
 
@@ -9,6 +10,7 @@ __all__ = [
     "DeviceError",
     "Error",
     "InputError",
+    "LanguageModel",
     "Model",
     "ModelError",
     "Tensor",

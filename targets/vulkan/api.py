@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from targets.vulkan import plugin, runtime
 from targets.vulkan.compile_cache import compile_cached
 from targets.vulkan.device import DeviceInfo
-from targets.vulkan.errors import InputError, UnsupportedError
+from targets.vulkan.errors import InputError
 from targets.vulkan.model import Model, open_model
 from targets.vulkan.plan.file import read_model
 from targets.vulkan.profiles import PROFILES
+from targets.vulkan.request import Precision, Request
+from targets.vulkan.specializing import SpecializingModel, values_wanted
 
 if TYPE_CHECKING:
     from tvm.target import Target
@@ -31,14 +33,14 @@ def target(device: int | str = 0) -> Target:
     return result
 
 
-def pipeline(target: Target, lift_params: bool = False) -> Pass:
+def pipeline(target: Target, lift_params: bool = False, precision: str = "fp32") -> Pass:
     """The tuned Relax pipeline, for `tvm.compile(mod, target, relax_pipeline=...)`.
 
     With `lift_params`, weight packing moves to a function of its own, as in `LiftTransformParams`.
     """
     from targets.vulkan import lowering
 
-    return lowering.pipeline(target, lift_params)
+    return lowering.pipeline(target, lift_params, Precision.named(precision))
 
 
 def compile(
@@ -47,28 +49,41 @@ def compile(
     precision: str = "fp32",
     *,
     weights: Sequence[Any] | None = None,
+    values: Mapping[str, Any] | None = None,
     device: int | str = 0,
 ) -> Model:
-    """Compile an ONNX path or `ModelProto`, or an `IRModule`.
+    """Compile an ONNX path or `ModelProto`, an `ExportedProgram` or its `.pt2` path, or an `IRModule`.
 
-    `shapes` fixes the shapes of ONNX inputs by name. `weights` are the arrays for the last parameters of
-    an `IRModule`'s `main`. `device` is the index of a local device, or the name of a profile; a model
-    compiled for a profile needs no device until it is called, and then takes device 0.
+    `shapes` and `values` fix the shapes and the contents of ONNX inputs, by name. `weights` are the arrays for
+    the last parameters of an `IRModule`'s `main`. `device` is the index of a local device, or the name of
+    a profile; a model compiled for a profile needs no device until it is called, and then takes device 0.
     """
-    check_precision(precision)
+    return compile_request(Request(model, shapes, weights, values or {}, Precision.named(precision)), device)
+
+
+def compile_request(
+    request: Request, device: int | str, progress: Callable[[str], None] = lambda stage: None
+) -> Model:
     info = device_info(device)
-    plan, prepared = compile_cached(model, shapes, weights, info)
-    return Model(plan, prepared) if isinstance(device, str) else open_model(plan, prepared, device)
+
+    def build(request: Request) -> Model:
+        plan, prepared = compile_cached(request, info, progress)
+        progress("Building pipelines")
+        return Model(plan, prepared) if isinstance(device, str) else open_model(plan, prepared, device)
+
+    try:
+        return build(request)
+    except Exception as error:
+        if not (names := values_wanted(error)):
+            raise
+    from targets.vulkan.importing import declared_inputs
+
+    return SpecializingModel(request, names, declared_inputs(request), build)
 
 
 def load(path: str | os.PathLike[str], *, device: int = 0) -> Model:
     """Read a saved model and put it on the device of this index."""
     return open_model(*read_model(path), device)
-
-
-def check_precision(precision: str) -> None:
-    if precision != "fp32":
-        raise UnsupportedError(f"The precision {precision!r} is not supported. Use 'fp32'.")
 
 
 def device_info(device: int | str) -> DeviceInfo:

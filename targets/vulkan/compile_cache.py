@@ -1,4 +1,4 @@
-"""Keeps compiled ONNX files, so that compiling one again takes neither TVM nor its time."""
+"""Keeps compiled model files, so that compiling one again takes neither TVM nor its time."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import io
 import json
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache as memoize
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -20,42 +20,80 @@ from targets.vulkan import cache
 from targets.vulkan.device import DeviceInfo
 from targets.vulkan.plan.file import decode_model, encode_model
 from targets.vulkan.plan.steps import Plan
+from targets.vulkan.request import Request, is_torch_program
 from targets.vulkan.tuning import records
 
 # How protobuf spells the key under which a tensor names the file that holds its data.
 _EXTERNAL_DATA = b"\n\x08location"
 
+Compiled = tuple[Plan, dict[str, np.ndarray]]
+
 
 def compile_cached(
-    model: Any,
-    shapes: Mapping[str, Sequence[int | str]] | None,
-    weights: Sequence[Any] | None,
-    device: DeviceInfo,
-    progress: Callable[[str], None] = lambda stage: None,
-) -> tuple[Plan, dict[str, np.ndarray]]:
+    request: Request, device: DeviceInfo, progress: Callable[[str], None] = lambda stage: None
+) -> Compiled:
     progress("Reading the model")
-    name = _entry_name(model, shapes, device) if weights is None else None
+    name = _entry_name(request, device)
     if name and (stored := cache.read(name)):
         return decode_model(io.BytesIO(stored), name)
-    from targets.vulkan.compiler import compile_plan, import_model
+    from targets.vulkan.compiler import compile_plan
+    from targets.vulkan.importing import import_model
 
-    plan, prepared = compile_plan(import_model(model, shapes, weights), device, progress)
+    imported = import_model(request.model, request.shapes, request.weights, request.values)
+    plan, prepared = compile_plan(imported, device, progress, precision=request.precision)
     # The file may have been replaced while it was compiled.
-    if name and name == _entry_name(model, shapes, device):
+    if name and name == _entry_name(request, device):
         cache.write(name, b"".join(encode_model(plan, prepared)))
     return plan, prepared
 
 
-def _entry_name(model: Any, shapes: Any, device: DeviceInfo) -> str | None:
-    """It stands for everything that decides the result. None where that cannot be told."""
-    if cache.folder() is None or not isinstance(model, str | os.PathLike) or _has_custom_pass_context():
+def cached_together(
+    identity: bytes, settings: list[Any], device: DeviceInfo, build: Callable[[], list[Compiled]]
+) -> list[Compiled]:
+    """Two plans. The arrays that they share are stored once, and are shared again when they are read."""
+    if not _may_cache():
+        return build()
+    names = [_name(identity, [*settings, part], device) for part in ("first", "second", "shared")]
+    if all(stored := list(map(cache.read, names))):
+        first, (plan, own) = (decode_model(io.BytesIO(data or b""), names[0]) for data in stored[:2])
+        return [
+            first,
+            (plan, own | {name: first[1][other] for name, other in json.loads(stored[2] or b"").items()}),
+        ]
+    first, (plan, weights) = compiled = build()
+    by_array = {id(array): name for name, array in first[1].items()}
+    shared = {name: by_array[id(array)] for name, array in weights.items() if id(array) in by_array}
+    own = {name: array for name, array in weights.items() if name not in shared}
+    for name, parts in zip(
+        names, (encode_model(*first), encode_model(plan, own), [json.dumps(shared).encode()]), strict=True
+    ):
+        cache.write(name, b"".join(parts))
+    return compiled
+
+
+def _entry_name(request: Request, device: DeviceInfo) -> str | None:
+    """None where what decides the result cannot be told."""
+    is_file_alone = (
+        isinstance(request.model, str | os.PathLike) and request.weights is None and not request.values
+    )
+    if not is_file_alone or not _may_cache():
         return None
-    with suppress(OSError):
-        content = Path(model).read_bytes()
+    with suppress(OSError, PackageNotFoundError):
+        content = Path(request.model).read_bytes()
         if _EXTERNAL_DATA not in content:
-            settings = json.dumps([repr(shapes), device.to_json(), records.load(device)], sort_keys=True)
-            return cache.entry_name("model", content, settings.encode(), *_compiler_identity())
+            exporter = version("torch") if is_torch_program(request.model) else None
+            return _name(content, [repr(request.shapes), request.precision, exporter], device)
     return None
+
+
+def _name(content: bytes, settings: list[Any], device: DeviceInfo) -> str:
+    """It stands for everything that decides the result."""
+    text = json.dumps([settings, device.to_json(), records.load(device)], sort_keys=True)
+    return cache.entry_name("model", content, text.encode(), *_compiler_identity())
+
+
+def _may_cache() -> bool:
+    return cache.folder() is not None and not _has_custom_pass_context()
 
 
 def _has_custom_pass_context() -> bool:

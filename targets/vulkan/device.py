@@ -24,6 +24,7 @@ class Feature(str, Enum):
     PRESERVE_NAN32 = "shaderSignedZeroInfNanPreserveFloat32"
     PRESERVE_NAN64 = "shaderSignedZeroInfNanPreserveFloat64"
     ROUND_TO_EVEN16 = "shaderRoundingModeRTEFloat16"
+    INTEGER_DOT = "shaderIntegerDotProduct"
     # Basic and arithmetic subgroup operations in compute shaders.
     SUBGROUP_ARITHMETIC = "subgroupArithmetic"
     # With the Vulkan memory model and full subgroups.
@@ -126,6 +127,7 @@ _FLAGS = {
     Feature.FLOAT16: "supports_float16",
     Feature.FLOAT64: "supports_float64",
     Feature.INT64: "supports_int64",
+    Feature.INTEGER_DOT: "supports_integer_dot_product",
     Feature.STORAGE8: "supports_8bit_buffer",
     Feature.STORAGE16: "supports_16bit_buffer",
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -14,7 +14,7 @@ from relax_passes import report
 from relax_passes.frontends import Imported
 from targets.vulkan.compiler import compile_plan
 from targets.vulkan.device import DeviceInfo
-from targets.vulkan.plan.steps import Dispatch, Step
+from targets.vulkan.plan.steps import Dispatch, all_steps
 from targets.vulkan.runtime import Device
 from targets.vulkan.spirv.disassembly import disassemble, instructions
 
@@ -66,8 +66,9 @@ def explain_kernels(
         plan, _ = compile_plan(imported, device, progress)
     scheduled = modules["schedule"][1]
     sources: dict[int, int] = {}
-    for dispatch in _dispatches(plan.steps):
-        sources.setdefault(dispatch.kernel, dispatch.source)
+    for step in all_steps(plan.steps):
+        if isinstance(step, Dispatch):
+            sources.setdefault(step.kernel, step.source)
     return [
         {
             "name": kernel.name,
@@ -80,10 +81,3 @@ def explain_kernels(
         }
         for kernel, source in ((plan.kernels[k], plan.sources[s]) for k, s in sources.items())
     ]
-
-
-def _dispatches(steps: Iterable[Step]) -> Iterator[Dispatch]:
-    for step in steps:
-        if isinstance(step, Dispatch):
-            yield step
-        yield from _dispatches((*getattr(step, "body", ()), *getattr(step, "otherwise", ())))

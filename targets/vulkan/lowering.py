@@ -15,27 +15,44 @@ from tvm.target import Target
 import relax_passes as rp
 from relax_passes.exprs import op_name, relax_functions
 from relax_passes.legalize import LegalizeOps
-from targets.vulkan.device import DeviceInfo
+from targets.vulkan.device import DeviceInfo, Feature
+from targets.vulkan.errors import UnsupportedError
+from targets.vulkan.fusion.bindings import FitBindings
 from targets.vulkan.fusion.build_kernels import BuildKernels, ChooseConfig, RefuseUnscheduled
+from targets.vulkan.fusion.programs import LaunchPrograms
 from targets.vulkan.kernels.catalog import find_anchor
 from targets.vulkan.layout.canonical import Canonicalize
+from targets.vulkan.layout.large_weights import SplitLargeWeights
 from targets.vulkan.layout.parallel_matmuls import JoinParallelMatmuls
 from targets.vulkan.layout.weights import PackWeights
+from targets.vulkan.precision.half import ChooseHalves
+from targets.vulkan.precision.integers import IntegerProducts
+from targets.vulkan.request import Precision
 from targets.vulkan.tuning import records
 
 
-def prepare(target: Target, lift_params: bool) -> Pass:
+def prepare(
+    target: Target, lift_params: bool, precision: Precision = Precision.FP32, shared_transform: bool = False
+) -> Pass:
     """Graph rewrites. With `lift_params`, what depends on weights alone moves to `*_transform_params`."""
     device = DeviceInfo.from_target(target)
+    if precision == Precision.FP16 and not device.features & {Feature.FLOAT16, Feature.STORAGE16}:
+        raise UnsupportedError(
+            f"The precision 'fp16' needs {Feature.STORAGE16.value} or {Feature.FLOAT16.value}, and "
+            f"{device.name} has neither. Use 'fp32', or 'int8' to save memory."
+        )
     passes = [
         # Only dataflow blocks are lifted. Not always run, since it also drops casts between symbolic sizes.
         _only_if(_has_calls_outside_dataflow, relax.transform.ConvertToDataflow(min_size=1)),
+        IntegerProducts(),  # before the graph passes, which would fold scales into dequantized weights
         rp.optimize(),
         relax.transform.LambdaLift(),
         Canonicalize(device),
         JoinParallelMatmuls(device, lift_params),
-        PackWeights(device, lift_params),  # last, so that it packs the folded and joined weights
-        *([rp.LiftTransformParams(keep_compact=True)] if lift_params else []),
+        ChooseHalves(precision == Precision.FP16, lift_params),
+        SplitLargeWeights(device, lift_params),
+        PackWeights(device, lift_params, precision),  # last, so that it packs the folded and joined weights
+        *([rp.LiftTransformParams(shared_transform, keep_compact=True)] if lift_params else []),
     ]
     return Sequential(passes, name="prepare")
 
@@ -53,6 +70,8 @@ def schedule(target: Target, choose_config: ChooseConfig | None = None) -> Pass:
             device, choose_config or (lambda kernel: records.config_for(kernel.anchor, device, tuned))
         ),
         rp.RemoveDeadCode(),
+        LaunchPrograms(),
+        FitBindings(device),
         *gpu_generic.legalize_passes(target),  # what no family took: TVM's fusion and dlight
         RefuseUnscheduled(),
         relax.transform.RewriteDataflowReshape(),
@@ -60,10 +79,10 @@ def schedule(target: Target, choose_config: ChooseConfig | None = None) -> Pass:
     return _under(target, passes, "schedule")
 
 
-def pipeline(target: Target, lift_params: bool = False) -> Pass:
+def pipeline(target: Target, lift_params: bool = False, precision: Precision = Precision.FP32) -> Pass:
     plan_memory, *finish = gpu_generic.finalize_passes(target)
     passes = [
-        prepare(target, lift_params),
+        prepare(target, lift_params, precision),
         schedule(target),
         *gpu_generic.dataflow_lower_passes(target),
         # It lets one branch of an `if` use storage that only the other allocates.

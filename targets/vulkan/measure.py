@@ -30,6 +30,12 @@ def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
     return float(difference / (np.abs(expected[finite]).max(initial=0.0) or 1.0))
 
 
+def cosine_similarity(actual: np.ndarray, expected: np.ndarray) -> float:
+    """How rounded weights are judged: they move every output a little, and none may move far."""
+    a, b = (array.astype(np.float64).ravel() for array in (actual, expected))
+    return float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b) or 1.0))
+
+
 def json_number(value: float) -> float | None:
     """JSON has no infinity."""
     return value if math.isfinite(value) else None

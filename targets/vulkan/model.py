@@ -55,7 +55,7 @@ class Model:
                 f"Pass these, in order: {'; '.join(map(str, self.inputs)) or 'none'}."
             )
         outputs = self._run({port.name: value for port, value in zip(self.inputs, inputs, strict=True)})
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        return outputs[0][1] if len(outputs) == 1 else tuple(value for _, value in outputs)
 
     def run(self, inputs: Mapping[str, Any], into: Mapping[str, Tensor] | None = None) -> dict[str, Any]:
         """Inputs by name, outputs by name. No later run changes an array that was returned.
@@ -64,7 +64,7 @@ class Model:
         """
         if not isinstance(inputs, Mapping) or not isinstance(into or {}, Mapping):
             raise InputError("`run` takes a dict of inputs by name. To pass arrays in order, call the model.")
-        return {port.name: array for port, array in zip(self.outputs, self._run(inputs, into), strict=True)}
+        return dict(self._run(inputs, into))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_model(path, self._plan, self._weights)
@@ -72,28 +72,34 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model ({'; '.join(map(str, self.inputs))}) -> ({'; '.join(map(str, self.outputs))})>"
 
-    def _run(self, inputs: Mapping[str, Any], into: Mapping[str, Tensor] | None = None) -> list[Any]:
+    def _run(
+        self, inputs: Mapping[str, Any], into: Mapping[str, Tensor] | None = None
+    ) -> list[tuple[str, Any]]:
+        """Names and outputs. A model may list one output twice."""
         arrays, values = bind_inputs(self.inputs, inputs)
         with self._lock:
-            return self._open().run(arrays, values, into)[0]
+            results = self._open().run(arrays, values, into)[0]
+        return [(port.name, result) for port, result in zip(self.outputs, results, strict=True)]
 
     def _dispatch_times(self, inputs: Mapping[str, Any]) -> list[DispatchTime]:
         """Device time of each dispatch, from one run in which they do not overlap."""
         arrays, values = bind_inputs(self.inputs, inputs)
         with self._lock:
-            _, replay = self._open().run(arrays, values, timed=True)
-            times = replay.recording.times()
-        kernels, sources = self._plan.kernels, self._plan.sources
-        steps = [launch.step for launch in replay.trace.launches]
+            _, replays = self._open().run(arrays, values, timed=True)
+            timed = [
+                (replay, launch, seconds)
+                for replay in replays
+                for launch, seconds in zip(replay.trace.launches, replay.recording.times(), strict=True)
+            ]
         return [
             DispatchTime(
-                kernels[step.kernel].name,
-                sources[step.source],
+                self._plan.kernels[launch.step.kernel].name,
+                self._plan.sources[launch.step.source],
                 seconds,
-                call=step.source,
-                bytes=sum(replay.tensors[name].size for name in set(step.buffers)),
+                call=launch.step.source,
+                bytes=sum(replay.tensors[name].size for name in set(launch.buffers)),
             )
-            for step, seconds in zip(steps, times, strict=True)
+            for replay, launch, seconds in timed
         ]
 
     def _memory(self) -> Memory:

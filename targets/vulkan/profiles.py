@@ -24,6 +24,7 @@ _DESKTOP = DeviceInfo(
     max_storage_buffers=31,
 )
 _RICH = _DESKTOP.features | {Feature.FLOAT16, Feature.SUBGROUP_ARITHMETIC}
+_WITH_DOT = _RICH | {Feature.INTEGER_DOT}
 _PHONE = frozenset({Feature.FLOAT16, Feature.STORAGE16})
 _GIB = 1 << 30
 
@@ -33,12 +34,14 @@ PROFILES = {
     "mobile": _MOBILE,
     "desktop": _DESKTOP,
     "nvidia": replace(
-        _DESKTOP, name="NVIDIA GPU", features=_RICH, max_shared_bytes=49152, max_storage_buffer_bytes=_GIB
+        _DESKTOP, name="NVIDIA GPU", features=_WITH_DOT, max_shared_bytes=49152, max_storage_buffer_bytes=_GIB
     ),
     # Within what RADV reports for navi21 and gfx1100.
-    "amd": replace(_DESKTOP, name="AMD GPU", features=_RICH, subgroup_size=64, max_storage_buffer_bytes=_GIB),
+    "amd": replace(
+        _DESKTOP, name="AMD GPU", features=_WITH_DOT, subgroup_size=64, max_storage_buffer_bytes=_GIB
+    ),
     "intel": replace(
-        _DESKTOP, name="Intel GPU", features=_RICH, max_invocations=512, max_workgroup_size=(512, 512, 64)
+        _DESKTOP, name="Intel GPU", features=_WITH_DOT, max_invocations=512, max_workgroup_size=(512, 512, 64)
     ),
     "apple": replace(_DESKTOP, name="Apple GPU", device_class=DeviceClass.MOBILE, features=_RICH),
     "adreno": replace(_MOBILE, name="Adreno GPU", features=_PHONE, subgroup_size=64, max_shared_bytes=32768),

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import harness, kernels
 
-pytestmark = pytest.mark.device
+pytestmark = [pytest.mark.device, pytest.mark.one_driver]
 
 
 @pytest.fixture

@@ -16,12 +16,12 @@ from benchmarks.kit.__main__ import CASES, build, write_packed
 from benchmarks.kit.checks import CHECKS
 from targets import vulkan
 from targets.vulkan.api import device_info
-from targets.vulkan.compiler import import_model
+from targets.vulkan.importing import import_model
 from targets.vulkan.profiles import PROFILES
 from targets.vulkan.tuning import records
 from targets.vulkan.tuning.search import kernels_of
 
-pytestmark = pytest.mark.device
+pytestmark = [pytest.mark.device, pytest.mark.one_driver]
 VERSION = "{}.{}".format(*sys.version_info)
 
 
@@ -64,6 +64,7 @@ def test_a_small_kit_passes_and_can_fail(run_kit, tmp_path):
     results = report["results"]
     assert all(results[name]["mobile"]["checked"] == 20 for name in CHECKS)
     assert [len(sweep) for sweep in report["sweeps"].values()] == [2, 2]
+    assert all(results[timed][precision]["status"] == "passed" for precision in ("fp16", "int8", "int4"))
     assert results[timed]["mobile"]["median_ms"] > 0 and results[timed]["mobile"]["dispatches"]
 
     manifest = json.loads((kit / "manifest.json").read_text())

@@ -9,7 +9,9 @@ from tvm import relax, tirx
 from targets import vulkan
 from targets.vulkan import compiler
 from targets.vulkan.device import DeviceClass
+from targets.vulkan.importing import import_model
 from targets.vulkan.model import open_model
+from targets.vulkan.request import Precision
 
 each_device_class = pytest.mark.parametrize("device_class", DeviceClass, ids=lambda kind: kind.value)
 
@@ -37,12 +39,13 @@ def device_as(device_class):
     return replace(vulkan.devices()[0], device_class=device_class)
 
 
-def compile_graph(function, inputs, weights=(), device=None, shapes=None):
+def compile_graph(function, inputs, weights=(), device=None, shapes=None, precision="fp32"):
     """A model of `function`, compiled for `device` and opened on the local one."""
     shapes = [*(shapes or [x.shape for x in inputs]), *(weight.shape for weight in weights)]
     types = [(shape, str(array.dtype)) for shape, array in zip(shapes, [*inputs, *weights], strict=True)]
-    imported = compiler.import_model(make_module(function, types, len(inputs)), weights=list(weights))
-    return open_model(*compiler.compile_plan(imported, device or vulkan.devices()[0]), 0)
+    imported = import_model(make_module(function, types, len(inputs)), weights=list(weights))
+    compiled = compiler.compile_plan(imported, device or vulkan.devices()[0], precision=Precision(precision))
+    return open_model(*compiled, 0)
 
 
 def dispatched(model, *inputs):

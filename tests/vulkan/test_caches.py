@@ -10,6 +10,7 @@ from benchmarks.cases import normal, small_case
 from targets import vulkan
 from targets.vulkan import cache, compile_cache, compiler
 from targets.vulkan.profiles import PROFILES
+from targets.vulkan.request import Request
 from targets.vulkan.tuning import records
 from tests.processes import run_script
 
@@ -33,11 +34,11 @@ def save(path, scale=1.0, **options):
 def compiles(monkeypatch):
     """Compiles a file, and says whether the compiler had to run."""
     calls, compile_plan = [], compiler.compile_plan
-    monkeypatch.setattr(compiler, "compile_plan", lambda *args: calls.append(1) or compile_plan(*args))
+    monkeypatch.setattr(compiler, "compile_plan", lambda *a, **k: calls.append(1) or compile_plan(*a, **k))
 
     def run(path, shapes=None, device=DEVICE):
         calls.clear()
-        compile_cache.compile_cached(path, shapes, None, device)
+        compile_cache.compile_cached(Request(path, shapes), device)
         return bool(calls)
 
     return run

@@ -13,8 +13,9 @@ from tvm.script import tirx as T
 
 from targets import vulkan
 from targets.vulkan import runtime
-from targets.vulkan.compiler import compile_plan, import_model
+from targets.vulkan.compiler import compile_plan
 from targets.vulkan.device import Feature
+from targets.vulkan.importing import import_model
 from targets.vulkan.measure import relative_error
 from targets.vulkan.model import open_model
 from targets.vulkan.plan.executor import KEPT_RECORDINGS, Executor
@@ -86,7 +87,7 @@ class TestOnDevice:
         device, imported = runtime.Device(0), import_model(make_module(function, [([16, 16], "float32")]))
         executor = Executor(*compile_plan(imported, device.info), device)
         for x in (5 * W, -5 * W):
-            (actual,), replay = executor.run([x], {})
+            (actual,), (replay,) = executor.run([x], {})
             for _ in range(4):
                 x = (np.exp(x) / np.exp(x).sum(0)) @ (np.exp(x) / np.exp(x).sum(1, keepdims=True))
             assert relative_error(actual, x) < 1e-5

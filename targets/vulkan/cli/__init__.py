@@ -12,13 +12,14 @@ from targets.vulkan.cli.check import check
 from targets.vulkan.cli.compile import compile
 from targets.vulkan.cli.devices import devices
 from targets.vulkan.cli.explain import explain
+from targets.vulkan.cli.generate import generate
 from targets.vulkan.cli.profile import profile
 from targets.vulkan.cli.run import run
 from targets.vulkan.cli.tune import tune
 from targets.vulkan.errors import Error
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for _command in (devices, compile, run, check, bench, profile, explain, tune):
+for _command in (devices, compile, run, check, bench, profile, explain, tune, generate):
     app.command()(_command)
 
 

@@ -6,18 +6,22 @@ from typing import Annotated
 
 import typer
 
-from targets.vulkan.api import check_precision, device_info
+from targets.vulkan.api import device_info
 from targets.vulkan.cli import display, options
 from targets.vulkan.cli.job import require_onnx
 from targets.vulkan.compile_cache import compile_cached
 from targets.vulkan.plan.file import write_model
 from targets.vulkan.profiles import PROFILES
+from targets.vulkan.request import Precision, Request
 
 
 def compile(
     path: options.OnnxPath,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: MODEL with .rvk.")] = None,
     shapes: options.Shapes = None,
+    values: Annotated[
+        list[str] | None, typer.Option("--value", metavar="NAME=JSON", help="Fix an input, as in axes=[0,2].")
+    ] = None,
     device: options.DeviceIndex = 0,
     profile: Annotated[
         str | None, typer.Option(help=f"Compile without a device, for one of: {', '.join(PROFILES)}.")
@@ -26,15 +30,17 @@ def compile(
     as_json: options.Json = False,
 ) -> None:
     """Compile a model into one file that runs without TVM."""
-    check_precision(precision)
     require_onnx(path, "compiling")
     output = output or path.with_suffix(".rvk")
     options.check_output(output, path)
-    sizes, info = options.parse_shapes(shapes), device_info(profile or device)
+    request = Request(
+        path, options.parse_shapes(shapes), None, options.parse_values(values), Precision.named(precision)
+    )
+    info = device_info(profile or device)
 
     start = time.perf_counter()
     with display.progress() as progress:
-        plan, weights = compile_cached(path, sizes, None, info, progress)
+        plan, weights = compile_cached(request, info, progress)
         progress("Writing the file")
         write_model(output, plan, weights)
     seconds, size = time.perf_counter() - start, output.stat().st_size

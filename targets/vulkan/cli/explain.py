@@ -39,7 +39,7 @@ def explain(
     with display.progress() as progress:
         progress("Reading the model")
         from targets.vulkan import explanation
-        from targets.vulkan.compiler import import_model
+        from targets.vulkan.importing import import_model
 
         imported = import_model(path, sizes)
         if info is None:

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from targets.vulkan.api import check_precision, device_info, load
+from targets.vulkan.api import compile_request, device_info, load
 from targets.vulkan.cli import feeds
 from targets.vulkan.cli.options import parse_shapes
-from targets.vulkan.compile_cache import compile_cached
 from targets.vulkan.errors import InputError
 from targets.vulkan.model import Model, open_model
 from targets.vulkan.plan.file import is_model_file
 from targets.vulkan.plan.steps import Port
+from targets.vulkan.request import Precision, Request
 
 
 def require_onnx(path: Path, purpose: str) -> None:
     if is_model_file(path):
-        raise InputError(f"{path} is already compiled, and {purpose} needs the ONNX file. Pass that instead.")
+        raise InputError(
+            f"{path} is already compiled, and {purpose} needs the ONNX or .pt2 file. Pass that instead."
+        )
 
 
 class Job:
@@ -33,17 +35,19 @@ class Job:
         precision: str,
         make_up_inputs: bool,
     ) -> None:
-        check_precision(precision)
+        self._precision = Precision.named(precision)
         self._path, self._index = path, device
         self.device = device_info(device)
         sizes = parse_shapes(shapes)
         self._loaded = load(path, device=device) if is_model_file(path) else None
-        ports = self._loaded.inputs if self._loaded else _onnx_inputs(path, sizes)
+        ports = self._loaded.inputs if self._loaded else _declared_inputs(Request(path, sizes))
         if unknown := sizes.keys() - {port.name for port in ports}:
             raise InputError(
                 f"The model has no input named {unknown.pop()!r}. It has: {'; '.join(map(str, ports))}."
             )
         given = feeds.read_feeds(ports, inputs or ())
+        if make_up_inputs and not given and not sizes:
+            given = feeds.example_feeds(path)
         self.feeds = feeds.checked(
             ports, feeds.with_random_feeds(ports, given, sizes) if make_up_inputs else given
         )
@@ -53,26 +57,22 @@ class Job:
         if self._loaded:
             return self._loaded
         shapes = {name: array.shape for name, array in self.feeds.items()}
-        if baseline:
-            from targets.vulkan.compiler import compile_plan, import_model
+        if not baseline:
+            return compile_request(
+                Request(self._path, shapes, precision=self._precision), self._index, progress
+            )
+        from targets.vulkan.compiler import compile_plan
+        from targets.vulkan.importing import import_model
 
-            plan, weights = compile_plan(import_model(self._path, shapes), self.device, progress, baseline)
-        else:
-            plan, weights = compile_cached(self._path, shapes, None, self.device, progress)
-        progress("Building pipelines")
-        return open_model(plan, weights, self._index)
+        return open_model(
+            *compile_plan(import_model(self._path, shapes), self.device, progress, baseline), self._index
+        )
 
     def describe(self) -> dict[str, Any]:
         return {"model": str(self._path), "device": self.device.name, "driver": self.device.driver}
 
 
-def _onnx_inputs(path: Path, shapes: Mapping[str, Sequence[int | str]]) -> list[Port]:
-    from relax_passes.frontends.onnx.model import input_variables, read_model
+def _declared_inputs(request: Request) -> Sequence[Port]:
+    from targets.vulkan.importing import declared_inputs
 
-    variables = input_variables(read_model(path).graph, shapes)
-    return [
-        Port(
-            name, str(v.ty.dtype), tuple(getattr(s, "name", None) or int(s) for s in v.ty.shape), buffer=name
-        )
-        for name, v in variables.items()
-    ]
+    return declared_inputs(request)

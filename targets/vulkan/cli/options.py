@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from targets.vulkan.errors import InputError
 
-OnnxPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")]
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file, or a compiled .rvk file.")]
+OnnxPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX or .pt2 file.")]
+ModelPath = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="An ONNX or .pt2 file, or a compiled .rvk file.")
+]
 Inputs = Annotated[
     list[str] | None,
     typer.Option(
         "--input",
         "-i",
         metavar="NAME=FILE",
-        help="An input as NAME=FILE.npy (NAME= may go if there is only one), or several as FILE.npz.",
+        help="NAME=FILE.npy or .pb (a lone input needs no NAME=), or several inputs as .npz or .safetensors.",
     ),
 ]
 Shapes = Annotated[
@@ -25,7 +28,7 @@ Shapes = Annotated[
     typer.Option("--shape", "-s", metavar="NAME=SIZES", help="An input's shape, as in image=1,3,224,224."),
 ]
 DeviceIndex = Annotated[int, typer.Option("--device", "-d", help="An index from `relax-vulkan devices`.")]
-Precision = Annotated[str, typer.Option(help="The type of weights and arithmetic.")]
+Precision = Annotated[str, typer.Option(help="fp32, fp16, or for weights alone int8 or int4.")]
 Json = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 
 
@@ -39,6 +42,19 @@ def parse_shapes(entries: list[str] | None) -> dict[str, tuple[int | str, ...]]:
             raise InputError(f"Cannot read the shape {entry!r}. Write it like --shape image=1,3,224,224.")
         shapes[name] = tuple(int(size) if size.isdecimal() else size for size in sizes)
     return shapes
+
+
+def parse_values(entries: list[str] | None) -> dict[str, Any]:
+    values = {}
+    for entry in entries or ():
+        name, _, text = entry.rpartition("=")
+        try:
+            values[name] = json.loads(text)
+        except ValueError as error:
+            raise InputError(
+                f"Cannot read the value {entry!r}. Write it like --value 'axes=[0,2]'."
+            ) from error
+    return values
 
 
 def check_output(output: Path, model: Path) -> None:

@@ -21,10 +21,10 @@ def tune(
     info = runtime.find_device(device).info
     with display.progress() as progress:
         progress("Reading the model")
-        from targets.vulkan import compiler
+        from targets.vulkan.importing import import_model
         from targets.vulkan.tuning import search
 
-        imported = compiler.import_model(path, options.parse_shapes(shapes))
+        imported = import_model(path, options.parse_shapes(shapes))
         outcomes = search.tune(imported.module, info, device, budget, progress)
 
     stored = records.path_for(info)

@@ -7,10 +7,9 @@ from typing import Any
 
 import tvm
 import tvm_ffi
-from tvm import relax, s_tir, tirx
-from tvm.script.ir_builder import IRBuilder
-from tvm.script.ir_builder import tirx as T
+from tvm import relax, tirx
 
+from relax_passes.operators.program import function_of, symbols_of, written
 from targets.vulkan.fusion.grouping import Group, is_immediate
 from targets.vulkan.fusion.shielding import shield_shifted_divisions
 from targets.vulkan.kernels.family import Anchor, dtype_of, shape_of
@@ -18,8 +17,6 @@ from targets.vulkan.kernels.operands import Indices, Operand, Result, buffer_ope
 from targets.vulkan.kernels.tir import LANES, Buffer, Expr, fixed, index, let, round_up
 from targets.vulkan.kernels.window import Elementwise
 from targets.vulkan.layout.weights import ZERO_PADDED_SHAPE
-
-_OPAQUE_TO_FUSE_OPS = 8
 
 
 class GroupKernel:
@@ -49,30 +46,17 @@ class GroupKernel:
         result = Result(
             shape_of(self.result), self.anchor.dtype, output, finish, self._packed.get(self.result)
         )
-        # TVM's passes are quick on rolled loops, so unrolling is left to the SPIR-V emitter.
-        with IRBuilder() as builder, T.prim_func(s_tir=True), T.attr(0, "pragma_unroll_explicit", 0):
-            self.anchor.emit(operands, result, config)
-        body = builder.get().body
-
-        tensors = [*buffers.values(), output]
-        from_shapes = [size for buffer in tensors for size in buffer.shape if isinstance(size, tirx.Var)]
-        sizes = tirx.stmt_seq(body, *(size for buffer in tensors for size in buffer.shape))
-        scalars = [v for v in tirx.analysis.undefined_vars(sizes, from_shapes) if tvm.ir.is_prim_var(v)]
+        body = written(lambda: self.anchor.emit(operands, result, config))
+        from_shapes, scalars = symbols_of(body, [*buffers.values(), output])
         body = shield_shifted_divisions(body, {*from_shapes, *scalars})
+        func, scalars = function_of(body, list(buffers.values()), [output])
         flops = fixed(self.anchor.flops)
-        attributes = {
-            "s_tir": True,
-            "tirx.noalias": True,
-            "tirx.is_scheduled": True,
-            "op_pattern": _OPAQUE_TO_FUSE_OPS,
-            "vulkan.operators": [operator.name for operator in self._group.operators],
-            "vulkan.flops": flops if isinstance(flops, int) else 0,
-        }
-        root = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", body))
-        func = tirx.PrimFunc([*buffers.values(), *scalars, output], root, tvm.ir.TupleType([]))
-        # A function may not share its symbols with the caller.
-        own = {symbol: tirx.Var(symbol.name, symbol.ty) for symbol in (*from_shapes, *scalars)}
-        func = tvm_ffi.structural_map(func, (tirx.Var, lambda v: own.get(v, v))).with_attrs(attributes)
+        func = func.with_attrs(
+            {
+                "vulkan.operators": [operator.name for operator in self._group.operators],
+                "vulkan.flops": flops if isinstance(flops, int) else 0,
+            }
+        )
         if (from_shapes or scalars) and not self._has_wide_values(body):
             # TVM narrows only the indices that it can bound, and 64-bit division is slow on any GPU.
             func = tirx.transform.ForceNarrowIndexToInt32()(tvm.IRModule({"main": func}))["main"]

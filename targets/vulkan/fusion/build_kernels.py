@@ -10,8 +10,8 @@ import tvm
 import tvm_ffi
 from tvm import relax, tirx
 
-from relax_passes.exprs import relax_functions
-from relax_passes.rewrite import Graph
+from relax_passes.operators.program import PROGRAM
+from relax_passes.rewrite import Graph, function_pass
 from targets.vulkan.device import DeviceInfo
 from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.fusion.assembly import GroupKernel
@@ -24,17 +24,12 @@ ChooseConfig = Callable[[GroupKernel], Any]
 
 
 def BuildKernels(device: DeviceInfo, choose_config: ChooseConfig) -> tvm.transform.Pass:
-    def transform(mod: tvm.IRModule, _context: tvm.transform.PassContext) -> tvm.IRModule:
-        builder = relax.BlockBuilder(mod.clone())
-        for name, func in relax_functions(mod).items():
-            graph = Graph(func)
-            _replace_groups(
-                builder, graph, find_groups(mod, graph, device.max_storage_buffers), choose_config
-            )
-            builder.update_func(mod.get_global_var(name), graph.to_function())
-        return builder.get()
+    def edit(_name: str, graph: Graph) -> None:
+        _replace_groups(
+            graph, find_groups(graph.builder.get(), graph, device.max_storage_buffers), choose_config
+        )
 
-    return tvm.transform.module_pass(transform, opt_level=0, name="BuildKernels")
+    return function_pass("BuildKernels", edit)
 
 
 def RefuseUnscheduled() -> tvm.transform.Pass:
@@ -42,7 +37,11 @@ def RefuseUnscheduled() -> tvm.transform.Pass:
 
     def check(mod: tvm.IRModule, _context: tvm.transform.PassContext) -> tvm.IRModule:
         for variable, func in mod.functions.items():
-            if not isinstance(func, tirx.PrimFunc) or func.attrs.get("tirx.is_host_func"):
+            if (
+                not isinstance(func, tirx.PrimFunc)
+                or func.attrs.get("tirx.is_host_func")
+                or func.attrs.get(PROGRAM)
+            ):
                 continue
             if any(map(tirx.is_buffer_var, func.params)) and not _launches_threads(func):
                 raise UnsupportedError(
@@ -61,9 +60,7 @@ def _launches_threads(func: tirx.PrimFunc) -> bool:
     return tvm_ffi.structural_walk(func.body, (tirx.IterVar, stop_at_thread)) is not None
 
 
-def _replace_groups(
-    builder: relax.BlockBuilder, graph: Graph, groups: list[Group], choose_config: ChooseConfig
-) -> None:
+def _replace_groups(graph: Graph, groups: list[Group], choose_config: ChooseConfig) -> None:
     packed = choose_packed(groups)
     # All are built before the graph changes under them.
     kernels = [(group, GroupKernel(group, packed)) for group in groups if not _is_view(group, packed)]
@@ -73,7 +70,7 @@ def _replace_groups(
         node, result = group.root.node, kernel.result
         arguments = [*(stored.get(tensor, tensor) for tensor in kernel.tensors), *scalars]
         result_type = relax.TensorType(kernel.stored_shape(result), dtype_of(result), result.ty.vdevice)
-        call = relax.call_tir(builder.add_func(func, kernel.name), arguments, result_type)
+        call = relax.call_tir(graph.builder.add_func(func, kernel.name), arguments, result_type)
         if result in packed:
             # The unpacking keeps the graph true until the last reader has its own kernel.
             graph.replace(node, _unpacked(call, result, packed[result]))

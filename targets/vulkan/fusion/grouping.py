@@ -14,6 +14,7 @@ from targets.vulkan.kernels.catalog import find_anchor
 from targets.vulkan.kernels.family import Anchor, has_known_layout, shape_of
 from targets.vulkan.kernels.formula import Applied, Formula
 from targets.vulkan.kernels.window import Window
+from targets.vulkan.layout.weights import ZERO_PADDED_SHAPE
 
 # Index expressions can triple with each map, as a reflect pad's do.
 _LONGEST_CHAIN_OF_MAPS = 6
@@ -151,7 +152,10 @@ class _Grouper:
     def _may_inline(self, operator: Operator) -> bool:
         node = operator.node
         length = 1 + max(self._chain_length.get(user, 0) for user in node.users)
-        is_map = operator.applied is not None and operator.applied.formula.is_index_map
+        if operator.applied is None or operator.func is None:
+            return False
+        # Unpacking may dequantize. It is still cheaper in the loads than the weight would be in memory.
+        is_map = operator.applied.formula.is_index_map or ZERO_PADDED_SHAPE in operator.func.attrs
         if not is_map or length > _LONGEST_CHAIN_OF_MAPS or len(operator.tensors) > _MOST_INPUTS_OF_A_MAP:
             return False
         # Each load through a concatenation reads all its parts, so those count double.

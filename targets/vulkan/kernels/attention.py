@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +35,7 @@ from targets.vulkan.kernels.tir import (
 
 # A thread holds a whole query in registers.
 _WIDEST_HEAD = 256
+CACHED_PLACEHOLDER = "vulkan.cached_attention"
 
 
 @dataclass(frozen=True)
@@ -53,17 +55,20 @@ class Attention(Anchor[AttentionConfig]):
 
     family = "attention"
 
-    def __init__(self, call: relax.Call) -> None:
-        super().__init__(call, call.args)
+    def __init__(
+        self, call: relax.Call, inputs: Sequence[relax.Expr], scale: float | None, causal: str | None
+    ) -> None:
+        super().__init__(call, inputs)
         self._batch, self._queries, self._heads, self._value_width = self.shape
-        _, self._keys, key_heads, self._width = shape_of(call.args[1])
+        _, self._keys, key_heads, self._width = shape_of(inputs[1])
         self._heads_per_key = self._heads // key_heads
-        self._scale, self._causal = call.attrs.scale, call.attrs.causal_mask
+        self._scale, self._causal = scale, causal
         self._sum_type = accumulator_type(self.dtype)
 
     @classmethod
     def match(cls, call: relax.Call) -> Attention | None:
-        anchor = cls(call)
+        scale = call.attrs.scale
+        anchor = cls(call, call.args, None if scale is None else scale.value, call.attrs.causal_mask)
         is_narrow = all(
             isinstance(n, int) and n <= _WIDEST_HEAD for n in (anchor._width, anchor._value_width)
         )
@@ -105,7 +110,7 @@ class Attention(Anchor[AttentionConfig]):
             if config.parts > 1:
                 exchange = allocate("exchange", [config.block, config.queries], dtype, "shared")
 
-            with serial(self._blocks(config, tile)) as block:
+            with self._each_block(operands, config, tile) as block:
                 first_key = block * config.block
                 scores = self._scores(operands, query, own, first_key + part * config.keys_per_part, config)
                 if config.parts > 1:
@@ -126,17 +131,22 @@ class Attention(Anchor[AttentionConfig]):
                         [batch, position, head, column], 3, lambda lane: sums[j, lane] / total[0]
                     )
 
-    def _last_visible(self, query: Expr) -> Expr:
+    def _biases(self, operands: Sequence[Operand]) -> Sequence[Operand]:
+        return operands[3:]
+
+    def _last_visible(self, operands: Sequence[Operand], query: Expr) -> Expr:
         return query + (self._keys - self._queries if self._causal == "BottomRight" else 0)
 
-    def _blocks(self, config: AttentionConfig, tile: Expr) -> Expr:
+    @contextmanager
+    def _each_block(self, operands: Sequence[Operand], config: AttentionConfig, tile: Expr) -> Iterator[Expr]:
         keys = self._keys
         if self._causal:
-            keys = tirx.min(self._last_visible((tile + 1) * config.queries), keys)
-        return ceil_div(keys, config.block)
+            keys = tirx.min(self._last_visible(operands, (tile + 1) * config.queries), keys)
+        with serial(ceil_div(keys, config.block)) as block:
+            yield block
 
     def _scaled_query(self, queries: Operand, own: Sequence[Expr]) -> Buffer:
-        scale = 1 / math.sqrt(self._width) if self._scale is None else self._scale.value
+        scale = 1 / math.sqrt(self._width) if self._scale is None else self._scale
         query = allocate("query", [round_up(self._width, LANES)], self._sum_type)
         with unrolled(round_up(self._width, LANES)) as d:
             value = queries.load_or_zero([*own, d], 3).astype(self._sum_type)
@@ -164,12 +174,44 @@ class Attention(Anchor[AttentionConfig]):
             assign(scores, [i], scores[i] + query[d] * element.astype(dtype))
         with unrolled(config.keys_per_part) as i:
             score, is_visible = scores[i], first_key + i < self._keys
-            for bias in operands[3:]:
+            for bias in self._biases(operands):
                 score += bias.load_broadcast([batch, head, position, key(i)]).astype(dtype)
             if self._causal:
-                is_visible = tirx.all(is_visible, first_key + i <= self._last_visible(position))
+                is_visible = tirx.all(is_visible, first_key + i <= self._last_visible(operands, position))
             assign(scores, [i], tirx.Select(is_visible, score, tirx.const(-math.inf, dtype)))
         return scores
+
+
+class CachedAttention(Attention):
+    """Over a cache of keys and values that is filled up to a position, which a fourth tensor holds."""
+
+    family = "cached_attention"
+
+    def __init__(self, call: relax.Call) -> None:
+        *inputs, settings = call.args[1].fields
+        super().__init__(call, inputs, None, "TopLeft")
+        self._queries_a_token = int(settings.values[0])
+
+    def _biases(self, operands: Sequence[Operand]) -> Sequence[Operand]:
+        return ()
+
+    def _last_visible(self, operands: Sequence[Operand], query: Expr) -> Expr:
+        return operands[3].load([0]).astype("int64") + query // self._queries_a_token
+
+    @contextmanager
+    def _each_block(self, operands: Sequence[Operand], config: AttentionConfig, tile: Expr) -> Iterator[Expr]:
+        # A count that came from data would make every index in the loop one that must be clamped.
+        last = let(self._last_visible(operands, (tile + 1) * config.queries - 1))
+        with serial(ceil_div(self._keys, config.block)) as block, when(block * config.block <= last):
+            yield block
+
+
+def cached_attention(
+    queries: relax.Expr, keys: relax.Expr, values: relax.Expr, position: relax.Expr, queries_a_token: int
+) -> relax.Call:
+    """A placeholder for `CachedAttention`. The first query's token is at `position`, an int32[1]."""
+    arguments = [queries, keys, values, position, relax.ShapeExpr([queries_a_token])]
+    return relax.call_dps_packed(CACHED_PLACEHOLDER, arguments, queries.ty)
 
 
 def _exchange(own: Buffer, shared: Buffer, part: Expr, slot: Expr) -> Buffer:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tvm import relax, tirx
 
 from targets.vulkan.kernels.family import shape_of
-from targets.vulkan.kernels.gemm import Gemm, GemmConfig, GemmShape, emit_gemm
+from targets.vulkan.kernels.gemm import Gemm, GemmConfig, GemmShape
 from targets.vulkan.kernels.gemm_configs import GemmAnchor
 from targets.vulkan.kernels.operands import Operand, Result, below
 from targets.vulkan.kernels.tir import LANES, Expr, accumulator_type, ceil_div, divides, index, unravel, when
@@ -124,7 +124,7 @@ class Convolution(GemmAnchor):
                 at = self.axes.place(image, group * self.outputs_each + n, places)
                 result.store_vector(at, self.axes.channel, value, config.width)
 
-        emit_gemm(Gemm(self.gemm_shape, accumulator_type(self.dtype), a, b, store), config)
+        self.emit_product(Gemm(self.gemm_shape, accumulator_type(self.dtype), a, b, store), config)
 
 
 class TransposedConvolution(Convolution):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tvm import tirx
@@ -29,6 +30,8 @@ from targets.vulkan.kernels.tir import (
     when,
     zero_unless,
 )
+
+BYTES_A_WORD = 4
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,25 @@ class Gemm:
     b: Callable[[Expr, Expr, Expr, Expr], Expr]
     # Takes batch, m, the first n of a vector of the config's width, and the value of each lane.
     store: Callable[[Expr, Expr, Expr, Callable[[Expr], Expr]], None]
+    multiply: Callable[[Expr, Expr], Expr] = operator.mul
+
+
+def in_words(problem: Gemm, types: Sequence[str]) -> Gemm:
+    """A product of 8-bit integers as one of words, which hold four along K and multiply by a dot product."""
+
+    def word(load: Callable[[Expr], Expr], k: Expr) -> Expr:
+        return tirx.call_pure_extern(
+            "int32", "word_of", *(load(k * BYTES_A_WORD + i) for i in range(BYTES_A_WORD))
+        )
+
+    signs = [tirx.const(dtype == "int8", "bool") for dtype in types]
+    return replace(
+        problem,
+        shape=replace(problem.shape, run=ceil_div(problem.shape.run, BYTES_A_WORD)),
+        a=lambda batch, m, tap, k: word(lambda byte: problem.a(batch, m, tap, byte), k),
+        b=lambda batch, tap, k, n: word(lambda byte: problem.b(batch, tap, byte, n), k),
+        multiply=lambda a, b: tirx.call_pure_extern("int32", "dot_of_bytes", a, b, *signs),
+    )
 
 
 def emit_gemm(problem: Gemm, config: GemmConfig) -> None:
@@ -220,7 +242,9 @@ class _Tile:
             with unrolled(config.rows) as i:
                 factor = let(a(i, k))
                 with unrolled(*columns) as (j, lane):
-                    assign(sums, [i, j, lane], sums[i, j, lane] + factor * held[j, lane])
+                    assign(
+                        sums, [i, j, lane], sums[i, j, lane] + self.problem.multiply(factor, held[j, lane])
+                    )
 
     def _stage(
         self, tile: SharedTile, rows: int, columns: int, load: Callable[[Expr, Expr, Expr], Expr]

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from targets.vulkan.device import DeviceClass, DeviceInfo
+from targets.vulkan.device import DeviceClass, DeviceInfo, Feature
 from targets.vulkan.kernels.family import Anchor, dtype_of, simd_lanes, thread_limit
-from targets.vulkan.kernels.gemm import GemmConfig, GemmShape
+from targets.vulkan.kernels.gemm import BYTES_A_WORD, Gemm, GemmConfig, GemmShape, emit_gemm, in_words
 from targets.vulkan.kernels.matrix_units import SUBGROUPS_A_SIDE, MatrixShape
 from targets.vulkan.kernels.tir import LANES, Expr, accumulator_type, ceil_div, typical
 
@@ -49,6 +49,17 @@ class GemmAnchor(Anchor[GemmConfig]):
         shape = self.gemm_shape
         return 2 * shape.batch * shape.m * shape.n * shape.run * shape.taps
 
+    @property
+    def multiplies_words(self) -> bool:
+        """A run is padded to a vector of words, so a short one is better done byte by byte."""
+        are_bytes = all(dtype_of(tensor) in ("int8", "uint8") for tensor in self.inputs)
+        return are_bytes and self.dtype == "int32" and typical(self.gemm_shape.run) >= BYTES_A_WORD * LANES
+
+    def emit_product(self, problem: Gemm, config: GemmConfig) -> None:
+        emit_gemm(
+            in_words(problem, list(map(dtype_of, self.inputs))) if self.multiplies_words else problem, config
+        )
+
     def default_config(self, device: DeviceInfo) -> GemmConfig:
         return _Chooser(self, device).default()
 
@@ -59,14 +70,16 @@ class GemmAnchor(Anchor[GemmConfig]):
 class _Chooser:
     def __init__(self, anchor: GemmAnchor, device: DeviceInfo) -> None:
         shape, dtype = anchor.gemm_shape, anchor.dtype
-        self.is_half = all(dtype_of(tensor) == "float16" for tensor in anchor.inputs)
+        self.is_half = dtype != "float64" and all(dtype_of(tensor) == "float16" for tensor in anchor.inputs)
         self.device, self.itemsize = device, max(4, np.dtype(accumulator_type(dtype)).itemsize)
         self.batch, self.m, self.n_vectors = (
             typical(shape.batch),
             typical(shape.m),
             typical(ceil_div(shape.n, LANES)),
         )
-        self.run_vectors = typical(ceil_div(shape.run, LANES))
+        self.run_vectors = typical(
+            ceil_div(shape.run, LANES * (BYTES_A_WORD if anchor.multiplies_words else 1))
+        )
         self.k_vectors = self.run_vectors * shape.taps
 
     def fits(self, config: GemmConfig) -> bool:
@@ -105,7 +118,12 @@ class _Chooser:
             is_tiled = (
                 all(side % (SUBGROUPS_A_SIDE * size) == 0 for size in (m, n)) and _MATRIX_DEPTH % k == 0
             )
-            if self.is_half and is_tiled and 8 <= threads <= 8 * side:
+            if (
+                self.is_half
+                and Feature.FLOAT16 in self.device.features
+                and is_tiled
+                and 8 <= threads <= 8 * side
+            ):
                 rows, vectors, depth = 8 * side // threads, side // LANES // 8, _MATRIX_DEPTH // LANES
                 yield GemmConfig(
                     threads // 8, 8, rows, vectors, depth, shared=True, matrix=MatrixShape(m, n, k)

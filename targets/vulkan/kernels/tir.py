@@ -10,6 +10,13 @@ from typing import Any
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
+from relax_passes.operators.program import allocate as allocate
+from relax_passes.operators.program import assign as assign
+from relax_passes.operators.program import index as index
+from relax_passes.operators.program import let as let
+from relax_passes.operators.program import unravel as unravel
+from relax_passes.operators.program import when as when
+
 # A TIR expression or a Python number. TVM's expression classes carry no static types.
 Expr = Any
 Buffer = Any
@@ -18,10 +25,6 @@ Buffer = Any
 LANES = 4
 # What a symbolic size is taken for when a config is chosen.
 _TYPICAL_SIZE = 128
-
-
-def index(value: Expr) -> Expr:
-    return tirx.IntImm("int64", value) if isinstance(value, int) else value
 
 
 def fixed(size: Expr) -> Expr:
@@ -51,15 +54,6 @@ def divides(step: int, size: Expr) -> bool:
     return step == 1 or (isinstance(size, int) and size % step == 0)
 
 
-def unravel(flat: Expr, sizes: Sequence[Expr]) -> list[Expr]:
-    """Row-major indices of `flat`. The first is not wrapped."""
-    indices = []
-    for size in reversed(sizes[1:]):
-        indices.append(flat % size)
-        flat = flat // size
-    return [flat, *reversed(indices)] if sizes else []
-
-
 def all_of(conditions: Sequence[Expr]) -> Expr:
     return tirx.all(*conditions) if conditions else tirx.const(True, "bool")
 
@@ -85,12 +79,6 @@ def unrolled(*extents: int) -> Iterator[Any]:
 
 
 @contextmanager
-def when(*conditions: Expr) -> Iterator[None]:
-    with T.If(all_of(conditions)), T.Then():
-        yield
-
-
-@contextmanager
 def launch(grid: Sequence[Expr], threads: int) -> Iterator[tuple[list[Expr], Expr]]:
     """One dispatch. Gives the workgroup's indices and the thread's index within it."""
     with ExitStack() as stack:
@@ -109,25 +97,10 @@ def thread_for_each(sizes: Sequence[Expr], threads: int) -> Iterator[list[Expr]]
             yield unravel(flat, sizes)
 
 
-def allocate(name: str, shape: Sequence[Expr], dtype: str, scope: str = "local") -> Buffer:
-    buffer = tirx.decl_buffer([index(size) for size in shape], dtype, name, scope=scope, layout=None)
-    T.add_to_parent(tirx.AllocBuffer(buffer))
-    return buffer
-
-
-def assign(buffer: Buffer, indices: Sequence[Expr], value: Expr) -> None:
-    T.add_to_parent(tirx.BufferStore(buffer, value, [index(i) for i in indices]))
-
-
 def fill(buffer: Buffer, value: float) -> None:
     shape = [int(size) for size in buffer.shape]
     with unrolled(math.prod(shape)) as flat:
         assign(buffer, unravel(flat, shape), tirx.const(value, str(buffer.dtype)))
-
-
-def let(value: Expr) -> Expr:
-    """Name a value, so that using it twice does not repeat its expression."""
-    return T.Bind(value)
 
 
 def barrier() -> None:

@@ -91,10 +91,6 @@ class Winograd(GemmAnchor):
         self._tiles = [self.shape[outer], *(ceil_div(self.shape[axis], self._tile) for axis in (y, x))]
         self.gemm_shape = GemmShape(points, math.prod(self._tiles), outputs, inputs)
 
-    @classmethod
-    def match(cls, call: relax.Call) -> Winograd | None:
-        return cls(call) if getattr(call.args[0], "global_symbol", None) == PLACEHOLDER else None
-
     def emit(self, operands: Sequence[Operand], result: Result, config: GemmConfig) -> None:
         (data, weight), shape = operands, self.gemm_shape
         sizes = [[shape.batch, shape.m, round_up(channels, LANES)] for channels in (shape.run, shape.n)]

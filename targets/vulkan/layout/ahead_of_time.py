@@ -3,19 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from tvm import relax
 
 from relax_passes.lift_params import weight_only_vars
+from relax_passes.operators.grouped_weights import Grouping, grouping_of
 from relax_passes.rewrite import Graph, Node
 
 
-def known_ahead(func: relax.Function, graph: Graph, lift_params: bool) -> Callable[[Node], bool]:
+def known_ahead(graph: Graph, lift_params: bool) -> Callable[[Node], bool]:
     """A test for values made of constants alone or, when lifting, of constants and weights."""
     constants: set[relax.Var] = set()
     for node in graph.body.nodes():
         is_folded = node.block is not None and node.block.is_dataflow and node.op not in ("", "match_cast")
         if is_folded and not node.symbols and all(read.var in constants for read in node.reads):
             constants.add(node.var)
-    known = constants | (weight_only_vars(func) if lift_params else set())
+    known = constants | (weight_only_vars(graph.to_function()) if lift_params else set())
     return lambda node: node.op == "const" or node.var in known
+
+
+@dataclass(frozen=True)
+class WeightSource:
+    """A weight as `root`, transposed and perhaps widened. Its readers can then share one stored copy."""
+
+    root: Node
+    # For each axis of the weight, that of the root.
+    order: list[int]
+    # Set where the root is made from codes and scales.
+    grouping: Grouping | None
+
+    @classmethod
+    def of(cls, graph: Graph, weight: Node) -> WeightSource:
+        root, order = weight, list(range(weight.ndim))
+        while root.op == "permute_dims" or (root.op == "astype" and _widens_floats(root)):
+            if root.op == "permute_dims":
+                axes = [int(axis) % root.ndim for axis in root.attrs.axes or reversed(range(root.ndim))]
+                order = [axes[axis] for axis in order]
+            root = root.operands[0]
+        return cls(root, order, grouping_of(graph.builder, root.value))
+
+
+def _widens_floats(cast: Node) -> bool:
+    return cast.dtype == "float32" and cast.operands[0].dtype in ("float16", "bfloat16")

@@ -10,8 +10,6 @@ from relax_passes.exprs import shape_of
 from relax_passes.rewrite import Graph, Node, function_pass
 from targets.vulkan.device import DeviceInfo
 
-_SUMMING = ("sum", "mean", "variance", "std", "nn.avg_pool", "nn.adaptive_avg_pool")
-
 
 def Canonicalize(device: DeviceInfo) -> tvm.transform.Pass:
     def edit(_name: str, graph: Graph) -> None:
@@ -26,8 +24,6 @@ def Canonicalize(device: DeviceInfo) -> tvm.transform.Pass:
                 _global_pool_as_mean(graph, node)
             elif node.op == "concat":
                 _concatenate_in_rounds(graph, node, device.max_storage_buffers - 1)
-            if node.op.startswith(_SUMMING) and node.dtype == "float16":
-                _sum_in_single_precision(graph, node)
 
     return function_pass("Canonicalize", edit)
 
@@ -37,13 +33,6 @@ def _is_always_empty(node: Node) -> bool:
     shape = node.shape or []
     is_computed = isinstance(node.value, relax.Call) and node.is_pure and node.op != "match_cast"
     return is_computed and all(isinstance(size, int) for size in shape) and 0 in shape
-
-
-def _sum_in_single_precision(graph: Graph, node: Node) -> None:
-    """A float16 sum stalls or overflows long before its mean does. Both casts fuse with the sum."""
-    call = node.value
-    wide = relax.Call(call.op, [relax.op.astype(call.args[0], "float32")], call.attrs)
-    graph.replace(node, relax.op.astype(wide, "float16"))
 
 
 def _split_as_slice(graph: Graph, item: Node) -> None:

@@ -7,12 +7,12 @@ from collections.abc import Callable
 import tvm
 from tvm import relax
 
-from relax_passes.exprs import relax_functions, substitute
-from relax_passes.rewrite import Graph, Node
+from relax_passes.exprs import substitute
+from relax_passes.rewrite import Graph, Node, function_pass
 from targets.vulkan.device import DeviceInfo
 from targets.vulkan.kernels.family import has_known_layout
 from targets.vulkan.kernels.tir import LANES, divides
-from targets.vulkan.layout.ahead_of_time import known_ahead
+from targets.vulkan.layout.ahead_of_time import WeightSource, known_ahead
 
 _Known = Callable[[Node], bool]
 
@@ -20,23 +20,19 @@ _Known = Callable[[Node], bool]
 def JoinParallelMatmuls(device: DeviceInfo, lift_params: bool) -> tvm.transform.Pass:
     """Each result becomes a slice of the joint one, which folds into the kernels that read it."""
 
-    def transform(mod: tvm.IRModule, _context: tvm.transform.PassContext) -> tvm.IRModule:
-        result = mod.clone()
-        for name, func in relax_functions(mod).items():
-            graph = Graph(func)
-            is_known = known_ahead(func, graph, lift_params)
-            siblings: dict[object, list[Node]] = {}
-            for node in graph.body.nodes():
-                if _is_projection(node, is_known):
-                    key = (node.operands[0].expr, node.block, node.dtype, _bias(node, is_known) is None)
-                    siblings.setdefault(key, []).append(node)
-            for matmuls in siblings.values():
-                if len(matmuls) > 1 and _weight_bytes(matmuls) <= device.max_storage_buffer_bytes // 2:
-                    _join(graph, matmuls, is_known)
-            result.update_func(mod.get_global_var(name), graph.to_function())
-        return result
+    def edit(_name: str, graph: Graph) -> None:
+        is_known = known_ahead(graph, lift_params)
+        siblings: dict[object, list[Node]] = {}
+        for node in graph.body.nodes():
+            if _is_projection(node, is_known) and not WeightSource.of(graph, node.operands[1]).grouping:
+                dtypes = (node.dtype, node.operands[1].dtype)
+                key = (node.operands[0].expr, node.block, dtypes, _bias(node, is_known) is None)
+                siblings.setdefault(key, []).append(node)
+        for matmuls in siblings.values():
+            if len(matmuls) > 1 and _weight_bytes(matmuls) <= device.max_storage_buffer_bytes // 2:
+                _join(graph, matmuls, is_known)
 
-    return tvm.transform.module_pass(transform, opt_level=0, name="JoinParallelMatmuls")
+    return function_pass("JoinParallelMatmuls", edit)
 
 
 def _is_projection(node: Node, is_known: _Known) -> bool:

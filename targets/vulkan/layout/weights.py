@@ -6,56 +6,51 @@ unpacking is an index map that folds into the kernel's loads.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 import tvm
-from tvm import relax, te, tirx
+from tvm import relax, te
 
-from relax_passes.exprs import relax_functions
-from relax_passes.rewrite import Graph, Node
+from relax_passes.operators.grouped_weights import Grouping, encode_groups, fit_groups
+from relax_passes.rewrite import Graph, Node, function_pass
 from targets.vulkan.device import DeviceClass, DeviceInfo
 from targets.vulkan.kernels import winograd
 from targets.vulkan.kernels.catalog import find_anchor
 from targets.vulkan.kernels.convolution import Axes, Convolution
 from targets.vulkan.kernels.family import dtype_of, has_known_layout, shape_of
-from targets.vulkan.kernels.operands import replaced
-from targets.vulkan.kernels.tir import LANES, ceil_div, round_up, typical_product
-from targets.vulkan.layout.ahead_of_time import known_ahead
+from targets.vulkan.kernels.tir import Expr, ceil_div, typical_product
+from targets.vulkan.layout.ahead_of_time import WeightSource, known_ahead
+from targets.vulkan.layout.encodings import Grouped, Plain
+from targets.vulkan.layout.panels import Panels
+from targets.vulkan.precision.products import is_product, is_table_lookup
+from targets.vulkan.request import Precision
 
 # On an unpacking function: the shape up to which it may be read, giving zeros past its own.
 ZERO_PADDED_SHAPE = "vulkan.zero_padded_shape"
 # Output channels that lie side by side: a cache line of float32, whatever the kernel's tile.
 _PANEL = {DeviceClass.CPU: 16, DeviceClass.DESKTOP: 32, DeviceClass.MOBILE: 32}
-_CONVOLUTIONS = {f"nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose")}
+_WINOGRAD_TILES = 32
+_WINOGRAD_CHANNELS = {DeviceClass.CPU: 64, DeviceClass.DESKTOP: 64, DeviceClass.MOBILE: 32}
+# Bits a weight, and weights a group.
+_QUANTIZED = {Precision.INT8: (8, 64), Precision.INT4: (4, 32)}
+_LEAST_QUANTIZED_DEPTH = 32
 
 
-def PackWeights(device: DeviceInfo, lift_params: bool) -> tvm.transform.Pass:
+def PackWeights(device: DeviceInfo, lift_params: bool, precision: Precision) -> tvm.transform.Pass:
     """Packs constant weights and, if they will be lifted, those that are parameters."""
 
-    def transform(mod: tvm.IRModule, _context: tvm.transform.PassContext) -> tvm.IRModule:
-        builder = relax.BlockBuilder(mod.clone())
-        for name, func in relax_functions(mod).items():
-            graph = Graph(func)
-            is_known, packer = known_ahead(func, graph, lift_params), _Packer(builder, graph, device)
-            for node in list(graph.body.nodes()):
-                if (node.op == "matmul" or node.op in _CONVOLUTIONS) and not is_known(node):
-                    weight = node.operands[1]
-                    is_fixed = has_known_layout(weight.expr) and all(
-                        isinstance(n, int) for n in weight.shape or ()
-                    )
-                    if is_known(weight) and is_fixed and has_known_layout(node.var):
-                        packer.rewrite(node)
-            builder.update_func(mod.get_global_var(name), graph.to_function())
-        return builder.get()
+    def edit(_name: str, graph: Graph) -> None:
+        _Packer(graph, known_ahead(graph, lift_params), device, precision).pack_all()
 
-    return tvm.transform.module_pass(transform, opt_level=0, name="PackWeights")
+    return function_pass("PackWeights", edit)
 
 
 def winograd_tile(convolution: Convolution, device: DeviceInfo) -> int | None:
     """The outputs along each side of a Winograd tile, or None where direct convolution is better."""
     is_plain = convolution.strides == convolution.dilation == [1, 1] and convolution.groups == 1
-    if not is_plain or convolution.window != [winograd.WINDOW] * 2 or convolution.dtype != "float32":
+    is_single = {convolution.dtype, *map(dtype_of, convolution.inputs)} == {"float32"}
+    if not is_plain or convolution.window != [winograd.WINDOW] * 2 or not is_single:
         return None
     if min(convolution.inputs_each, convolution.outputs_each) < _WINOGRAD_CHANNELS[device.device_class]:
         return None
@@ -69,86 +64,114 @@ def winograd_tile(convolution: Convolution, device: DeviceInfo) -> int | None:
     return None
 
 
-_WINOGRAD_TILES = 32
-_WINOGRAD_CHANNELS = {DeviceClass.CPU: 64, DeviceClass.DESKTOP: 64, DeviceClass.MOBILE: 32}
-
-
 class _Packer:
-    def __init__(self, builder: relax.BlockBuilder, graph: Graph, device: DeviceInfo) -> None:
-        self._builder, self._graph, self._device = builder, graph, device
-        self._unpacked: dict[tuple[object, ...], relax.Expr] = {}
+    def __init__(
+        self, graph: Graph, is_known: Callable[[Node], bool], device: DeviceInfo, precision: Precision
+    ) -> None:
+        self._graph, self._is_known, self._device, self._precision = graph, is_known, device, precision
+        self._stored: dict[tuple[object, ...], tuple[Plain | Grouped, list[relax.Expr]]] = {}
+        self._tables: set[relax.Expr] = set()
 
-    def rewrite(self, node: Node) -> None:
-        call = node.value
-        data, weight = call.args
-        anchor = find_anchor(call)
+    def pack_all(self) -> None:
+        graph = self._graph
+        nodes = [node for node in graph.body.nodes() if not self._is_known(node) and node.var is not None]
+        products = {node for node in nodes if is_product(node) and self._has_fixed_weight(node)}
+        tables = {
+            n: WeightSource.of(graph, n.operands[0]).root.expr
+            for n in nodes
+            if is_table_lookup(n, self._is_known)
+        }
+        multiplied = {WeightSource.of(graph, node.operands[1]).root.expr for node in products}
+        self._tables = set(tables.values())
+        for node in nodes:
+            if node in products:
+                self._pack_product(node)
+            # Rows are quicker to gather from the plain table, but that is not worth a second copy.
+            elif node in tables and (self._precision in _QUANTIZED or tables[node] in multiplied):
+                self._swap(node, 0, columns=0, depth=1)
+
+    def _has_fixed_weight(self, node: Node) -> bool:
+        weight = node.operands[1]
+        is_fixed = has_known_layout(weight.expr) and all(isinstance(n, int) for n in weight.shape or ())
+        return (
+            is_fixed
+            and has_known_layout(node.var)
+            and self._is_known(WeightSource.of(self._graph, weight).root)
+        )
+
+    def _pack_product(self, node: Node) -> None:
+        call, anchor = node.value, find_anchor(node.value)
         if node.op == "matmul":
-            if anchor is None:
-                return
-            rank = len(shape_of(weight))
-            self._swap_weight(node, rank - 1, rank - 2)
-        elif type(anchor) is Convolution and (tile := winograd_tile(anchor, self._device)):
-            transformed = self._bind(node, _winograd_weight(weight, anchor.weight_axes, tile))
-            packed = self._packed(node, transformed, 2, 1, pads_depth=True)
+            if anchor is not None:
+                self._swap(node, 1, columns=node.operands[1].ndim - 1, depth=node.operands[1].ndim - 2)
+            return
+        may_grow = self._precision not in _QUANTIZED
+        if may_grow and type(anchor) is Convolution and (tile := winograd_tile(anchor, self._device)):
+            transformed = self._graph.bind_before(
+                node, _winograd_weight(call.args[1], anchor.weight_axes, tile)
+            )
+            packed = self._unpacked(node, self._graph.node_of(transformed), 2, 1, pads_depth=True)
             self._graph.replace(node, winograd.placeholder(call, packed, anchor.padding))
         elif call.attrs.kernel_layout.isalpha():
             axes = Axes.parse(call.attrs.kernel_layout, "O", "I")
-            self._swap_weight(node, axes.outer, axes.channel, pads_depth=anchor is not None)
+            self._swap(node, 1, axes.outer, axes.channel, pads_depth=anchor is not None)
 
-    def _swap_weight(self, node: Node, columns: int, depth: int, pads_depth: bool = True) -> None:
-        call = node.value
-        weight = self._packed(node, call.args[1], columns, depth, pads_depth)
-        self._graph.replace(node, relax.Call(call.op, [call.args[0], weight], call.attrs, call.ty_args))
+    def _swap(self, node: Node, position: int, columns: int, depth: int, pads_depth: bool = True) -> None:
+        call, arguments = node.value, list(node.value.args)
+        arguments[position] = self._unpacked(node, node.operands[position], columns, depth, pads_depth)
+        self._graph.replace(node, relax.Call(call.op, arguments, call.attrs, call.ty_args))
 
-    def _bind(self, place: Node, expr: relax.Expr) -> relax.Expr:
-        return self._graph.bind_before(place, expr)
+    def _unpacked(self, place: Node, weight: Node, columns: int, depth: int, pads_depth: bool) -> relax.Expr:
+        source = WeightSource.of(self._graph, weight)
+        key = (source.root.expr, place.block, source.order[columns], source.order[depth], pads_depth)
+        if key not in self._stored:
+            self._stored[key] = self._store(place, source, *key[2:])
+        encoding, stored = self._stored[key]
 
-    def _packed(
-        self, place: Node, weight: relax.Expr, columns: int, depth: int, pads_depth: bool
-    ) -> relax.Expr:
-        key = (weight, place.block, columns, depth, pads_depth)
-        if key not in self._unpacked:
-            panels = _Panels(shape_of(weight), columns, depth, pads_depth, _PANEL[self._device.device_class])
-            packed = self._bind(place, self._builder.call_te(panels.pack, weight))
-            kept = self._bind(place, relax.op.builtin.stop_lift_params(packed))
-            attributes = {ZERO_PADDED_SHAPE: panels.padded_shape}
-            self._unpacked[key] = self._bind(
-                place, self._builder.call_te(panels.unpack, kept, primfunc_attrs=attributes)
+        def unpack(*packed: te.Tensor) -> te.Tensor:
+            def element(*at: Expr) -> Expr:
+                in_root = [at[source.order.index(axis)] for axis in range(len(at))]
+                return encoding.element(packed, in_root).astype(weight.dtype)
+
+            return te.compute(weight.shape, element, name="unpacked")
+
+        attributes = {ZERO_PADDED_SHAPE: [encoding.panels.padded_shape[axis] for axis in source.order]}
+        return self._graph.bind_before(
+            place, self._graph.builder.call_te(unpack, *stored, primfunc_attrs=attributes)
+        )
+
+    def _store(
+        self, place: Node, source: WeightSource, columns: int, depth: int, pads_depth: bool
+    ) -> tuple[Plain | Grouped, list[relax.Expr]]:
+        root, builder = source.root, self._graph.builder
+
+        def bind(value: relax.Expr) -> relax.Expr:
+            return self._graph.bind_before(place, value)
+
+        panels = Panels(shape_of(root.expr), columns, depth, pads_depth, _PANEL[self._device.device_class])
+        encoding: Plain | Grouped
+        if source.grouping and source.grouping.axis == depth:
+            encoding, parts = Grouped(panels, source.grouping), list(root.value.args[1].fields)
+        elif pads_depth and (grouping := self._quantizing(root, depth)):
+            affine = bind(fit_groups(builder, root.expr, grouping))
+            encoding, parts = (
+                Grouped(panels, grouping),
+                [bind(encode_groups(builder, root.expr, affine, grouping)), affine],
             )
-        return self._unpacked[key]
+        else:
+            encoding, parts = Plain.of(panels, root.dtype, pads_depth), [root.expr]
+        packed = [
+            bind(builder.call_te(pack, part)) for pack, part in zip(encoding.packers, parts, strict=True)
+        ]
+        return encoding, [bind(relax.op.builtin.stop_lift_params(tensor)) for tensor in packed]
 
-
-class _Panels:
-    """A weight stored as [panel of columns, other axes, depth, column within the panel]."""
-
-    def __init__(self, shape: Sequence[int], columns: int, depth: int, pads_depth: bool, widest: int) -> None:
-        self._shape, self._columns = shape, columns
-        self._width = min(widest, round_up(shape[columns], 2 * LANES))
-        self._middle = [axis for axis in range(len(shape)) if axis not in (columns, depth)] + [depth]
-        self.padded_shape = replaced(shape, columns, round_up(shape[columns], self._width))
-        if pads_depth:
-            self.padded_shape[depth] = round_up(shape[depth], LANES)
-
-    def pack(self, weight: te.Tensor) -> te.Tensor:
-        def element(panel: tirx.Var, *rest: tirx.Var) -> tvm.ir.Expr:
-            by_axis = {
-                **dict(zip(self._middle, rest, strict=False)),
-                self._columns: panel * self._width + rest[-1],
-            }
-            at = [by_axis[axis] for axis in range(len(self._shape))]
-            inside = tirx.all(*(position < size for position, size in zip(at, self._shape, strict=True)))
-            return tirx.if_then_else(inside, weight(*at), tirx.const(0, weight.dtype))
-
-        padded = self.padded_shape
-        shape = [padded[self._columns] // self._width, *(padded[axis] for axis in self._middle), self._width]
-        return te.compute(shape, lambda *at: element(*at), name="packed")
-
-    def unpack(self, packed: te.Tensor) -> te.Tensor:
-        def element(*at: tirx.Var) -> tvm.ir.Expr:
-            column = at[self._columns]
-            return packed(column // self._width, *(at[axis] for axis in self._middle), column % self._width)
-
-        return te.compute(self._shape, element, name="unpacked")
+    def _quantizing(self, root: Node, depth: int) -> Grouping | None:
+        is_worth_it = "float" in root.dtype and shape_of(root.expr)[depth] >= _LEAST_QUANTIZED_DEPTH
+        if self._precision not in _QUANTIZED or not is_worth_it:
+            return None
+        # A language model loses most where its embeddings are coarse.
+        bits, size = _QUANTIZED[Precision.INT8 if root.expr in self._tables else self._precision]
+        return Grouping(depth, bits, size, divisor=(1 << bits) - 1)
 
 
 def _winograd_weight(weight: relax.Expr, axes: Axes, tile: int) -> relax.Expr:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from targets.vulkan.errors import InputError
 from targets.vulkan.expression import evaluate
 from targets.vulkan.plan.arena import Lifetime, place
+from targets.vulkan.plan.attached import Attached
 from targets.vulkan.plan.steps import Plan, Port, numpy_dtype
 from targets.vulkan.plan.trace import Trace
 from targets.vulkan.runtime import Buffer, Device, Recording
@@ -21,19 +20,24 @@ from targets.vulkan.tensor import Tensor
 KEPT_RECORDINGS = 16
 
 
-@dataclass(frozen=True)
+@dataclass
 class Replay:
+    """A plan's steps from its start or a read, to the next read or its end."""
+
     recording: Recording
     trace: Trace
+    attached: Attached
     # Every tensor on the device, by buffer name.
     tensors: dict[str, Buffer]
     lifetimes: dict[str, Lifetime]
+    # The tensors that outlive the read, each in memory of its own.
+    carried: dict[str, Buffer]
     # Where the host writes and reads the tensors that it holds, by buffer name.
     inputs: dict[str, Buffer]
     outputs: dict[str, Buffer]
     output_shapes: list[tuple[int, ...]]
-    # The caller's device tensors. Holding them keeps their ids, by which the replay is found, unique.
-    attached: tuple[Tensor, ...]
+    # What the last run read, and the stretch that followed from it.
+    following: tuple[list[int], Replay] | None = None
 
 
 @dataclass(frozen=True)
@@ -48,14 +52,26 @@ class Memory:
 class Executor:
     """One thread at a time may use it. Its recordings share one arena, which no other model touches."""
 
-    def __init__(self, plan: Plan, weights: Mapping[str, np.ndarray], device: Device) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        weights: Mapping[str, np.ndarray],
+        device: Device,
+        uploaded: dict[int, Buffer] | None = None,
+    ) -> None:
+        """Executors with one `uploaded` share the device's copy of each array that they have in common."""
         self.plan, self.device = plan, device
         self._pipelines = device.build_all(plan.kernels)
-        self._weights = {name: device.upload(array) for name, array in weights.items()}
+        uploaded = {} if uploaded is None else uploaded
+        for array in weights.values():
+            if id(array) not in uploaded:
+                uploaded[id(array)] = device.upload(array)
+        self._weights = {name: uploaded[id(array)] for name, array in weights.items()}
         self._replays: OrderedDict[str, Replay] = OrderedDict()
         # The device arena under False, and the host's staging arena under True.
         self._arenas: dict[bool, Buffer] = {}
         self._interrupted: Recording | None = None
+        self._last_run: list[Replay] = []
 
     def run(
         self,
@@ -63,49 +79,83 @@ class Executor:
         values: Mapping[str, Any],
         into: Mapping[str, Tensor] | None = None,
         timed: bool = False,
-    ) -> tuple[list[Any], Replay]:
+    ) -> tuple[list[Any], list[Replay]]:
         """An output that `into` names is computed in that tensor. The others come back as arrays."""
         if self._interrupted is not None:
             self._interrupted.wait()
+        self._last_run = []
         given = {p.buffer: a for p, a in zip(self.plan.inputs, arrays, strict=True) if p.buffer is not None}
-        sources, into = {n: a for n, a in given.items() if isinstance(a, Tensor)}, into or {}
-        # Keyed by spelling, since 0.0 == -0.0 and NaN != NaN.
-        key = repr([timed, values, *({n: id(t) for n, t in side.items()} for side in (sources, into))])
-        if key not in self._replays:
-            replay = self._record(values, sources, into, timed)
-            self._replays[key] = replay
-            if len(self._replays) > KEPT_RECORDINGS:
-                self._replays.popitem(last=False)
-        self._replays.move_to_end(key)
-        replay = self._replays[key]
-
+        attached = Attached({n: a for n, a in given.items() if isinstance(a, Tensor)}, dict(into or {}))
+        replay = self._first_replay(values, attached, timed)
         for name, array in given.items():
             if not isinstance(array, Tensor):
                 replay.inputs[name].write(array)
-        self._interrupted = replay.recording
-        replay.recording.run()
-        self._interrupted = None
+        while True:
+            self._interrupted = replay.recording
+            replay.recording.run()
+            self._interrupted = None
+            self._last_run.append(replay)
+            if replay.trace.read is None:
+                break
+            replay = self._next_replay(replay, timed)
         outputs = zip(self.plan.outputs, replay.output_shapes, strict=True)
-        return [into.get(port.name) or _read(port, shape, replay) for port, shape in outputs], replay
+        results = [attached.into.get(port.name) or _read(port, shape, replay) for port, shape in outputs]
+        return results, self._last_run
+
+    def memory(self) -> Memory:
+        """After a run."""
+        live = max(map(_most_alive, self._last_run))
+        return Memory(sum(buffer.size for buffer in self._weights.values()), live, self.device.reserved_bytes)
+
+    def _first_replay(self, values: Mapping[str, Any], attached: Attached, timed: bool) -> Replay:
+        # Keyed by spelling, since 0.0 == -0.0 and NaN != NaN.
+        key = repr([timed, values, attached.key()])
+        if key not in self._replays:
+            attached.check(self.plan.outputs, self.device)
+            trace = Trace(self.plan.steps, values)
+            present = {name: tensor._buffer for name, tensor in attached.sources.items()}
+            inputs = trace.tensor_sizes([port for port in self.plan.inputs if port.buffer not in present])
+            self._replays[key] = self._record(trace, attached, present, inputs, timed)
+            if len(self._replays) > KEPT_RECORDINGS:
+                self._replays.popitem(last=False)
+        self._replays.move_to_end(key)
+        return self._replays[key]
+
+    def _next_replay(self, replay: Replay, timed: bool) -> Replay:
+        trace, read = replay.trace, replay.trace.read
+        assert read is not None
+        tensor = replay.carried[trace.buffer(read.buffer)]
+        numbers = list(map(int, tensor.read([len(read.names)], read.dtype)))
+        if replay.following is None or replay.following[0] != numbers:
+            replay.following = None
+            replay.following = (
+                numbers,
+                self._record(trace.after(numbers), replay.attached, replay.carried, {}, timed),
+            )
+        return replay.following[1]
 
     def _record(
         self,
-        values: Mapping[str, Any],
-        sources: Mapping[str, Tensor],
-        into: Mapping[str, Tensor],
+        trace: Trace,
+        attached: Attached,
+        present: Mapping[str, Buffer],
+        inputs: Mapping[str, int],
         timed: bool,
     ) -> Replay:
-        plan, trace = self.plan, Trace(self.plan, values)
-        output_shapes = [_shape(port, trace) for port in plan.outputs]
-        destinations = self._check_attached(trace, sources, into)
+        """`present` are already on the device, and `inputs` are the sizes of those that the host writes."""
+        ports = () if trace.read else self.plan.outputs
+        output_shapes, destinations = list(map(trace.shape, ports)), attached.destinations(ports, trace)
+        outputs = trace.tensor_sizes([port for port in ports if port.name not in attached.into])
+        needed, sizes = trace.needed_later(self.plan.outputs), {**inputs, **trace.sizes}
         # A kernel's result goes straight to the first tensor that asks for it.
-        attached = {name: tensor._buffer for name, tensor in sources.items()}
-        attached |= {name: buffer for name, buffer in reversed(destinations) if name in trace.sizes}
-        inputs = _tensor_sizes([port for port in plan.inputs if port.buffer not in sources], trace)
-        outputs = _tensor_sizes([port for port in plan.outputs if port.name not in into], trace)
-        lifetimes = _lifetimes(trace, inputs, _tensor_sizes(plan.outputs, trace))
-        lifetimes = {name: lifetime for name, lifetime in lifetimes.items() if name not in attached}
-        tensors = self._weights | attached | self._lay_out(lifetimes, staging=False)
+        apart = {
+            **present,
+            **{name: buffer for name, buffer in reversed(destinations) if name in trace.sizes},
+        }
+        apart |= {name: self.device.allocate(size) for name, size in sizes.items() if name in needed}
+        lifetimes = _lifetimes(trace, inputs, trace.tensor_sizes(ports))
+        lifetimes = {name: lifetime for name, lifetime in lifetimes.items() if name not in apart}
+        tensors = self._weights | apart | self._lay_out(lifetimes, staging=False)
         device_inputs = {name: tensors[name] for name in inputs}
         device_outputs = {name: tensors[name].view(0, size) for name, size in outputs.items()}
 
@@ -113,65 +163,38 @@ class Executor:
         if self.device.unified_memory:
             host_inputs, host_outputs = device_inputs, device_outputs
         else:
-            staged = self._lay_out({n: Lifetime(size, 0, 0) for n, size in (inputs | outputs).items()}, True)
+            staged = self._lay_out(
+                {n: Lifetime(size, 0, 0) for n, size in {**inputs, **outputs}.items()}, True
+            )
             host_inputs, host_outputs = ({name: staged[name] for name in side} for side in (inputs, outputs))
             for name in inputs:
                 recording.copy(host_inputs[name], device_inputs[name])
-        for position, launch in enumerate(trace.launches):
-            names = launch.step.buffers
-            if self.device.poisons_memory:
-                for name in names:
-                    if name in lifetimes and lifetimes[name].first == position:
-                        recording.poison(tensors[name])
-            recording.dispatch(
-                self._pipelines[launch.step.kernel], [tensors[n] for n in names], launch.numbers
-            )
+        self._record_launches(recording, trace, tensors, lifetimes)
         for name, destination in destinations:
             if tensors[name] is not destination:
                 recording.copy(tensors[name].view(0, destination.size), destination)
         if not self.device.unified_memory:
             for name in outputs:
                 recording.copy(device_outputs[name], host_outputs[name])
-        held = (*sources.values(), *into.values())
-        return Replay(recording, trace, tensors, lifetimes, host_inputs, host_outputs, output_shapes, held)
-
-    def _check_attached(
-        self, trace: Trace, sources: Mapping[str, Tensor], into: Mapping[str, Tensor]
-    ) -> list[tuple[str, Buffer]]:
-        """For each entry of `into`, the output's buffer name and the memory that takes it."""
-        ports = {port.name: port for port in self.plan.outputs}
-        used, destinations = list(sources.values()), []
-        for name, tensor in into.items():
-            port = ports.get(name)
-            if port is None or port.buffer is None:
-                raise InputError(
-                    f"The model has no output tensor named {name!r}. It has: {', '.join(ports)}."
-                )
-            shape = _shape(port, trace)
-            if not isinstance(tensor, Tensor) or (tensor.shape, tensor.dtype) != (
-                shape,
-                numpy_dtype(port.dtype),
-            ):
-                raise InputError(
-                    f"The output {name!r} needs a vulkan.Tensor of {port.dtype}{list(shape)}. Pass one."
-                )
-            if tensor in used:
-                raise InputError(
-                    f"The tensor for {name!r} is also an input or another output. Pass a new one."
-                )
-            used.append(tensor)
-            destinations.append((port.buffer, tensor._buffer))
-        if any(tensor._buffer.device is not self.device for tensor in used):
-            raise InputError("A tensor is on another device than the model, or on a lost one. Make it again.")
-        return destinations
-
-    def memory(self) -> Memory:
-        """After a run."""
-        lifetimes = next(reversed(self._replays.values())).lifetimes.values()
-        live = max(
-            (sum(t.size for t in lifetimes if t.first <= at.first <= t.last) for at in lifetimes), default=0
+        carried = {name: tensors[name] for name in needed if name in tensors}
+        return Replay(
+            recording, trace, attached, tensors, lifetimes, carried, host_inputs, host_outputs, output_shapes
         )
-        return Memory(sum(buffer.size for buffer in self._weights.values()), live, self.device.reserved_bytes)
+
+    def _record_launches(
+        self,
+        recording: Recording,
+        trace: Trace,
+        tensors: Mapping[str, Buffer],
+        lifetimes: Mapping[str, Lifetime],
+    ) -> None:
+        for position, launch in enumerate(trace.launches):
+            if self.device.poisons_memory:
+                for name in launch.buffers:
+                    if name in lifetimes and lifetimes[name].first == position:
+                        recording.poison(tensors[name])
+            buffers = [tensors[name] for name in launch.buffers]
+            recording.dispatch(self._pipelines[launch.step.kernel], buffers, launch.numbers)
 
     def _lay_out(self, lifetimes: Mapping[str, Lifetime], staging: bool) -> dict[str, Buffer]:
         offsets, size = place(list(lifetimes.values()))
@@ -184,25 +207,10 @@ class Executor:
         return {name: self._arenas[staging].view(offset, tensor.size) for (name, tensor), offset in places}
 
 
-def _shape(port: Port, trace: Trace) -> tuple[int, ...]:
-    shape = tuple(evaluate(size, trace.values) for size in port.shape)
-    if any(size < 0 for size in shape):
-        raise InputError(f"With these inputs, {port} would have the shape {list(shape)}. Pass larger inputs.")
-    return shape
-
-
-def _tensor_sizes(ports: Sequence[Port], trace: Trace) -> dict[str, int]:
-    return {
-        port.buffer: math.prod(_shape(port, trace)) * numpy_dtype(port.dtype).itemsize
-        for port in ports
-        if port.buffer is not None
-    }
-
-
-def _lifetimes(trace: Trace, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> dict[str, Lifetime]:
+def _lifetimes(trace: Trace, inputs: Mapping[str, int], outputs: Iterable[str]) -> dict[str, Lifetime]:
     """Of the inputs, and of the allocated buffers that are used."""
     first, last = dict.fromkeys(inputs, -1), dict.fromkeys(inputs, -1)
-    uses = [launch.step.buffers for launch in trace.launches] + [tuple(outputs)]
+    uses = [launch.buffers for launch in trace.launches] + [tuple(outputs)]
     for position, names in enumerate(uses):
         for name in names:
             first.setdefault(name, position)
@@ -211,8 +219,15 @@ def _lifetimes(trace: Trace, inputs: Mapping[str, int], outputs: Mapping[str, in
     return {name: Lifetime(size, first[name], last[name]) for name, size in sizes.items() if name in first}
 
 
+def _most_alive(replay: Replay) -> int:
+    lifetimes = replay.lifetimes.values()
+    return max(
+        (sum(t.size for t in lifetimes if t.first <= at.first <= t.last) for at in lifetimes), default=0
+    )
+
+
 def _read(port: Port, shape: tuple[int, ...], replay: Replay) -> np.ndarray:
-    dtype = numpy_dtype(port.dtype)
+    dtype, trace = numpy_dtype(port.dtype), replay.trace
     if port.buffer is not None:
-        return replay.outputs[port.buffer].read(shape, dtype)
-    return np.array([evaluate(number, replay.trace.values) for number in port.numbers], dtype).reshape(shape)
+        return replay.outputs[trace.buffer(port.buffer)].read(shape, dtype)
+    return np.array([evaluate(number, trace.values) for number in port.numbers], dtype).reshape(shape)

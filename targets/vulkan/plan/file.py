@@ -21,7 +21,8 @@ from targets.vulkan.kernel import Kernel
 from targets.vulkan.plan.steps import Plan, Port, Source, Step
 
 MAGIC = b"RVKMODEL"
-VERSION = 1
+# Version 2 only added kinds of step and a device feature, so one reader serves both.
+VERSION = 2
 # Magic, version, bytes of plan, bytes of weights, and the SHA-256 of plan and weights.
 _HEADER = struct.Struct("<8sIQQ32s")
 _STEPS = {step.kind: step for step in get_args(Step)}
@@ -36,7 +37,11 @@ def encode_model(plan: Plan, weights: Mapping[str, np.ndarray]) -> list[bytes]:
     record = asdict(replace(plan, kernels=())) | {"kernels": [kernel.to_json() for kernel in plan.kernels]}
     text = json.dumps(record, separators=(",", ":")).encode()
     tensors = safetensors.numpy.save({name: _storable(array) for name, array in weights.items()})
-    return [_HEADER.pack(MAGIC, VERSION, len(text), len(tensors), _digest(text, tensors)), text, tensors]
+    return [
+        _HEADER.pack(MAGIC, VERSION, len(text), len(tensors), _digest(VERSION, text, tensors)),
+        text,
+        tensors,
+    ]
 
 
 def is_model_file(path: Path) -> bool:
@@ -64,9 +69,9 @@ def decode_model(file: BinaryIO, name: str) -> tuple[Plan, dict[str, np.ndarray]
     if not header.startswith(MAGIC):
         raise ModelError(f"{name} is not a relax-vulkan model. Make one with `relax-vulkan compile`.")
     _, version, text_size, tensors_size, digest = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
-    if version != VERSION and len(header) == _HEADER.size:
+    if not 1 <= version <= VERSION and len(header) == _HEADER.size:
         raise ModelError(
-            f"{name} has format version {version}, and this relax-vulkan reads version {VERSION}. "
+            f"{name} has format version {version}, and this relax-vulkan reads versions up to {VERSION}. "
             "Upgrade relax-vulkan, or compile the model again."
         )
     expected, found = _HEADER.size + text_size + tensors_size, file.seek(0, os.SEEK_END)
@@ -75,7 +80,7 @@ def decode_model(file: BinaryIO, name: str) -> tuple[Plan, dict[str, np.ndarray]
         raise ModelError(f"{name} {problem}: it has {found} bytes, not {expected}. {remedy}")
     file.seek(_HEADER.size)
     text, tensors = file.read(text_size), file.read(tensors_size)
-    if _digest(text, tensors) != digest:
+    if _digest(version, text, tensors) != digest:
         raise ModelError(f"{name} is damaged: its checksum does not match. {remedy}")
     try:
         return _plan(json.loads(text)), safetensors.numpy.load(tensors)
@@ -83,8 +88,10 @@ def decode_model(file: BinaryIO, name: str) -> tuple[Plan, dict[str, np.ndarray]
         raise ModelError(f"{name} does not hold a valid plan ({error!r}). {remedy}") from error
 
 
-def _digest(text: bytes, tensors: bytes) -> bytes:
-    digest = hashlib.sha256(text)
+def _digest(version: int, text: bytes, tensors: bytes) -> bytes:
+    """From version 2 it covers the version too, which could otherwise change to another valid one."""
+    digest = hashlib.sha256(struct.pack("<I", version) if version > 1 else b"")
+    digest.update(text)
     digest.update(tensors)
     return digest.digest()
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import tvm_ffi
 
 from targets.vulkan.errors import InputError
 from targets.vulkan.expression import Expr, evaluate, spell
@@ -16,7 +18,7 @@ from targets.vulkan.tensor import Tensor
 def bind_inputs(ports: Sequence[Port], given: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
     """The arrays and device tensors in the order of `ports`, and the values of the names that they define."""
     _check_names(ports, given)
-    arrays = [_convert(port, given[port.name]) for port in ports]
+    arrays = [convert_input(port, given[port.name]) for port in ports]
     values: dict[str, Any] = {}
     claims: list[tuple[Port, np.ndarray, Expr, Any]] = []
     for port, array in zip(ports, arrays, strict=True):
@@ -58,7 +60,7 @@ def _wrong_shape(port: Port, array: np.ndarray, detail: str) -> InputError:
     )
 
 
-def _convert(port: Port, value: Any) -> Any:
+def convert_input(port: Port, value: Any) -> Any:
     """Floats may be rounded to the port's type. No other conversion changes a value."""
     wanted = numpy_dtype(port.dtype)
     if isinstance(value, Tensor):
@@ -69,13 +71,18 @@ def _convert(port: Port, value: Any) -> Any:
         return value
     try:
         foreign = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
-        array = np.from_dlpack(value) if foreign else np.asarray(value)
+        array = _from_dlpack(value) if foreign else np.asarray(value)
     except (ValueError, TypeError, RuntimeError, BufferError) as error:
         raise InputError(
             f"The input {port.name!r} is no host array ({error}). Pass a NumPy array."
         ) from error
     if array.dtype == wanted:
         return array
+
+    if array.dtype == object and all(isinstance(number, int) for number in array.flat):
+        return (
+            _fitted(port, array) if _family(wanted) == "integer" else convert_input(port, array.astype(float))
+        )
 
     have, want = _family(array.dtype), _family(wanted)
     # A Python number or list has no dtype of its own, so integers there may stand for floats.
@@ -85,14 +92,32 @@ def _convert(port: Port, value: Any) -> Any:
             f"The input {port.name!r} has the dtype {array.dtype}, but the model takes {port.dtype}. "
             f"Convert it with .astype({port.dtype!r}) if that is what you mean."
         )
-    if want == "integer" and array.size:
-        for extreme in (int(array.min()), int(array.max())):
-            if not np.iinfo(wanted).min <= extreme <= np.iinfo(wanted).max:
-                raise InputError(
-                    f"The input {port.name!r} holds {extreme}, which does not fit the model's {port.dtype}. "
-                    "Pass smaller values, or give the model a wider input."
-                )
-    return array.astype(wanted)
+    return _fitted(port, array) if want == "integer" else array.astype(wanted)
+
+
+def _fitted(port: Port, integers: np.ndarray) -> np.ndarray:
+    limits = np.iinfo(port.dtype)
+    for extreme in (int(integers.min()), int(integers.max())) if integers.size else ():
+        if not limits.min <= extreme <= limits.max:
+            raise InputError(
+                f"The input {port.name!r} holds {extreme}, which does not fit the model's {port.dtype}. "
+                "Pass smaller values, or give the model a wider input."
+            )
+    return integers.astype(port.dtype)
+
+
+def _from_dlpack(value: Any) -> np.ndarray:
+    """NumPy reads neither a tensor that tracks gradients, nor one on a GPU, nor bfloat16."""
+    value = value.detach() if getattr(value, "requires_grad", False) else value
+    value = value.cpu() if hasattr(value, "cpu") else value
+    if "bfloat16" not in str(getattr(value, "dtype", "")):
+        return np.from_dlpack(value)
+    tensor = tvm_ffi.from_dlpack(value)
+    if 0 in tensor.shape:
+        return np.empty(tensor.shape, numpy_dtype("bfloat16"))
+    first = np.ctypeslib.as_array((ctypes.c_uint16 * 1).from_address(tensor.data_ptr()))
+    bits = np.lib.stride_tricks.as_strided(first, tensor.shape, [2 * stride for stride in tensor.strides])
+    return bits.copy().view(numpy_dtype("bfloat16"))
 
 
 def _family(dtype: np.dtype) -> str:

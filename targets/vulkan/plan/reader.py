@@ -1,4 +1,4 @@
-"""Reads a plan off a module whose `main` is only calls of scheduled TIR, views, tuples and shapes."""
+"""Reads a plan off a function that is only calls of scheduled TIR, views, tuples, shapes and branches."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ import numpy as np
 import tvm
 from tvm import relax
 
+from relax_passes.operators.program import REQUIREMENT
 from targets.vulkan.device import DeviceInfo
 from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.expression import Expr
 from targets.vulkan.plan.host_code import Functions, Tensor
 from targets.vulkan.plan.scope import Names, Scope, byte_size
-from targets.vulkan.plan.steps import Allocate, Plan, Port, Require, Source, Step
+from targets.vulkan.plan.steps import Alias, Allocate, Branch, Let, Plan, Port, Read, Require, Source, Step
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,10 @@ def read_plan(
     output_names: Sequence[str],
     weights: Sequence[Any],
     progress: Callable[[str], None],
+    function: str = "main",
 ) -> tuple[Plan, dict[str, np.ndarray]]:
     """The plan, and the weights that it uses. `weights` are the parameters after the inputs."""
-    main, reader = mod["main"], _Reader(mod, device)
+    main, reader = mod[function], _Reader(mod, device)
     params = list(main.params)
     inputs = tuple(map(reader.declare_input, params, input_names))
     for param, weight in zip(params[len(inputs) :], weights, strict=True):
@@ -164,7 +166,9 @@ class _Reader:
 
     def bind(self, binding: relax.Binding) -> None:
         value = self.value(binding.value)
-        if isinstance(binding, relax.MatchCast):
+        if isinstance(binding, relax.MatchCast) and binding.var.name.startswith(REQUIREMENT):
+            self.steps.append(Require(value.sizes[0], 1, binding.var.name.removeprefix(REQUIREMENT)))
+        elif isinstance(binding, relax.MatchCast):
             self.match(binding.var, binding.ty, value)
         else:
             self._define(binding.var, value)
@@ -190,13 +194,66 @@ class _Reader:
             return Number(self._scope.translate(expr), str(expr.ty))
         if isinstance(expr, relax.Call):
             return self._call(expr)
+        if isinstance(expr, relax.If):
+            return self._branch(expr)
         raise _cannot_plan(type(expr).__name__)
+
+    def _read(self, tensor: Tensor) -> tuple[str, ...]:
+        count = byte_size(tensor.shape, "uint8")
+        if not isinstance(count, int):
+            raise _cannot_plan("a shape whose rank depends on data")
+        names = tuple(self._names.fresh(f"{tensor.buffer}_{i}") for i in range(count))
+        self.used.add(tensor.buffer)
+        self.steps.append(Read(names, tensor.buffer, tensor.dtype))
+        return names
+
+    def _branch(self, branch: relax.If) -> Value:
+        test = self.value(branch.cond)
+        condition = self._read(test)[0] if isinstance(test, Tensor) else test.value
+        outer, known = self.steps, self._scope.values
+        sides: list[tuple[Value, list[Step]]] = []
+        for side in (branch.true_branch, branch.false_branch):
+            self.steps, self._scope.values = [], dict(known)
+            for block in side.blocks:
+                for binding in block.bindings:
+                    self.bind(binding)
+            sides.append((self.value(side.body), self.steps))
+        self.steps, self._scope.values = outer, known
+        (a, body), (b, otherwise) = sides
+        result = self._join(a, b, body, otherwise)
+        self.steps.append(Branch(condition, tuple(body), tuple(otherwise)))
+        return result
+
+    def _join(self, a: Any, b: Any, body: list[Step], otherwise: list[Step]) -> Value:
+        """The value that is `a` after the steps of `body`, and `b` after those of `otherwise`."""
+
+        def either(first: Expr, second: Expr) -> Expr:
+            if first == second:
+                return first
+            name = self._names.fresh("size")
+            body.append(Let(name, first))
+            otherwise.append(Let(name, second))
+            return name
+
+        if _kind(a) != _kind(b):
+            raise _cannot_plan(f"a branch that gives either {_kind(a)} or {_kind(b)}")
+        if isinstance(a, list):
+            return [self._join(*pair, body, otherwise) for pair in zip(a, b, strict=True)]
+        if isinstance(a, Number):
+            return Number(either(a.value, b.value), a.dtype)
+        if isinstance(a, Shape):
+            return Shape(tuple(map(either, a.sizes, b.sizes)))
+        name = self._names.fresh("branch")
+        body.append(Alias(name, a.buffer))
+        otherwise.append(Alias(name, b.buffer))
+        self.used.update((a.buffer, b.buffer))
+        return Tensor(name, a.dtype, tuple(map(either, a.shape, b.shape)))
 
     def _call(self, call: relax.Call) -> Value:
         name, arguments = getattr(call.op, "name", None), list(call.args)
         if name in ("relax.call_pure_packed", "relax.call_dps_packed"):
             name = getattr(arguments.pop(0), "global_symbol", name)
-        if name == "relax.call_tir":
+        if name in ("relax.call_tir", "relax.call_tir_inplace"):
             return self._call_tir(call)
         if name in ("relax.reshape", "vm.builtin.reshape"):
             tensor, shape = map(self.value, arguments)
@@ -205,6 +262,8 @@ class _Reader:
             if before != after:
                 self.steps.append(Require(before, after))
             return view
+        if name in ("relax.tensor_to_shape", "vm.builtin.tensor_to_shape"):
+            return Shape(self._read(self.value(arguments[0])))
         if name == "relax.shape_of":
             return Shape(self.value(arguments[0]).shape)
         raise _cannot_plan(name or f"a call of {getattr(call.op, 'name_hint', 'another function')}")
@@ -212,15 +271,21 @@ class _Reader:
     def _call_tir(self, call: relax.Call) -> Value:
         name, returns = call.args[0].name_hint, call.ty_args[0]
         several = isinstance(returns, relax.TupleType)
-        results = [self._allocate(name, ty) for ty in (returns.fields if several else [returns])]
-        values = self.value(call.args[1])
+        types, values = returns.fields if several else [returns], self.value(call.args[1])
+        updated = [int(i) for i in getattr(call.attrs, "inplace_indices", [-1] * len(types))]
+        if any(values[i].buffer in self.weights for i in updated if i >= 0):
+            raise _cannot_plan("a weight that it changes in place")
+        results = [
+            values[i] if i >= 0 else self._allocate(name, ty) for i, ty in zip(updated, types, strict=True)
+        ]
+        fresh = [result for i, result in zip(updated, results, strict=True) if i < 0]
         self.used.update(value.buffer for value in values if isinstance(value, Tensor))
         arguments = [value.value if isinstance(value, Number) else value for value in values]
 
         attrs = self._mod[name].attrs or {}
         operators = tuple(map(str, attrs.get("vulkan.operators", ())))
         self.sources.append(Source(name, operators, int(attrs.get("vulkan.flops", 0))))
-        self.steps += self.functions.call(name, [*arguments, *results], len(self.sources) - 1)
+        self.steps += self.functions.call(name, [*arguments, *fresh], len(self.sources) - 1)
         return list(results) if several else results[0]
 
     def _allocate(self, hint: str, ty: relax.TensorType) -> Tensor:
@@ -228,6 +293,14 @@ class _Reader:
         tensor = Tensor(self._names.fresh(hint), str(ty.dtype), shape)
         self.steps.append(Allocate(tensor.buffer, byte_size(shape, tensor.dtype)))
         return tensor
+
+
+def _kind(value: Value) -> str:
+    if isinstance(value, list):
+        return f"a tuple of {len(value)}"
+    if isinstance(value, Tensor):
+        return f"a {value.dtype} tensor of rank {len(value.shape)}"
+    return f"a shape of rank {len(value.sizes)}" if isinstance(value, Shape) else f"a {value.dtype} scalar"
 
 
 def _cannot_plan(what: str) -> UnsupportedError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -47,6 +48,8 @@ class Require:
 
     left: Expr
     right: Expr
+    # What to tell the user if they are not, where the model has its own words.
+    message: str = ""
     kind: Literal["require"] = "require"
 
 
@@ -55,6 +58,25 @@ class Allocate:
     buffer: str
     size: Expr
     kind: Literal["allocate"] = "allocate"
+
+
+@dataclass(frozen=True)
+class Alias:
+    """Another name for a buffer. Both sides of a branch give their results the same one."""
+
+    name: str
+    buffer: str
+    kind: Literal["alias"] = "alias"
+
+
+@dataclass(frozen=True)
+class Read:
+    """Waits for the device, and names the integers or bools in a buffer. It never stands in a loop."""
+
+    names: tuple[str, ...]
+    buffer: str
+    dtype: str
+    kind: Literal["read"] = "read"
 
 
 @dataclass(frozen=True)
@@ -85,7 +107,14 @@ class Branch:
     kind: Literal["branch"] = "branch"
 
 
-Step = Let | Require | Allocate | Dispatch | Loop | Branch
+Step = Let | Require | Allocate | Alias | Read | Dispatch | Loop | Branch
+
+
+def all_steps(steps: Iterable[Step]) -> Iterator[Step]:
+    """With those in loops and on both sides of branches."""
+    for step in steps:
+        yield step
+        yield from all_steps((*getattr(step, "body", ()), *getattr(step, "otherwise", ())))
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.spirv.builder import Builder, Ref
 from targets.vulkan.spirv.conversions import from_words, to_words
 from targets.vulkan.spirv.grammar import Op, Scope, Storage
+from targets.vulkan.spirv.half import is_emulated_half
 from targets.vulkan.spirv.memory import Memory, safe_index, shared_access
 from targets.vulkan.spirv.module import bits_of
 from targets.vulkan.spirv.sums import Sum
@@ -20,7 +21,7 @@ class _Allocation(Memory):
 
     def __init__(self, builder: Builder, dtype: str, length: int) -> None:
         super().__init__(builder, dtype)
-        self._in_words = is_emulated(builder, dtype) or dtype == "bool"
+        self._in_words = is_emulated(builder, dtype) or is_emulated_half(builder, dtype) or dtype == "bool"
         self._cell = "uint32" if self._in_words else self.held
         self._cells_each = 2 if is_emulated(builder, dtype) else 1
         self._cell_count = max(1, length) * self._cells_each

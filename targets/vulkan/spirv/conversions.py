@@ -9,6 +9,7 @@ from targets.vulkan.device import Feature
 from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.spirv.builder import Builder
 from targets.vulkan.spirv.grammar import Glsl, Op
+from targets.vulkan.spirv.half import Half, is_emulated_half, rounded_to_half
 from targets.vulkan.spirv.module import bits_of
 from targets.vulkan.spirv.values import Native, Value, as_bits, component, constant, is_emulated, vector
 from targets.vulkan.spirv.wide import Wide
@@ -30,6 +31,8 @@ def held_as(dtype: str) -> str:
 def number(builder: Builder, dtype: str, value: Any) -> Value:
     if is_emulated(builder, dtype):
         return Wide.constant(builder, dtype, int(value))
+    if is_emulated_half(builder, dtype):
+        return Half.constant(builder, value)
     return constant(builder, held_as(dtype), value)
 
 
@@ -46,6 +49,8 @@ def to_words(value: Value) -> list[Value]:
     builder = value.builder
     if isinstance(value, Wide):
         return [value.low, value.high]
+    if isinstance(value, Half):
+        return [value.word()]
     if value.dtype == "bool":
         return [cast(value, "uint32")]
     if value.dtype == "float16":
@@ -64,6 +69,8 @@ def from_words(words: Sequence[Value], dtype: str) -> Value:
         return Wide(dtype, *words)
     if dtype == "bool":
         return (words[0] & 0xFF).ne(0)
+    if is_emulated_half(builder, dtype):
+        return Half.from_word(words[0])
     if dtype == "float16":
         halves = builder.pure(Op.Bitcast, builder.module.type(dtype, 2), words[0].ref)
         return component(builder, dtype, halves, 0)
@@ -84,6 +91,8 @@ def cast(value: Value, dtype: str) -> Value:
     held = held_as(dtype)
     if value.dtype == held:
         return narrowed(value, dtype)
+    if isinstance(value, Half):
+        return cast(value.single, dtype)
     if dtype == "bool":
         return value.ne(0)
     if value.dtype == "bool":
@@ -151,12 +160,8 @@ def _float_to_integer(value: Value, dtype: str) -> Value:
 
 
 def _to_half(value: Value) -> Value:
-    if value.builder.module.offers(Feature.ROUND_TO_EVEN16):
-        return value.unary(Op.FConvert, "float16")
-    # The driver may round either way, so hand it a number that needs no rounding.
-    bits = as_bits(value, "uint32")
-    normal = as_bits((bits + 0xFFF + (bits >> 13 & 1)) & ~0x1FFF, "float32")
-    subnormal = (value * 2.0**24).glsl(Glsl.RoundEven) * 2.0**-24
-    finite = subnormal.where(abs(value) < 2.0**-14, normal)
-    rounded = finite.where(abs(value) < 65520.0, value * float("inf"))
-    return rounded.unary(Op.FConvert, "float16")
+    if is_emulated_half(value.builder, "float16"):
+        return Half(rounded_to_half(value))
+    # Unless the driver promises how it rounds, hand it a number that needs no rounding.
+    rounds_well = value.builder.module.offers(Feature.ROUND_TO_EVEN16)
+    return (value if rounds_well else rounded_to_half(value)).unary(Op.FConvert, "float16")

@@ -6,7 +6,6 @@ from enum import IntEnum
 class Op(IntEnum):
     """Instructions that Vulkan leaves undefined for negative operands (SRem, SMod) are absent on purpose."""
 
-    Name = 5
     Extension = 10
     ExtInstImport = 11
     ExtInst = 12
@@ -99,6 +98,9 @@ class Op(IntEnum):
     GroupNonUniformElect = 333
     GroupNonUniformFAdd = 350
     GroupNonUniformFMax = 358
+    SDot = 4450
+    UDot = 4451
+    SUDot = 4452
     TypeCooperativeMatrixKHR = 4456
     CooperativeMatrixLoadKHR = 4457
     CooperativeMatrixStoreKHR = 4458
@@ -119,6 +121,8 @@ class Glsl(IntEnum):
     UMax = 41
     SMax = 42
     Fma = 50
+    PackHalf2x16 = 58
+    UnpackHalf2x16 = 62
     FindUMsb = 75
 
 
@@ -135,6 +139,8 @@ class Capability(IntEnum):
     RoundingModeRTE = 4467
     VulkanMemoryModel = 5345
     PhysicalStorageBufferAddresses = 5347
+    DotProductInput4x8BitPacked = 6018
+    DotProduct = 6019
     CooperativeMatrixKHR = 6022
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from targets.vulkan.errors import UnsupportedError
-from targets.vulkan.spirv import elementary, trigonometry
+from targets.vulkan.spirv import elementary, packed_bytes, trigonometry
 from targets.vulkan.spirv.conversions import cast, from_words, leading_zeros, to_words
 from targets.vulkan.spirv.grammar import Glsl, Op
 from targets.vulkan.spirv.module import bits_of
@@ -63,6 +63,10 @@ def call_intrinsic(name: str, arguments: Sequence[Value], argument_dtype: str, d
     """`name` is a TIR operator's or, as TVM lowers some, a C function's such as `expf`."""
     if name == "reinterpret":
         return from_words(to_words(arguments[0]), dtype)
+    if name == "word_of":
+        return packed_bytes.word_of(arguments)
+    if name == "dot_of_bytes":
+        return packed_bytes.dot(arguments[0], arguments[1], arguments[2].known, arguments[3].known)
     if name == "clz":
         return cast(leading_zeros(arguments[0], bits_of(argument_dtype)), dtype)
     if name in ("popcount", "ctpop"):

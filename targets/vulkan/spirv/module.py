@@ -27,6 +27,7 @@ _DECLARATIONS: dict[Feature, tuple[Capability, str | None]] = {
     Feature.BUFFER_ADDRESS: (Capability.PhysicalStorageBufferAddresses, "SPV_KHR_physical_storage_buffer"),
     Feature.SUBGROUP_ARITHMETIC: (Capability.GroupNonUniformArithmetic, None),
     Feature.COOPERATIVE_MATRIX: (Capability.CooperativeMatrixKHR, "SPV_KHR_cooperative_matrix"),
+    Feature.INTEGER_DOT: (Capability.DotProduct, "SPV_KHR_integer_dot_product"),
     Feature.PRESERVE_NAN16: (Capability.SignedZeroInfNanPreserve, _FLOAT_CONTROLS),
     Feature.PRESERVE_NAN32: (Capability.SignedZeroInfNanPreserve, _FLOAT_CONTROLS),
     Feature.PRESERVE_NAN64: (Capability.SignedZeroInfNanPreserve, _FLOAT_CONTROLS),

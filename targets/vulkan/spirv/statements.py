@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import tvm
@@ -117,7 +118,9 @@ class _Statements:
             self._run(statement)
 
     def _bind(self, bind: tirx.Bind) -> None:
-        self._expressions.variables[bind.var] = self._expressions.lanes(bind.value)
+        # TVM may name a size that only declares buffers, though it passes the kernel nothing for it.
+        with suppress(KeyError):
+            self._expressions.variables[bind.var] = self._expressions.lanes(bind.value)
 
     def _bind_counter(self, variable: tirx.Var, value: Value) -> None:
         dtype = str(variable.ty)

@@ -8,8 +8,10 @@ from targets.vulkan.device import Feature
 from targets.vulkan.spirv.builder import Builder, Ref
 from targets.vulkan.spirv.conversions import from_words, to_words
 from targets.vulkan.spirv.grammar import Decoration, Op, Scope, Storage
+from targets.vulkan.spirv.half import is_emulated_half
 from targets.vulkan.spirv.memory import Memory, safe_index
 from targets.vulkan.spirv.module import bits_of
+from targets.vulkan.spirv.packed_bytes import Byte
 from targets.vulkan.spirv.simd import AddressedLoads
 from targets.vulkan.spirv.sums import Sum
 from targets.vulkan.spirv.values import Native, Value, component, constant, is_emulated, vector
@@ -34,7 +36,7 @@ class Tensor(Memory):
         self._element: str | None = dtype
         if is_emulated(builder, dtype) or (narrow_storage and not self.module.offers(narrow_storage)):
             self._element = None
-        elif narrow_storage and dtype != "float16":
+        elif narrow_storage and (dtype != "float16" or is_emulated_half(builder, dtype) or addressed):
             self._element = f"uint{bits}" if writes else None
 
     def _view(self, dtype: str, lanes: int) -> Ref:
@@ -120,17 +122,31 @@ class Tensor(Memory):
         elif bits_of(self.dtype) == 64:
             words = [self._read("uint32", index * 2 + half, guard) for half in range(2)]
         else:
-            word, shift = self._place_in_word(index)
-            words = [self._read("uint32", word, guard) >> shift]
+            position, shift = self._place_in_word(index)
+            word = self._read("uint32", position, guard)
+            words = [word >> shift]
+            if self.dtype in ("int8", "uint8") and shift.known is not None:
+                return Byte(from_words(words, self.dtype), word, shift.known // 8)
         return from_words(words, self.dtype)
 
     def store(self, index: Sum, lanes: Sequence[Value]) -> None:
         aligned = index.split(_VECTOR) if len(lanes) == _VECTOR else None
         if aligned and aligned[1] == 0 and self._element == self.held and bits_of(self.held) <= 32:
             self.builder.effect(Op.Store, self._pointer(self.held, _VECTOR, aligned[0]), vector(list(lanes)))
-            return
-        for lane, value in enumerate(lanes):
-            self._store_scalar(index + lane, value)
+        elif aligned and aligned[1] == 0 and bits_of(self.dtype) < 32:
+            self._store_words(index, lanes)
+        else:
+            for lane, value in enumerate(lanes):
+                self._store_scalar(index + lane, value)
+
+    def _store_words(self, index: Sum, lanes: Sequence[Value]) -> None:
+        """Whole words need neither narrow storage nor atomics."""
+        bits = bits_of(self.dtype)
+        for first in range(0, len(lanes), 32 // bits):
+            own = enumerate(lanes[first : first + 32 // bits])
+            low, *rest = ((to_words(value)[0] & (1 << bits) - 1) << bits * i for i, value in own)
+            pointer = self._pointer("uint32", 1, self._place_in_word(index + first)[0])
+            self.builder.effect(Op.Store, pointer, sum(rest, start=low).ref)
 
     def _store_scalar(self, index: Sum, value: Value) -> None:
         bits = bits_of(self.dtype)

@@ -139,10 +139,10 @@ class Value(ABC):
         return self.apply("<=", self.like(other))
 
     def __gt__(self, other: Value | float) -> Value:
-        return self.like(other) < self
+        return self.like(other).apply("<", self)
 
     def __ge__(self, other: Value | float) -> Value:
-        return self.like(other) <= self
+        return self.like(other).apply("<=", self)
 
     def eq(self, other: Value | float) -> Value:
         return self.apply("==", self.like(other))

@@ -50,6 +50,7 @@ def report(command, line):
 
 
 @pytest.mark.device
+@pytest.mark.one_driver
 def test_devices(command):
     name = vulkan.devices()[0].name
     assert command("devices")[1].startswith(f"0: {name}\n")
@@ -57,6 +58,7 @@ def test_devices(command):
 
 
 @pytest.mark.device
+@pytest.mark.one_driver
 @pytest.mark.parametrize("arguments", ["model.onnx -i x=x.npy -i ids=ids.npy", "model.rvk -i both.npz"])
 def test_compile_and_run(command, arguments):
     assert report(command, "compile model.onnx")["inputs"] == ["x: float32[n, 4]", "ids: int64[n]"]
@@ -73,6 +75,7 @@ def test_compiling_for_a_profile_needs_no_device(command):
 
 
 @pytest.mark.device
+@pytest.mark.one_driver
 def test_check_gives_the_error_of_each_output(command):
     result = report(command, "check model.onnx -s x=5,4")
     assert (
@@ -83,6 +86,7 @@ def test_check_gives_the_error_of_each_output(command):
 
 
 @pytest.mark.device
+@pytest.mark.one_driver
 def test_check_fails_on_a_wrong_answer(command, monkeypatch):
     run = vulkan.Model.run
     monkeypatch.setattr(vulkan.Model, "run", lambda *args: run(*args) | {"file": X[IDS] * np.float32(1.01)})
@@ -93,12 +97,14 @@ def test_check_fails_on_a_wrong_answer(command, monkeypatch):
 
 
 @pytest.mark.device
+@pytest.mark.one_driver
 def test_bench(command):
     timings = report(command, "bench model.onnx --runs 2 --baseline")["timings"]
     assert {name: timing["runs"] for name, timing in timings.items()} == {"relax-vulkan": 2, "dlight": 2}
 
 
 @pytest.mark.device
+@pytest.mark.one_driver
 def test_profile(command):
     result = report(command, "profile model.onnx -s x=64,4 --runs 1 --trace trace.json")
     assert any("softmax" in kernel["operators"] for kernel in result["kernels"])
@@ -136,6 +142,7 @@ def test_compile_refuses(command, line, message):
 
 
 @pytest.mark.device
+@pytest.mark.one_driver
 @pytest.mark.parametrize(
     ("line", "message"),
     [

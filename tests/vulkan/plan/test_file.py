@@ -47,7 +47,7 @@ def test_no_changed_byte_and_no_cut_goes_unnoticed(path):
     ("damage", "message"),
     [
         (lambda data: b"PK" + data, "not a relax-vulkan model"),
-        (lambda data: data[:8] + struct.pack("<I", 2) + data[12:], "format version 2, .* reads version 1"),
+        (lambda data: data[:8] + struct.pack("<I", 3) + data[12:], "format version 3, .* versions up to 2"),
         (lambda data: data[:-1], "cut short"),
         (lambda data: data[:10], "cut short"),
         (lambda data: data + b"\0", "damaged"),

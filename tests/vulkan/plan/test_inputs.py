@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from targets import vulkan
-from targets.vulkan.plan.inputs import bind_inputs
+from targets.vulkan.plan.inputs import bind_inputs, convert_input
 from targets.vulkan.plan.steps import Port
 
 PORTS = [Port("x", "float32", (("*", "n", 2), 3), buffer="x"), Port("ids", "int32", ("n",), buffer="ids")]
@@ -36,7 +36,7 @@ def test_inputs_are_converted_where_no_meaning_changes(x):
         ({"ids": [0.5, 1]}, "dtype float64, but the model takes int32"),
         ({"ids": np.array([True, False])}, "dtype bool"),
         ({"ids": [0, 2**31]}, "2147483648, which does not fit"),
-        ({"ids": [0, 2**70]}, "dtype object"),
+        ({"ids": [0, 2**70]}, "does not fit"),
         ({"ids": "12"}, "dtype <U2"),
         ({"x": [[1.0], [1.0, 2.0]]}, "no host array"),
     ],
@@ -49,3 +49,15 @@ def test_a_wrong_input_is_refused_by_name(change, message):
 def test_a_missing_input_is_named():
     with pytest.raises(vulkan.InputError, match="No value was given for 'ids'"):
         bind_inputs(PORTS, {"x": GOOD["x"]})
+
+
+def test_arrays_of_other_libraries_and_integers_beyond_64_bits():
+    import torch
+
+    (floats, integers) = (Port("x", dtype, (2, 2), buffer="x") for dtype in ("float32", "int64"))
+    values = torch.tensor([[1.0, 2.0], [3.0, 4.0]], requires_grad=True)
+    for given in (values.T, values.bfloat16().T, values.double().T):
+        np.testing.assert_array_equal(convert_input(floats, given), np.float32([[1, 3], [2, 4]]), strict=True)
+    assert convert_input(floats, [[2**70, 1]]).tolist() == [[2.0**70, 1]]
+    with pytest.raises(vulkan.InputError, match=f"holds {2**70}, which does not fit"):
+        convert_input(integers, [[2**70, 1]])

@@ -20,6 +20,7 @@ EXTENSIONS = [
     "VK_KHR_portability_enumeration",
     "VK_KHR_shader_float16_int8",
     "VK_KHR_shader_float_controls",
+    "VK_KHR_shader_integer_dot_product",
     "VK_KHR_vulkan_memory_model",
 ]
 

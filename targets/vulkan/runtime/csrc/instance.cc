@@ -99,6 +99,7 @@ PhysicalDevice::PhysicalDevice(VkPhysicalDevice handle, uint32_t queue_family, u
   Chain(properties, allocation);
   if (enable(VK_KHR_8BIT_STORAGE_EXTENSION_NAME)) Chain(features, storage8);
   if (enable(VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME)) Chain(features, narrow_types);
+  if (enable(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME)) Chain(features, dot_products);
   if (enable(VK_KHR_BUFFER_DEVICE_ADDRESS_EXTENSION_NAME)) Chain(features, addresses);
   if (enable(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME)) {
     Chain(features, subgroup_control);
@@ -153,6 +154,7 @@ ffi::Map<ffi::String, ffi::Any> PhysicalDevice::Describe() const {
       RELAX_VULKAN_NUMBER(features.features, shaderFloat64),
       RELAX_VULKAN_NUMBER(features.features, shaderInt64),
       RELAX_VULKAN_NUMBER(narrow_types, shaderFloat16),
+      RELAX_VULKAN_NUMBER(dot_products, shaderIntegerDotProduct),
       RELAX_VULKAN_NUMBER(storage8, storageBuffer8BitAccess),
       RELAX_VULKAN_NUMBER(storage16, storageBuffer16BitAccess),
       RELAX_VULKAN_NUMBER(addresses, bufferDeviceAddress),

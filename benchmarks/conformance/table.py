@@ -1,0 +1,45 @@
+"""docs/operators.md."""
+
+import collections
+import re
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx
+
+from benchmarks.conformance.cases import operator_of
+from benchmarks.conformance.sweep import Verdict
+from relax_passes.frontends.onnx.converters import CONVERTERS
+
+
+def operator_table(cases: Sequence[Any], verdicts: Mapping[str, Verdict], device: str) -> str:
+    by_operator = collections.defaultdict(list)
+    for case in cases:
+        by_operator[operator_of(case)].append(verdicts[case.name])
+    counts = collections.Counter(verdicts[case.name][0] for case in cases)
+    microsoft = sorted(name.rpartition(".")[2] for name in CONVERTERS if name.startswith("com.microsoft."))
+    paragraphs = [
+        "`make conformance` writes this page. [Importing ONNX](onnx.md) says how the cases are chosen.",
+        f"Of {len(cases)} node tests of `onnx` {onnx.__version__}, run on {device}, **{counts['passed']} pass** "
+        f"({counts['passed'] / len(cases):.1%}), {counts['refused']} are refused, {counts['wrong']} give a wrong "
+        f"answer and {counts['crashed']} crash.",
+        f"From the domain `com.microsoft`, which has no node tests, these are imported: {', '.join(microsoft)}.",
+    ]
+    rows = [
+        f"| {operator} | {sum(status == 'passed' for status, _ in own)} of {len(own)} | {_causes(own)} |"
+        for operator, own in sorted(by_operator.items())
+    ]
+    table = "\n".join(["| operator | passed | the others |", "|---|---|---|", *rows])
+    return "\n\n".join(["# ONNX operators", *(textwrap.fill(text, 110) for text in paragraphs), table]) + "\n"
+
+
+def _causes(verdicts: Sequence[Verdict]) -> str:
+    def cause(status: str, reason: str) -> str:
+        if status != "refused":
+            return status
+        if reason.startswith("unsupported ONNX operators"):
+            return "refused: the operator is not supported"
+        return "refused: " + re.split(r"; |\. ", re.sub(r"cannot import node .*?\): ", "", reason))[0]
+
+    return "; ".join(sorted({cause(*verdict) for verdict in verdicts if verdict[0] != "passed"}))

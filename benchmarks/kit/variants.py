@@ -1,0 +1,45 @@
+"""The ways in which the kit compiles each case."""
+
+from dataclasses import dataclass, replace
+
+from benchmarks.kit.checks import CHECKS
+from targets.vulkan.device import DeviceInfo, Feature
+from targets.vulkan.measure import TOLERANCE
+from targets.vulkan.profiles import PROFILES
+from targets.vulkan.request import Precision
+
+
+@dataclass(frozen=True)
+class Variant:
+    device: DeviceInfo
+    baseline: bool = False
+    precision: Precision = Precision.FP32
+    # The variant whose weights and answers it shares, where the building machine cannot run it.
+    answers_like: str | None = None
+
+    @property
+    def tolerance(self) -> float:
+        """Another order of sums rounds some float16 tensors the other way."""
+        return 1e-2 if self.precision == Precision.FP16 else TOLERANCE
+
+
+_DESKTOP, _NVIDIA = PROFILES["desktop"], PROFILES["nvidia"]
+_MATRIX_UNITS = replace(
+    _NVIDIA, features=_NVIDIA.features | {Feature.COOPERATIVE_MATRIX}, matrix_shapes=((16, 16, 16),)
+)
+_PLAIN = {"desktop": Variant(_DESKTOP), "mobile": Variant(PROFILES["mobile"])}
+_NARROW = {
+    "fp16": Variant(_DESKTOP, precision=Precision.FP16),
+    "fp16-matrices": Variant(_MATRIX_UNITS, precision=Precision.FP16, answers_like="fp16"),
+    "int8": Variant(_DESKTOP, precision=Precision.INT8),
+    "int4": Variant(_DESKTOP, precision=Precision.INT4),
+}
+# Every case in every precision would not fit the kit's 40 MB.
+_IN_EVERY_PRECISION = {"matmul 128x1536x384, weight", "matmul 1x1000x2048, weight", "resnet50", "minilm"}
+
+
+def variants_of(case_name: str) -> dict[str, Variant]:
+    if case_name in CHECKS:
+        return _PLAIN | ({"dot-product": Variant(_NVIDIA)} if "quantized" in case_name else {})
+    narrow = _NARROW if case_name in _IN_EVERY_PRECISION else {}
+    return _PLAIN | {"dlight": Variant(_DESKTOP, baseline=True)} | narrow

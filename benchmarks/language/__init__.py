@@ -1,0 +1,3 @@
+"""Language models: what quantizing costs them, and their speed beside llama.cpp."""
+
+CHECKPOINT = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -1,0 +1,79 @@
+"""Prefill and decode beside llama.cpp's Vulkan back end, on one device, in turns."""
+
+import argparse
+import shutil
+import statistics
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.language import CHECKPOINT, llama_cpp
+from benchmarks.language.llama_cpp import Rates
+from targets import vulkan
+from targets.vulkan.cli.display import print_table, progress
+from targets.vulkan.language.checkpoint import Checkpoint
+from targets.vulkan.language.decoder import Decoder
+from targets.vulkan.measure import seconds_of
+from targets.vulkan.request import Precision
+
+
+def _our_rates(decoder: Decoder, prompt: int, answer: int) -> Rates:
+    """As llama-bench does: random tokens, no sampling, and each part from an empty cache after a warm-up."""
+    tokens = np.random.default_rng(0).integers(1000, size=max(prompt, answer)).tolist()
+
+    def prefill() -> object:
+        return list(decoder.feed(tokens[:prompt], 0))
+
+    def decode(count: int) -> object:
+        return [list(decoder.feed([token], position)) for position, token in enumerate(tokens[:count])]
+
+    prefill(), decode(1)
+    return Rates(prompt / seconds_of(prefill), answer / seconds_of(lambda: decode(answer)))
+
+
+def _median(turns: list[Rates], part: str) -> float:
+    return statistics.median(getattr(rates, part) for rates in turns)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.language.speed", description=__doc__)
+    parser.add_argument("--checkpoint", default=CHECKPOINT, help="of the Llama family")
+    parser.add_argument("--precisions", nargs="+", type=Precision, default=list(Precision))
+    parser.add_argument("--prompt", type=int, default=64, help="tokens")
+    parser.add_argument("--answer", type=int, default=16, help="tokens")
+    parser.add_argument("--runs", type=int, default=3)
+    arguments = parser.parse_args()
+    if (program := shutil.which("llama-bench")) is None:
+        parser.error(
+            "llama-bench is not on PATH; install conda-forge's llama.cpp, which has the Vulkan back end"
+        )
+    checkpoint, lengths, rows = Checkpoint(arguments.checkpoint), (arguments.prompt, arguments.answer), []
+    with progress() as stage, tempfile.TemporaryDirectory() as folder:
+        for precision in arguments.precisions:
+            stage(f"Preparing {precision.value}")
+            decoder, path = Decoder(checkpoint, 512, precision, 0), Path(folder, "model.gguf")
+            llama_cpp.write_gguf(checkpoint, precision, path)
+            stage(f"Timing {precision.value}")
+            ours: list[Rates] = []
+            theirs: dict[bool, list[Rates]] = {False: [], True: []}
+            for _ in range(arguments.runs):
+                ours.append(_our_rates(decoder, *lengths))
+                for flash_attention, turns in theirs.items():
+                    rates, remark = llama_cpp.measure(program, path, *lengths, flash_attention)
+                    turns.append(rates)
+            for part in ("prefill", "decode"):
+                own, best = _median(ours, part), max(_median(turns, part) for turns in theirs.values())
+                kind = llama_cpp.TYPES[precision][0]
+                rows.append([part, precision.value, f"{own:.1f}", kind, f"{best:.1f}", f"{own / best:.1f}x"])
+    print_table(["", "ours", "tokens/s", "llama.cpp", "tokens/s", "lead"], rows)
+    device = vulkan.devices()[0]
+    print(f"Median of {arguments.runs} interleaved runs on {device.name}, {device.driver}")
+    print(f"llama.cpp, the better of with and without flash attention: {remark}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except vulkan.Error as error:
+        raise SystemExit(f"error: {error}") from None

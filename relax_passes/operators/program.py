@@ -1,0 +1,178 @@
+"""Operators whose steps depend on each other, written once for any target.
+
+A program is TIR in which each `for_each` is a parallel loop. LLVM runs it as it stands. A GPU back end makes
+a dispatch of each, and leaves what is around them to the host, which must therefore read no tensor.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import relax, s_tir, tirx
+from tvm.ir import Expr, Var
+from tvm.script.ir_builder import IRBuilder
+from tvm.script.ir_builder import tirx as T
+
+from relax_passes.errors import Error
+from relax_passes.exprs import Size, shape_of
+
+# The attribute that marks a program's function.
+PROGRAM = "relax_passes.program"
+# How the name of a variable starts whose match_cast comes from `require`. The message follows.
+REQUIREMENT = "required: "
+_HOLDS = relax.ShapeType([1])
+_OPAQUE_TO_FUSE_OPS = 8
+Buffer = Any
+
+
+def call_program(
+    builder: relax.BlockBuilder,
+    name: str,
+    body: Callable[..., None],
+    inputs: Sequence[Expr],
+    outputs: Sequence[relax.TensorType],
+) -> Expr:
+    """`body` takes a buffer for each input and output, and may use the caller's symbolic sizes."""
+    inputs = [builder.normalize(tensor) for tensor in inputs]
+    return builder.emit(program_call(builder, name, body, inputs, outputs), name)
+
+
+def program_call(
+    builder: relax.BlockBuilder,
+    name: str,
+    body: Callable[..., None],
+    inputs: Sequence[Expr],
+    outputs: Sequence[relax.TensorType],
+    updated: Sequence[int] = (),
+) -> Expr:
+    """The call, not yet bound. The inputs at `updated` are written in place, and come first in the result."""
+    given = [declare(f"input{i}", tensor.ty) for i, tensor in enumerate(inputs)]
+    results = [declare(f"output{i}", ty) for i, ty in enumerate(outputs)]
+    func, scalars = function_of(written(lambda: body(*given, *results)), given, results)
+    types = [*(inputs[i].ty for i in updated), *outputs]
+    callee = builder.add_func(func.with_attr(PROGRAM, True), name)
+    if updated:
+        return relax.op.call_tir_inplace(callee, [*inputs, *scalars], [*updated, *[-1] * len(outputs)], types)
+    return relax.call_tir(callee, [*inputs, *scalars], types if len(types) > 1 else types[0])
+
+
+def sizes_from(builder: relax.BlockBuilder, vector: Expr) -> list[Var]:
+    """A new symbolic size for each element of an int64 vector. A run waits for the device there."""
+    vector = builder.normalize(vector)
+    shape = shape_of(vector.ty)
+    if shape is None or len(shape) != 1 or not isinstance(shape[0], int):
+        raise Error(f"sizes must come from a vector of fixed length, not from {vector.ty}")
+    sizes = [Var(builder.get_unique_name("size"), "int64") for _ in range(shape[0])]
+    builder.match_cast(builder.emit(relax.op.tensor_to_shape(vector)), relax.ShapeType(sizes))
+    return sizes
+
+
+def require(builder: relax.BlockBuilder, condition: Expr, message: str) -> None:
+    """Has a run fail with `message` unless a condition on the symbolic sizes holds."""
+    holds = builder.emit(relax.ShapeExpr([tirx.Select(condition, index(1), index(0))]))
+    # No pass drops a match_cast. Relax's own assertion would make the function impure.
+    builder.emit_normalized(relax.MatchCast(type(holds)(REQUIREMENT + message, _HOLDS), holds, _HOLDS))
+
+
+def declare(name: str, ty: relax.TensorType) -> Buffer:
+    return tirx.decl_buffer(list(ty.shape.values), str(ty.dtype), name, layout=None)
+
+
+def written(write: Callable[[], None]) -> tirx.Stmt:
+    """The statements that `write` emits."""
+    # TVM's passes are quick on rolled loops, so unrolling is left to the code generator.
+    with IRBuilder() as builder, T.prim_func(s_tir=True), T.attr(0, "pragma_unroll_explicit", 0):
+        write()
+    return builder.get().body
+
+
+def symbols_of(body: tirx.Stmt, buffers: Sequence[Buffer]) -> tuple[list[Var], list[Var]]:
+    """The symbolic sizes that can be read off the buffers' shapes, and those that must be passed."""
+    sizes = [size for buffer in buffers for size in buffer.shape]
+    from_shapes = [size for size in sizes if isinstance(size, Var)]
+    free = tirx.analysis.undefined_vars(tirx.stmt_seq(body, *sizes), from_shapes)
+    return from_shapes, [variable for variable in free if tvm.ir.is_prim_var(variable)]
+
+
+def function_of(
+    body: tirx.Stmt, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
+) -> tuple[tirx.PrimFunc, list[Var]]:
+    """A function that TVM neither fuses nor schedules, and the scalars between its inputs and outputs."""
+    from_shapes, scalars = symbols_of(body, [*inputs, *outputs])
+    root = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", body))
+    func = tirx.PrimFunc([*inputs, *scalars, *outputs], root, tvm.ir.TupleType([]))
+    # A function may not share its symbols with the caller.
+    own = {symbol: Var(symbol.name, symbol.ty) for symbol in (*from_shapes, *scalars)}
+    attributes = {
+        "s_tir": True,
+        "tirx.noalias": True,
+        "tirx.is_scheduled": True,
+        "op_pattern": _OPAQUE_TO_FUSE_OPS,
+    }
+    return tvm_ffi.structural_map(func, (Var, lambda v: own.get(v, v))).with_attrs(attributes), scalars
+
+
+def index(value: Any) -> Any:
+    return tirx.IntImm("int64", value) if isinstance(value, int) else value
+
+
+def unravel(flat: Any, sizes: Sequence[Any]) -> list[Any]:
+    """Row-major indices of `flat`. The first is not wrapped."""
+    indices = []
+    for size in reversed(sizes[1:]):
+        indices.append(flat % size)
+        flat = flat // size
+    return [flat, *reversed(indices)] if sizes else []
+
+
+@contextmanager
+def for_each(sizes: Sequence[Size]) -> Iterator[list[Any]]:
+    """Runs its body for every index at once. It cannot nest."""
+    sizes = [int(size) if isinstance(size, tirx.IntImm) else size for size in sizes]
+    # Over no indices, the body is dead, but it must not divide by a constant zero.
+    divisors = [max(size, 1) if isinstance(size, int) else size for size in sizes]
+    with T.parallel(index(math.prod(sizes))) as flat:
+        yield unravel(flat, divisors)
+
+
+def repeat(count: Any) -> Any:
+    """A loop that runs in order."""
+    return T.serial(index(count).astype("int64"))
+
+
+@contextmanager
+def when(*conditions: Any) -> Iterator[None]:
+    with T.If(tirx.all(*conditions) if conditions else tirx.const(True, "bool")), T.Then():
+        yield
+
+
+def allocate(name: str, shape: Sequence[Size], dtype: str, scope: str = "local") -> Buffer:
+    buffer = tirx.decl_buffer([index(size) for size in shape], dtype, name, scope=scope, layout=None)
+    T.add_to_parent(tirx.AllocBuffer(buffer))
+    return buffer
+
+
+def scratch(shape: Sequence[Size], dtype: str) -> Buffer:
+    """A temporary tensor, made outside `for_each`."""
+    return allocate("scratch", shape, str(dtype), "global")
+
+
+def variable(initial: Expr) -> Buffer:
+    """A scalar of one index inside `for_each`. Read it as `v[0]`, and set it with `assign(v, [0], …)`."""
+    initial = index(initial)
+    buffer = allocate("variable", [1], str(initial.ty))
+    assign(buffer, [0], initial)
+    return buffer
+
+
+def assign(buffer: Buffer, indices: Sequence[Any], value: Any) -> None:
+    value = tirx.const(value, str(buffer.dtype)) if isinstance(value, int | float) else value
+    T.add_to_parent(tirx.BufferStore(buffer, value, [index(i) for i in indices]))
+
+
+def let(value: Any) -> Any:
+    """Names a value, so that using it twice does not repeat its expression."""
+    return T.Bind(value)

@@ -1,0 +1,131 @@
+"""From what a user passes to a Relax module and its weights."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import relax
+
+from relax_passes.dead_code import keep_reachable
+from relax_passes.frontends import Imported
+from targets.vulkan.errors import InputError, UnsupportedError
+from targets.vulkan.plan.inputs import convert_input
+from targets.vulkan.plan.steps import Port
+from targets.vulkan.request import Request, Shapes, is_torch_program
+
+
+def import_model(
+    model: Any,
+    shapes: Shapes | None = None,
+    weights: Sequence[Any] | None = None,
+    values: Mapping[str, Any] | None = None,
+) -> Imported:
+    is_module = isinstance(model, tvm.IRModule)
+    if not is_module and not is_torch_program(model) and not _is_onnx(model):
+        raise InputError(
+            f"Cannot compile a {type(model).__name__}. Pass an ONNX path or ModelProto, "
+            "the result of torch.export.export or its .pt2 file, or an IRModule."
+        )
+    if weights is not None and not is_module:
+        raise InputError("`weights` is for an IRModule. Other models bring their own.")
+    if is_module and shapes is not None:
+        raise InputError("`shapes` is for ONNX and PyTorch models. An IRModule declares its shapes itself.")
+    if values and (is_module or is_torch_program(model)):
+        raise InputError("`values` is for ONNX models. Make those inputs constants of this one.")
+    if is_module:
+        return _import_module(model, weights)
+    if is_torch_program(model):
+        return _torch_frontend().import_torch(model, shapes)
+    from relax_passes.frontends.onnx import import_onnx
+
+    return import_onnx(model, shapes, _typed(values, Request(model, shapes)) if values else None)
+
+
+def declared_inputs(request: Request) -> list[Port]:
+    """The inputs that the compiled model will have, found without compiling it."""
+    if is_torch_program(request.model):
+        variables = _torch_frontend().declared_variables(request.model, request.shapes)
+    else:
+        from relax_passes.frontends.onnx.model import input_variables, read_model
+
+        variables = input_variables(read_model(request.model).graph, request.shapes or {})
+    return [_port(name, variable.ty) for name, variable in variables.items() if name not in request.values]
+
+
+def _is_onnx(model: Any) -> bool:
+    return isinstance(model, str | os.PathLike) or type(model).__name__ == "ModelProto"
+
+
+def _torch_frontend() -> Any:
+    try:
+        from relax_passes.frontends.torch import importer
+    except ModuleNotFoundError as error:
+        raise UnsupportedError(f"A PyTorch model needs {error.name}. Install the extra `torch`.") from error
+    return importer
+
+
+def _port(name: str, ty: Any) -> Port:
+    if isinstance(ty, tvm.ir.PrimType):
+        return Port(name, str(ty), (), numbers=(name,))
+    sizes = [size.value if isinstance(size, tvm.tirx.IntImm) else str(size) for size in ty.shape.values]
+    return Port(name, str(ty.dtype), tuple(sizes), buffer=name)
+
+
+def _typed(values: Mapping[str, Any], request: Request) -> dict[str, np.ndarray]:
+    ports = {port.name: port for port in declared_inputs(request)}
+    if unknown := [name for name in values if name not in ports]:
+        raise InputError(
+            f"`values` names {unknown[0]!r}, which is no input. The inputs are: {', '.join(ports)}."
+        )
+    return {name: convert_input(ports[name], value) for name, value in values.items()}
+
+
+def _import_module(mod: tvm.IRModule, weights: Sequence[Any] | None) -> Imported:
+    if "main" not in mod or not isinstance(mod["main"], relax.Function):
+        raise InputError("The module has no Relax function named main. Give its entry point that name.")
+    main = mod["main"]
+    attrs = main.attrs or {}
+    if weights is None:
+        weights = attrs.get("params", ())
+    if isinstance(weights, Mapping):
+        raise InputError("`weights` is a dict. Pass a list, in the order of main's last parameters.")
+    count = int(attrs.get("num_input", max(len(main.params) - len(weights), 0)))
+    params = list(main.params)
+    if len(weights) != len(params) - count:
+        names = ", ".join(param.name for param in params[count:]) or "none"
+        raise InputError(
+            f"main has {len(params) - count} weights ({names}), but {len(weights)} were given. "
+            "Pass `weights` with one array for each parameter after the inputs."
+        )
+    arrays = [_weight(param, weight) for param, weight in zip(params[count:], weights, strict=True)]
+    mod = keep_reachable(mod, ["main"]).clone()
+    mod["main"] = main.without_attr("params").with_attrs({"num_input": count, "global_symbol": "main"})
+    outputs = _count_values(main.ret_ty)
+    output_names = ["output"] if outputs == 1 else [f"output{i}" for i in range(outputs)]
+    return Imported(mod, arrays, [param.name for param in params[:count]], output_names)
+
+
+def _count_values(ty: tvm.ir.Type) -> int:
+    return sum(map(_count_values, ty.fields)) if isinstance(ty, relax.TupleType) else 1
+
+
+def _weight(param: relax.Var, weight: Any) -> np.ndarray:
+    # A copy, because the model must not change when the caller's array does.
+    array = weight.numpy() if isinstance(weight, tvm.runtime.Tensor) else np.array(weight, order="C")
+    if not isinstance(param.ty, relax.TensorType):
+        raise UnsupportedError(f"The weight {param.name} has the type {param.ty}. Make each weight a tensor.")
+    declared = getattr(param.ty.shape, "values", array.shape)
+    fits = len(declared) == array.ndim and all(
+        not isinstance(size, tvm.tirx.IntImm) or size.value == actual
+        for size, actual in zip(declared, array.shape, strict=True)
+    )
+    if not fits or str(array.dtype) != str(param.ty.dtype):
+        raise InputError(
+            f"The weight {param.name} is {array.dtype}{list(array.shape)}, but main declares {param.ty}. "
+            "Convert it, or check the order of `weights`."
+        )
+    return array

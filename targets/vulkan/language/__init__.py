@@ -1,0 +1,1 @@
+"""Text generation from Llama-family and GPT-2 checkpoints."""

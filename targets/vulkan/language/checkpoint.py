@@ -1,0 +1,134 @@
+"""A checkpoint in Hugging Face's layout: its settings, its tokenizer and its weights."""
+
+from __future__ import annotations
+
+import json
+import os
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from targets.vulkan.errors import InputError, ModelError, UnsupportedError
+from targets.vulkan.plan.steps import numpy_dtype
+
+_FILES = ["*.json", "model*.safetensors", "chat_template.jinja"]
+_DTYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+
+
+def optional(package: str) -> Any:
+    try:
+        return import_module(package)
+    except ModuleNotFoundError as error:
+        raise UnsupportedError(f"Generating text needs {error.name}. Install the extra `llm`.") from error
+
+
+class Checkpoint:
+    def __init__(self, source: str | os.PathLike[str]) -> None:
+        """`source` is a folder, or else the name of a model on the hub."""
+        self.folder = Path(source) if Path(source).is_dir() else _download(os.fspath(source))
+        self.weight_files = sorted(self.folder.glob("model*.safetensors"))
+        if not self.weight_files or not all(
+            (self.folder / n).is_file() for n in ("config.json", "tokenizer.json")
+        ):
+            raise ModelError(
+                f"{source} lacks config.json, tokenizer.json or model.safetensors. "
+                "Save the model and its tokenizer there with save_pretrained."
+            )
+        self.config = self._settings("config.json")
+        tokenizers = optional("tokenizers")
+        try:
+            self.tokenizer = tokenizers.Tokenizer.from_file(str(self.folder / "tokenizer.json"))
+        except Exception as error:  # it raises no narrower class
+            raise _damaged(self.folder / "tokenizer.json", error) from error
+        self.tokenizer.no_truncation()
+        self.tokenizer.no_padding()
+        ends = (self.config | self._settings("generation_config.json")).get("eos_token_id")
+        self.end_tokens = set(ends) if isinstance(ends, list) else {ends}
+
+    @property
+    def positions(self) -> int:
+        """The longest text that the model was made for. Up to a sliding window, attention sees everything."""
+        keys = ["n_positions", "max_position_embeddings"]
+        keys += ["sliding_window"] if self.config.get("use_sliding_window", True) else []
+        if not (limits := [self.config[key] for key in keys if self.config.get(key)]):
+            raise UnsupportedError(f"{self.folder} is no Llama-family or GPT-2 checkpoint. Use one of those.")
+        return min(limits)
+
+    def encode(self, prompt: str, chat: bool | None) -> list[int]:
+        """With `chat`, the prompt is a user's turn. None means: if the checkpoint has a template."""
+        settings, file = self._settings("tokenizer_config.json"), self.folder / "chat_template.jinja"
+        template = file.read_text(encoding="utf-8") if file.is_file() else settings.get("chat_template")
+        if isinstance(template, list):
+            template = next((entry["template"] for entry in template if entry["name"] == "default"), None)
+        if chat and not template:
+            raise InputError("This checkpoint has no chat template. Give it a plain prompt.")
+        if chat is False or not template:
+            return self.tokenizer.encode(prompt).ids
+        return self.tokenizer.encode(_rendered(template, prompt, settings), add_special_tokens=False).ids
+
+    def read_weights(self) -> dict[str, np.ndarray]:
+        """In float32, under their names without the prefix of the model class."""
+        weights = {}
+        for path in self.weight_files:
+            try:
+                tensors = safetensors.deserialize(path.read_bytes())
+            except (OSError, safetensors.SafetensorError) as error:
+                raise _damaged(path, error) from error
+            for name, tensor in tensors:
+                if tensor["dtype"] in _DTYPES:
+                    array = np.frombuffer(tensor["data"], numpy_dtype(_DTYPES[tensor["dtype"]]))
+                    name = name.removeprefix("model.").removeprefix("transformer.")
+                    weights[name] = array.reshape(tensor["shape"]).astype(np.float32, copy=False)
+        return weights
+
+    def identity(self) -> bytes:
+        """Changes when the weights or settings do, without the time that reading the weights takes."""
+        stamps = [(str(p.resolve()), p.stat().st_size, p.stat().st_mtime_ns) for p in self.weight_files]
+        return json.dumps([self.config, stamps], sort_keys=True).encode()
+
+    def _settings(self, name: str) -> dict[str, Any]:
+        path = self.folder / name
+        try:
+            return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+        except (OSError, ValueError, TypeError) as error:
+            raise _damaged(path, error) from error
+
+
+def _damaged(path: Path, error: Exception) -> ModelError:
+    return ModelError(f"Cannot read {path}: {error}. Download or save it again.")
+
+
+def _download(name: str) -> Path:
+    hub = optional("huggingface_hub")
+    try:
+        return Path(hub.snapshot_download(name, allow_patterns=_FILES, ignore_patterns=["*/*"]))
+    except Exception as error:  # its HTTP client has classes of its own
+        cause = str(error).strip().partition("\n")[0]
+        raise ModelError(
+            f"{name} is no folder, and could not be downloaded: {cause}. Check the name."
+        ) from error
+
+
+def _rendered(template: str, prompt: str, settings: dict[str, Any]) -> str:
+    def refuse(message: str) -> None:
+        raise InputError(f"The chat template refuses the prompt: {message}")
+
+    # A template is a stranger's program.
+    environment = optional("jinja2.sandbox").ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    tokens = {
+        k: v["content"] if isinstance(v, dict) else v for k, v in settings.items() if k.endswith("_token")
+    }
+    try:
+        return environment.from_string(template).render(
+            messages=[{"role": "user", "content": prompt}],
+            add_generation_prompt=True,
+            raise_exception=refuse,
+            **tokens,
+        )
+    except optional("jinja2").TemplateError as error:
+        raise ModelError(f"The chat template fails: {error}. Turn the template off.") from error

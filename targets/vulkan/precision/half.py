@@ -1,0 +1,135 @@
+"""Float16 where it saves memory and time, and float32 where range matters.
+
+The operands of matmuls and convolutions are float16, in weights and between kernels. Their sums, and all
+other arithmetic, are float32. So norms, softmax, masks and positions neither overflow nor lose digits.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import tvm
+from tvm import relax
+
+from relax_passes.rewrite import Graph, Node, function_pass
+from targets.vulkan.layout.ahead_of_time import known_ahead
+from targets.vulkan.precision.products import is_product, is_table_lookup, product_like
+
+_NARROW = ("float16", "bfloat16")
+_MOVES = {
+    *("reshape", "permute_dims", "squeeze", "expand_dims", "flatten", "broadcast_to", "repeat"),
+    *("strided_slice", "nn.pad"),
+}
+# A shorter sum is no layer. Rotary embeddings multiply positions by frequencies in this way.
+_LEAST_DEPTH = 8
+
+
+def ChooseHalves(everywhere: bool, lift_params: bool) -> tvm.transform.Pass:
+    """Applies to the products that are float16 already or, with `everywhere`, to the float32 ones too."""
+
+    def edit(_name: str, graph: Graph) -> None:
+        if not everywhere and not any(node.dtype in _NARROW for node in (*graph.params, *graph.body.nodes())):
+            return
+        is_known = known_ahead(graph, lift_params)
+        were_half = _widen(graph, is_known)
+        halver = _Halver(graph, is_known)
+        for node in list(graph.body.nodes()):
+            is_chosen = (everywhere and node.dtype == "float32") or node in were_half
+            if is_chosen and not node.is_removed and not is_known(node):
+                halver.rewrite(node)
+
+    return function_pass("ChooseHalves", edit)
+
+
+def _widen(graph: Graph, is_known: Callable[[Node], bool]) -> set[Node]:
+    """Has every operator compute in float32, and gives the products among them that were float16."""
+    wide: dict[relax.Expr, relax.Expr] = {}
+    products = set()
+
+    def widened(place: Node, value: relax.Expr) -> relax.Expr:
+        if isinstance(value, relax.Tuple):
+            return relax.Tuple([widened(place, field) for field in value.fields])
+        if str(getattr(value.ty, "dtype", "")) not in _NARROW or not isinstance(value.ty, relax.TensorType):
+            return value
+        return wide.get((value, place.block)) or graph.bind_before(place, relax.op.astype(value, "float32"))
+
+    for node in list(graph.body.nodes()):
+        if node.is_removed or not _is_arithmetic(node) or is_known(node):
+            continue
+        call, was_half = node.value, is_product(node) and node.operands[0].dtype == "float16"
+        arguments = [widened(node, argument) for argument in call.args]
+        if is_product(node) and node.dtype in _NARROW:
+            call = product_like(call, *arguments[:2], "float32")
+        else:
+            call = relax.Call(call.op, arguments, call.attrs, call.ty_args)
+        result = graph.bind_before(node, call)
+        if was_half:
+            products.add(graph.node_of(result))
+        if str(result.ty.dtype) == node.dtype:
+            graph.replace(node, result)
+        else:
+            wide[node.var, node.block] = result
+            graph.replace(node, relax.op.astype(result, node.dtype))
+    return products
+
+
+def _is_arithmetic(node: Node) -> bool:
+    """An operator on narrow floats. A cast to one is the model's own wish, and stays."""
+    if not isinstance(node.value, relax.Call) or not isinstance(node.var.ty, relax.TensorType) or not node.op:
+        return False
+    if not node.value.op.get_attr("FLegalize") or node.op.startswith(("builtin.", "memory.", "astype")):
+        return False
+    return any(read.dtype in _NARROW for read in (*node.operands, *node.reads))
+
+
+class _Halver:
+    def __init__(self, graph: Graph, is_known: Callable[[Node], bool]) -> None:
+        self._graph, self._is_known = graph, is_known
+        self._halves: dict[tuple[Node, object], relax.Expr] = {}
+
+    def rewrite(self, node: Node) -> None:
+        call = node.value
+        if is_product(node) and all(operand.dtype == "float32" for operand in node.operands):
+            depth = (node.operands[0].shape or [0])[-1]
+            if node.op != "matmul" or not isinstance(depth, int) or depth >= _LEAST_DEPTH:
+                a, b = (self._half(node, operand) for operand in list(node.operands))
+                self._graph.replace(node, product_like(call, a, b, "float32"))
+        elif is_table_lookup(node, self._is_known):
+            rows = relax.Call(call.op, [self._half(node, node.operands[0]), call.args[1]], call.attrs)
+            self._graph.replace(node, relax.op.astype(rows, "float32"))
+        elif node.op.startswith("nn.attention"):
+            for operand in node.operands[:3]:
+                while operand.op in _MOVES:
+                    operand = operand.operands[0]
+                self._round_for_all(operand)
+
+    def _half(self, place: Node, value: Node) -> relax.Expr:
+        """The cast goes before any moves, so that they still fold into the product's loads."""
+        key = (value, place.block)
+        if key not in self._halves:
+            if value.op in _MOVES and value.block is place.block and _keeps_its_padding(value):
+                call = value.value
+                half = relax.Call(call.op, [self._half(place, value.operands[0]), *call.args[1:]], call.attrs)
+            else:
+                if value.block is place.block:
+                    self._round_for_all(value)
+                is_widened = _is_widened_half(value) and value.block is place.block
+                half = value.operands[0].expr if is_widened else relax.op.astype(value.expr, "float16")
+            self._halves[key] = self._graph.bind_before(place, half)
+        return self._halves[key]
+
+    def _round_for_all(self, value: Node) -> None:
+        """Its other readers take the rounded value too, so that it is stored once."""
+        is_computed = isinstance(value.value, relax.Call) and value.op != "match_cast" and value.is_pure
+        is_own = is_computed and not value.op.endswith("inplace") and not self._is_known(value)
+        if is_own and value.dtype == "float32" and not _is_widened_half(value):
+            self._graph.replace(value, relax.op.astype(relax.op.astype(value.value, "float16"), "float32"))
+
+
+def _is_widened_half(value: Node) -> bool:
+    return value.op == "astype" and value.operands[0].dtype == "float16"
+
+
+def _keeps_its_padding(move: Node) -> bool:
+    return move.op != "nn.pad" or abs(move.attrs.pad_value) <= 65504 or math.isinf(move.attrs.pad_value)

@@ -1,0 +1,58 @@
+"""Tiny checkpoints with seeded weights, which `transformers` writes and also runs as the reference."""
+
+import pytest
+import tokenizers
+import torch
+import transformers
+
+TEMPLATE = "{% for m in messages %}[{{ m.role }}] {{ m.content }}{{ eos_token }}{% endfor %}[assistant]"
+_LLAMA = dict(
+    vocab_size=257,
+    hidden_size=48,
+    intermediate_size=70,
+    num_hidden_layers=2,
+    num_attention_heads=6,
+    num_key_value_heads=2,
+    max_position_embeddings=400,
+)
+_SLOWED = dict(rope_type="llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, rope_theta=500.0)
+CONFIGS = {
+    "llama": lambda: transformers.LlamaConfig(
+        **_LLAMA,
+        tie_word_embeddings=True,
+        rope_parameters={**_SLOWED, "original_max_position_embeddings": 64},
+    ),
+    "qwen2": lambda: transformers.Qwen2Config(**_LLAMA, tie_word_embeddings=False),
+    "gpt2": lambda: transformers.GPT2Config(vocab_size=257, n_embd=32, n_layer=2, n_head=2, n_positions=400),
+}
+
+
+def byte_tokenizer():
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({c: i for i, c in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<end>")
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """From a kind to its folder, its model and its tokenizer. Only Llama has a chat template."""
+    made = {}
+
+    def make(kind):
+        if kind not in made:
+            torch.manual_seed(0)
+            config, tokenizer = CONFIGS[kind](), byte_tokenizer()
+            config.bos_token_id, config.eos_token_id = None, tokenizer.eos_token_id
+            model = transformers.AutoModelForCausalLM.from_config(config).eval()
+            for parameter in model.parameters():
+                parameter.data = (parameter.data + 0.2 * torch.randn_like(parameter)).bfloat16().float()
+            tokenizer.chat_template = TEMPLATE if kind == "llama" else None
+            folder = tmp_path_factory.mktemp(f"{kind} modèle")
+            model.save_pretrained(folder, state_dict={k: v.bfloat16() for k, v in model.state_dict().items()})
+            tokenizer.save_pretrained(folder)
+            made[kind] = folder, model, tokenizer
+        return made[kind]
+
+    return make
