@@ -54,9 +54,9 @@ def compile(
 ) -> Model:
     """Compile an ONNX path or `ModelProto`, an `ExportedProgram` or its `.pt2` path, or an `IRModule`.
 
-    `shapes` and `values` fix the shapes and the contents of ONNX inputs, by name. `weights` are the arrays for
-    the last parameters of an `IRModule`'s `main`. `device` is the index of a local device, or the name of
-    a profile; a model compiled for a profile needs no device until it is called, and then takes device 0.
+    `shapes` fixes the shapes of inputs by name, and `values` the contents of ONNX inputs. `weights` are the
+    arrays for the last parameters of an `IRModule`'s `main`. `device` is the index of a local device, or the
+    name of a profile; a model compiled for one needs no device until it is called, and then takes device 0.
     """
     return compile_request(Request(model, shapes, weights, values or {}, Precision.named(precision)), device)
 

@@ -17,6 +17,7 @@ from relax_passes.exprs import op_name, relax_functions
 from relax_passes.legalize import LegalizeOps
 from targets.vulkan.device import DeviceInfo, Feature
 from targets.vulkan.errors import UnsupportedError
+from targets.vulkan.fusion.bfloat16 import UnnameBfloat16
 from targets.vulkan.fusion.bindings import FitBindings
 from targets.vulkan.fusion.build_kernels import BuildKernels, ChooseConfig, RefuseUnscheduled
 from targets.vulkan.fusion.programs import LaunchPrograms
@@ -72,6 +73,7 @@ def schedule(target: Target, choose_config: ChooseConfig | None = None) -> Pass:
         rp.RemoveDeadCode(),
         LaunchPrograms(),
         FitBindings(device),
+        UnnameBfloat16(),
         *gpu_generic.legalize_passes(target),  # what no family took: TVM's fusion and dlight
         RefuseUnscheduled(),
         relax.transform.RewriteDataflowReshape(),

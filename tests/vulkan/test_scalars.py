@@ -1,5 +1,8 @@
 """A scalar reaches a kernel exactly, as a constant or an argument, in a plan or under TVM's machine."""
 
+from functools import partial
+
+import ml_dtypes
 import numpy as np
 import pytest
 import tvm
@@ -7,7 +10,7 @@ from tvm import relax, te, tirx
 
 from targets import vulkan
 from targets.vulkan import codegen
-from tests.vulkan.graphs import make_module
+from tests.vulkan.graphs import compile_graph, make_module
 
 pytestmark = pytest.mark.device
 
@@ -122,3 +125,32 @@ def test_the_whole_range_of_uint64_arrives():
         with_scalar_arguments(([5], "bool"), ["uint64"] * 2, lambda m, s: tirx.Select(m, *s))
     )
     assert_where(model(MASK, 2**64 - 1, 2**63), "uint64", 2**64 - 1, 2**63)
+
+
+def test_no_identity_of_real_numbers_is_applied_to_floats():
+    x, zero = np.float32([np.nan, np.inf, -2]), relax.const(0.0)
+
+    def function(x):
+        op = relax.op
+        return relax.Tuple(
+            [op.subtract(x, x), op.equal(x, x), op.multiply(x, zero), op.divide(zero, x), op.divide(x, zero)]
+        )
+
+    with np.errstate(all="ignore"):
+        expected = [x - x, x == x, x * 0, 0 / x, x / 0]
+    for actual, wanted in zip(compile_graph(function, [x])(x), expected, strict=True):
+        np.testing.assert_array_equal(actual, wanted, strict=True)
+
+
+def test_casts_to_and_from_bfloat16():
+    x = np.float32([1.00390625, 1.01171875, -3e38, np.inf, 0.1])
+    narrow = x.astype(ml_dtypes.bfloat16)
+
+    def function(x, narrow):
+        down, up = partial(relax.op.astype, dtype="bfloat16"), partial(relax.op.astype, dtype="float32")
+        return relax.Tuple([down(x), up(narrow), up(down(x)), relax.op.flip(narrow, 0)])
+
+    for actual, wanted in zip(
+        compile_graph(function, [x, narrow])(x, narrow), [narrow] * 3 + [narrow[::-1]], strict=True
+    ):
+        np.testing.assert_array_equal(actual.astype(float), wanted.astype(float))

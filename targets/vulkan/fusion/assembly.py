@@ -11,7 +11,7 @@ from tvm import relax, tirx
 
 from relax_passes.operators.program import function_of, symbols_of, written
 from targets.vulkan.fusion.grouping import Group, is_immediate
-from targets.vulkan.fusion.shielding import shield_shifted_divisions
+from targets.vulkan.fusion.shielding import opaque, shield_shifted_divisions
 from targets.vulkan.kernels.family import Anchor, dtype_of, shape_of
 from targets.vulkan.kernels.operands import Indices, Operand, Result, buffer_operand, storage_order
 from targets.vulkan.kernels.tir import LANES, Buffer, Expr, fixed, index, let, round_up
@@ -81,7 +81,7 @@ class GroupKernel:
         shape, dtype = shape_of(tensor), dtype_of(tensor)
         if is_immediate(tensor):
             value = tirx.const(tensor.value.numpy().item(), dtype)
-            return Operand(shape, dtype, lambda _: value)
+            return Operand(shape, dtype, lambda _: opaque(value) if value.value == 0 else value)
         if tensor not in self._group.maps:
             return buffer_operand(buffers[tensor], shape, self._packed.get(tensor))
         operator = self._group.maps[tensor]
@@ -94,10 +94,13 @@ class GroupKernel:
         group = self._group
         computed = {group.anchor.node.var: let(value)} if group.anchor else {}
 
-        def reader(tensor: relax.Expr) -> Any:
-            return (lambda _: computed[tensor]) if tensor in computed else self._operand(tensor, buffers).load
+        def reader(tensor: relax.Expr, is_repeat: bool) -> Any:
+            load = (lambda _: computed[tensor]) if tensor in computed else self._operand(tensor, buffers).load
+            return (lambda at: opaque(load(at))) if is_repeat else load
 
         for member in group.members:
             assert member.applied is not None
-            computed[member.node.var] = let(member.applied.value(indices, [reader(t) for t in member.inputs]))
+            inputs = member.inputs
+            reads = [reader(tensor, any(map(tensor.same_as, inputs[:i]))) for i, tensor in enumerate(inputs)]
+            computed[member.node.var] = let(member.applied.value(indices, reads))
         return computed[self.result]

@@ -1,4 +1,4 @@
-"""Hides from TVM's iterator-map simplifier the indices that it gets wrong.
+"""Hides from TVM's simplifiers the expressions that they get wrong.
 
 When TVM flattens a buffer, it may turn `(i % 4 + 1) // 2` into `(i + 1) % 4 // 2`. Rolls, flips and slices of
 reshaped tensors all divide such shifted or reversed indices. One term that it cannot read makes it leave the
@@ -44,3 +44,10 @@ def shield_shifted_divisions(body: tirx.Stmt, symbols: Collection[tirx.Var]) -> 
         return tirx.BufferLoad(load.source, [*outer, last + zero])
 
     return tvm_ffi.structural_map(body, (tvm.ir.TensorLoad, shield))
+
+
+def opaque(value: Expr) -> Expr:
+    """The same float. TVM would fold `x - x`, `x == x` and `x * 0` as if there were no NaN or infinity."""
+    return (
+        tirx.call_pure_extern(str(value.ty), "opaque", value) if str(value.ty).startswith("float") else value
+    )

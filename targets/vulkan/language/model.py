@@ -103,7 +103,7 @@ class LanguageModel:
     def _run(
         self, generation: Generation, decoder: Decoder, sample: Sampler, max_tokens: int
     ) -> Iterator[str]:
-        tokenizer, stream = self._checkpoint.tokenizer, optional("tokenizers.decoders").DecodeStream(True)
+        stream = optional("tokenizers.decoders").DecodeStream(skip_special_tokens=True)
         while generation.stop_reason is None:
             start, tokens = time.perf_counter(), generation.prompt_tokens + generation.tokens
             with self._lock:
@@ -120,5 +120,5 @@ class LanguageModel:
                 return
             if len(generation.tokens) == max_tokens or len(tokens) == self.capacity:
                 generation.stop_reason = "max_tokens" if len(generation.tokens) == max_tokens else "capacity"
-            if piece := stream.step(tokenizer, token):
+            if piece := stream.step(self._checkpoint.tokenizer, token):
                 yield piece

@@ -24,6 +24,8 @@ def Canonicalize(device: DeviceInfo) -> tvm.transform.Pass:
                 _global_pool_as_mean(graph, node)
             elif node.op == "concat":
                 _concatenate_in_rounds(graph, node, device.max_storage_buffers - 1)
+            elif node.op in ("multiply", "divide") and node.dtype.startswith("float"):
+                _hide_zeros(graph, node)
 
     return function_pass("Canonicalize", edit)
 
@@ -33,6 +35,18 @@ def _is_always_empty(node: Node) -> bool:
     shape = node.shape or []
     is_computed = isinstance(node.value, relax.Call) and node.is_pure and node.op != "match_cast"
     return is_computed and all(isinstance(size, int) for size in shape) and 0 in shape
+
+
+def _hide_zeros(graph: Graph, node: Node) -> None:
+    """TVM folds a literal zero into its operator, so that infinity times zero would be zero."""
+    is_zero = [
+        operand.op == "const" and operand.ndim == 0 and operand.scalar() == 0 for operand in node.operands
+    ]
+    if any(is_zero):
+        call = node.value
+        arguments = [relax.op.flatten(a) if zero else a for a, zero in zip(call.args, is_zero, strict=True)]
+        result = relax.Call(call.op, arguments)
+        graph.replace(node, result if node.ndim else relax.op.reshape(result, []))
 
 
 def _split_as_slice(graph: Graph, item: Node) -> None:

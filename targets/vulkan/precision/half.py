@@ -52,7 +52,9 @@ def _widen(graph: Graph, is_known: Callable[[Node], bool]) -> set[Node]:
             return relax.Tuple([widened(place, field) for field in value.fields])
         if str(getattr(value.ty, "dtype", "")) not in _NARROW or not isinstance(value.ty, relax.TensorType):
             return value
-        return wide.get((value, place.block)) or graph.bind_before(place, relax.op.astype(value, "float32"))
+        if (value, place.block) in wide:
+            return wide[value, place.block]
+        return graph.bind_before(place, relax.op.astype(value, "float32"))
 
     for node in list(graph.body.nodes()):
         if node.is_removed or not _is_arithmetic(node) or is_known(node):

@@ -238,7 +238,7 @@ class Expressions:
             name = arguments.pop(0).value
         if name == "if_then_else":
             return self._choose(*arguments)
-        if name in ("likely", "tvm_thread_invariant", "ignore_loop_partition"):
+        if name in ("likely", "tvm_thread_invariant", "ignore_loop_partition", "opaque"):
             return self.lanes(arguments[0])
         if name == "atomic_add":
             return (self._atomic_add(*arguments),)

@@ -6,6 +6,7 @@ have a defined result for every input, whatever Vulkan leaves open for the instr
 
 from __future__ import annotations
 
+import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -199,6 +200,11 @@ class Native(Value):
                 return constant(self.builder, dtype, fold(self.known, other.known))
             if (shortcut := self._shortcut(operation, other)) is not None:
                 return shortcut
+        # lavapipe folds both of these to zero, even where it is asked to keep NaN and infinity.
+        elif operation == "/" and other.known == 0:
+            return self * math.copysign(math.inf, other.known)
+        elif operation == "-" and self.ref == other.ref:
+            return abs(self) * 0
         op = instructions[_KINDS.index(self.dtype[0])]
         if op is None:
             assert self.dtype == "bool", f"{self.dtype} has no operator {operation}"

@@ -1,0 +1,58 @@
+"""TVM's passes that turn bfloat16 into float32 skip named values, and then read the bits as an integer.
+
+So each named value that involves bfloat16 becomes a local variable, which they do handle. They
+keep such a variable in float32, so a cast has to round by itself.
+"""
+
+from __future__ import annotations
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+from targets.vulkan.kernels.tir import Buffer, Expr, index
+
+
+def UnnameBfloat16() -> tvm.transform.Pass:
+    def transform(
+        func: tirx.PrimFunc, _mod: tvm.IRModule, _context: tvm.transform.PassContext
+    ) -> tirx.PrimFunc:
+        variables: dict[tirx.Var, Buffer] = {}
+
+        def note(bind: tirx.Bind) -> None:
+            if _involves_bfloat16(bind.value):
+                variables[bind.var] = tirx.decl_buffer(
+                    [index(1)], str(bind.var.ty), scope="local", layout=None
+                )
+
+        def assignment(bind: tirx.Bind) -> tirx.Stmt:
+            if (local := variables.get(bind.var)) is None:
+                return bind
+            return tirx.SeqStmt([tirx.AllocBuffer(local), tirx.BufferStore(local, bind.value, [index(0)])])
+
+        def read(variable: tirx.Var) -> Expr:
+            return variables[variable][index(0)] if variable in variables else variable
+
+        tvm_ffi.structural_walk(func.body, (tirx.Bind, note))
+        if not variables:
+            return func
+        body = tvm_ffi.structural_map(func.body, (tirx.Bind, assignment))
+        return func.with_body(tvm_ffi.structural_map(body, [(tirx.Var, read), (tirx.Cast, _rounded)]))
+
+    return tirx.transform.prim_func_pass(transform, opt_level=0, name="UnnameBfloat16")
+
+
+def _rounded(cast: tirx.Cast) -> Expr:
+    if str(cast.ty) != "bfloat16":
+        return cast
+    value = cast.value.astype("float32")
+    bits, upper_half = tirx.reinterpret("uint32", value), tirx.const(0xFFFF0000, "uint32")
+    nearest = tirx.reinterpret("float32", bits + 0x7FFF + (bits >> 16 & 1) & upper_half)
+    return tirx.Select(tirx.isnan(value), tirx.const(float("nan"), "float32"), nearest).astype("bfloat16")
+
+
+def _involves_bfloat16(value: Expr) -> bool:
+    types: list[str] = []
+    kinds = (tirx.Var, tirx.Cast, tirx.FloatImm, tvm.ir.TensorLoad)
+    tvm_ffi.structural_walk(value, (kinds, lambda part: types.append(str(part.ty))))
+    return "bfloat16" in types
