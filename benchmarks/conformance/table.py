@@ -21,10 +21,10 @@ def operator_table(cases: Sequence[Any], verdicts: Mapping[str, Verdict], device
     microsoft = sorted(name.rpartition(".")[2] for name in CONVERTERS if name.startswith("com.microsoft."))
     paragraphs = [
         "`make conformance` writes this page. [Importing ONNX](onnx.md) says how the cases are chosen.",
-        f"Of {len(cases)} node tests of `onnx` {onnx.__version__}, run on {device}, **{counts['passed']} pass** "
-        f"({counts['passed'] / len(cases):.1%}), {counts['refused']} are refused, {counts['wrong']} give a wrong "
-        f"answer and {counts['crashed']} crash.",
-        f"From the domain `com.microsoft`, which has no node tests, these are imported: {', '.join(microsoft)}.",
+        f"Of {len(cases)} node tests of `onnx` {onnx.__version__}, run on {device}, "
+        f"**{counts['passed']} pass** ({counts['passed'] / len(cases):.1%}), {counts['refused']} are refused, "
+        f"{counts['wrong']} give a wrong answer and {counts['crashed']} crash.",
+        f"These are imported from `com.microsoft`, which has no node tests: {', '.join(microsoft)}.",
     ]
     rows = [
         f"| {operator} | {sum(status == 'passed' for status, _ in own)} of {len(own)} | {_causes(own)} |"

@@ -6,11 +6,16 @@ import tvm
 from tvm import relax
 from tvm.ir import Call, Expr, Op
 
-from relax_passes.legalize import elementwise, norms, padding, pooling
+from relax_passes.legalize import attention, convolution, elementwise, norms, padding, pooling, reductions
 
 _LOWERINGS = {
     "relax.nn.pad": padding.pad,
     **{f"relax.nn.adaptive_avg_pool{rank}d": pooling.adaptive_avg_pool for rank in (1, 2, 3)},
+    **{f"relax.nn.conv{rank}d_transpose": convolution.conv_transpose for rank in (1, 2, 3)},
+    "relax.nn.attention": attention.attention,
+    "relax.nn.attention_bias": attention.attention,
+    "relax.max": reductions.extreme,
+    "relax.min": reductions.extreme,
     "relax.nn.prelu": elementwise.prelu,
     "relax.nn.softplus": elementwise.softplus,
     "relax.nn.layer_norm": norms.layer_norm,

@@ -100,11 +100,11 @@ CONVERTED = {
     "pow": (unary("y = Pow(x, e)", "int64 e = {2}"), "power"),
     "old softmax": (unary("y = Softmax<axis = 1>(x)", opset=11), "nn.softmax"),
     "gather": (unary("y = Gather<axis = 2>(x, i)", "int64[2] i = {-1, 0}"), "take"),
-    "gather_nd": (unary("y = GatherND(x, i)", "int64[2, 2] i = {-1, 0, 0, -2}"), "gather_nd"),
+    "gather_nd": (unary("y = GatherND(x, i)", "int64[2, 2] i = {-1, 0, 0, -2}"), "call_tir"),
     "slice": (unary("y = Slice(x, b, e)", "int64[2] b = {-9, -2}, int64[2] e = {-1, 99}"), "strided_slice"),
     "backwards": (
         unary("y = Slice(x, s, e, s, s)", "int64[1] s = {-1}, int64[1] e = {-99}"),
-        "strided_slice",
+        "call_tir",
     ),
     "reshape": (unary("y = Reshape(x, s)", "int64[3] s = {0, -1, 2}"), "reshape"),
     "expand": (unary("y = Expand(x, s)", "int64[4] s = {2, 1, 1, 4}"), "broadcast_to"),
@@ -153,15 +153,18 @@ def test_wrong_shapes(shapes, message):
 
 
 def test_all_unsupported_operators_are_named_at_once():
-    with pytest.raises(rp.Error, match=r"Det \(node 'a', 'y'\); my.Relu \(node 'b'\)"):
-        import_onnx(unary("a = Det(x)\n b = my.Relu(a)\n y = Det(b)"))
+    with pytest.raises(rp.Error, match=r"Bernoulli \(node 'a', 'y'\); my.Relu \(node 'b'\)"):
+        import_onnx(unary("a = Bernoulli(x)\n b = my.Relu(a)\n y = Bernoulli(b)"))
 
 
 @pytest.mark.parametrize(
     ("model", "message"),
     [
         (unary('y = Pad<mode = "mirror">(x, pads)', PADS), "the mode 'mirror' is unknown"),
-        (parse("(float[2] x, int64[2] pads) => (y) { y = Pad(x, pads) }"), "input 1 is computed at run time"),
+        (
+            parse("(float[2] x, int64[2] pads) => (y) { y = Pad(x, pads) }"),
+            "depends on what its inputs 'pads' hold",
+        ),
         (unary("y = Gather(x, i)", "int64 i = {2}"), "outside axis 0"),
         (unary("y = Reshape(x, s)", "int64[1] s = {5}"), r"node 'y' \(Reshape\)"),
         (unary("y = Add(x, nothing)"), "'nothing' is used before"),
@@ -188,20 +191,6 @@ def test_missing_files(tmp_path):
     (tmp_path / "m.data").unlink()
     with pytest.raises(rp.Error, match="external data"):
         import_onnx(tmp_path / "m.onnx")
-
-
-@pytest.mark.parametrize(
-    ("attributes", "scales", "cause"),
-    [
-        ("", [1, 1, 1.5, 1.7], "whole size"),
-        ("", [1, 2, 1, 1], "first two"),
-        (", antialias = 1", [1, 1, 1, 0.5], "antialias"),
-    ],
-)
-def test_a_resize_that_would_be_wrong_is_refused(attributes, scales, cause):
-    text = f'(float[1,3,5,6] x) => (float[a,b,c,d] y) {{ y = Resize <mode = "linear"{attributes}> (x, , s) }}'
-    with pytest.raises(rp.Error, match=cause):
-        import_onnx(parse(text, opset=18, s=np.float32(scales)))
 
 
 def test_gather_elements_with_negative_indices(our_backend):

@@ -1,4 +1,4 @@
-"""The ONNX importer. It folds shape arithmetic itself, and uses TVM's converters where we have none."""
+"""The ONNX importer. docs/onnx.md says what it takes."""
 
 from relax_passes.frontends.onnx.importer import import_onnx
 

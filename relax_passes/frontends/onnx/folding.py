@@ -1,5 +1,6 @@
 """Evaluating nodes at import: constants through ONNX's reference, and arithmetic on symbolic sizes."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -7,26 +8,67 @@ from typing import Any
 
 import numpy as np
 import onnx
-import tvm
 from onnx.reference import ReferenceEvaluator
+from tvm import tirx
 
-from relax_passes.exprs import Size, same_size, variables
-from relax_passes.frontends.onnx.node import Node, size_array
+from relax_passes.exprs import Size, same_size
+from relax_passes.frontends.onnx.node import Node
+from relax_passes.frontends.onnx.values import checked_dtype, is_symbolic, size_array
+from relax_passes.operators.compute import int64
+from relax_passes.operators.sizes import is_always, larger, smaller
 
-_MAX_ELEMENTS = 1 << 22  # a larger fill or broadcast is cheaper to compute than to store
-_NEVER = {"DequantizeLinear", "Dropout", "If"}
+_MOST_ELEMENTS = 1 << 22  # a larger fill or broadcast is cheaper to compute than to store
+_MOST_SIZES = 64
+
+
+def _largest(*arrays: Any) -> float:
+    return max((array.size for array in arrays if array is not None), default=0)
+
+
+def _broadcast(*arrays: Any) -> float:
+    return math.prod(np.broadcast_shapes(*(array.shape for array in arrays if array is not None)))
+
+
+_NO_LARGER = """Abs Cast Ceil Compress Constant Cos CumSum Exp Flatten Floor GatherElements Log Neg NonZero
+    Not Reciprocal ReduceMax ReduceMin ReduceProd ReduceSum Reshape Round ScatterElements ScatterND Sign Sin
+    Slice Split Sqrt Squeeze Transpose Trilu Unsqueeze"""
+_BROADCASTING = """Add And Clip Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Or Pow Sub
+    Sum Where Xor"""
+# What exporters use for shapes, masks and positions; each with a bound on the size of its result.
+_FOLDED: dict[str, Callable[..., float]] = {
+    **dict.fromkeys(_NO_LARGER.split(), _largest),
+    **dict.fromkeys(_BROADCASTING.split(), _broadcast),
+    "Concat": lambda *parts: sum(part.size for part in parts),
+    "ConstantOfShape": lambda shape: math.prod(shape.tolist()),
+    "Expand": lambda data, shape: math.prod(np.broadcast_shapes(data.shape, shape.tolist())),
+    "Gather": lambda data, indices: data.size // max(min(data.shape), 1) * indices.size,
+    "Range": lambda start, limit, step: (limit.item() - start.item()) / (step.item() or math.nan),
+    "Tile": lambda data, repeats: data.size * math.prod(repeats.tolist()),
+}
 _ARITHMETIC: dict[str, Callable[..., Size]] = {
     "Add": operator.add,
     "Sub": operator.sub,
     "Mul": operator.mul,
-    "Div": tvm.tirx.truncdiv,
+    "Div": lambda a, b: tirx.truncdiv(int64(a), int64(b)),
     "Neg": operator.neg,
-    "Min": tvm.tirx.min,
-    "Max": tvm.tirx.max,
+    "Abs": lambda a: larger(a, -a),
+    "Floor": lambda a: a,
+    "Ceil": lambda a: a,
+    "Min": lambda *sizes: functools.reduce(smaller, sizes),
+    "Max": lambda *sizes: functools.reduce(larger, sizes),
+}
+# For each comparison, when it surely holds and when it surely does not. Exporters compare sizes with -1.
+_COMPARISONS: dict[str, Callable[[Size, Size], tuple[bool, bool]]] = {
+    "Equal": lambda a, b: (same_size(a, b), is_always(a < b) or is_always(a > b)),
+    "Less": lambda a, b: (is_always(a < b), is_always(a >= b)),
+    "LessOrEqual": lambda a, b: (is_always(a <= b), is_always(a > b)),
+    "Greater": lambda a, b: (is_always(a > b), is_always(a <= b)),
+    "GreaterOrEqual": lambda a, b: (is_always(a >= b), is_always(a < b)),
 }
 # These only move elements. For each, the inputs that hold them; None for all.
 _MOVES: dict[str, tuple[int, ...] | None] = {
-    **dict.fromkeys(("Gather", "Slice", "Squeeze", "Unsqueeze", "Reshape", "Transpose", "Identity"), (0,)),
+    **dict.fromkeys(("Expand", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Tile"), (0,)),
+    **dict.fromkeys(("Transpose", "Unsqueeze"), (0,)),
     "Concat": None,
     "Where": (1, 2),
 }
@@ -34,18 +76,20 @@ _MOVES: dict[str, tuple[int, ...] | None] = {
 
 def fold(proto: onnx.NodeProto, node: Node) -> list[np.ndarray] | None:
     """The results of a node whose inputs are all arrays, or None if it has to run with the model."""
-    arrays: list[Any] = node.inputs
-    if proto.op_type in _NEVER or proto.domain not in ("", "ai.onnx"):
+    if proto.op_type not in _FOLDED:
         return None
-    if any(array is not None and array.dtype == object for array in arrays):
-        result = _fold_symbolic(proto, node)
-        return None if result is None else [result]
-    if proto.op_type in ("ConstantOfShape", "Expand") and math.prod(arrays[-1].tolist()) > _MAX_ELEMENTS:
+    if not any(map(is_symbolic, node.inputs)):
+        is_small = _FOLDED[proto.op_type](*node.inputs) <= _MOST_ELEMENTS
+        return evaluate(proto, node.inputs, node.opset) if is_small else None
+    if _largest(*node.inputs) > _MOST_SIZES:
         return None
-    return _evaluate(proto, arrays, node.opset)
+    if proto.op_type in _MOVES:
+        return _move(proto, node)
+    result = _compute(node)
+    return None if result is None else [result]
 
 
-def _evaluate(proto: onnx.NodeProto, arrays: list[Any], opset: int) -> list[np.ndarray]:
+def evaluate(proto: onnx.NodeProto, arrays: list[Any], opset: int) -> list[np.ndarray]:
     # By position, because one name may feed two inputs that now hold different arrays.
     names = ["" if array is None else f"input{index}" for index, array in enumerate(arrays)]
     call = onnx.helper.make_node(proto.op_type, names, [f"output{i}" for i in range(len(proto.output))])
@@ -58,48 +102,57 @@ def _evaluate(proto: onnx.NodeProto, arrays: list[Any], opset: int) -> list[np.n
     return [np.asarray(result) for result in results]
 
 
-def _fold_symbolic(proto: onnx.NodeProto, node: Node) -> np.ndarray | None:
-    arrays: list[Any] = node.inputs
-    if proto.op_type == "Cast":
-        return arrays[0] if node.attrs["to"] == onnx.TensorProto.INT64 else None
-    if proto.op_type in _MOVES:
-        return _move(proto, node)
-    if proto.op_type not in _ARITHMETIC and proto.op_type != "Equal":
+def _whole_numbers(array: Any) -> np.ndarray | None:
+    """As an array of Python integers and symbolic sizes."""
+    if is_symbolic(array):
+        return array
+    items = array.ravel().tolist()
+    if not all(float(item).is_integer() for item in items):
         return None
+    return np.array([int(item) for item in items], object).reshape(array.shape)
+
+
+def _compute(node: Node) -> np.ndarray | None:
+    arrays: list[Any] = [_whole_numbers(array) for array in node.inputs if array is not None]
+    op_type, of = node.op_type, node.dtype(0)
+    if any(array is None for array in arrays) or _broadcast(*arrays) > _MOST_SIZES:
+        return None
+    if op_type == "Cast":
+        to = checked_dtype(node.attrs["to"])
+        is_exact = to in ("int32", "int64", "float32", "float64")
+        return size_array(list(arrays[0].flat), arrays[0].shape, to) if is_exact else None
+    if op_type == "ReduceProd" and arrays[0].ndim == 1 and not node.attrs.get("noop_with_empty_axes"):
+        return size_array([math.prod(arrays[0])], [1] * node.attrs["keepdims"], of)
     spread = np.broadcast_arrays(*arrays)
-    groups = list(zip(*(array.ravel().tolist() for array in spread), strict=True))
-    if proto.op_type == "Equal":
-        answers = [_equal(*group) for group in groups]
-        return None if None in answers else np.reshape(np.array(answers, bool), spread[0].shape)
-    if len(arrays) > 2:
+    groups, shape = list(zip(*(array.ravel().tolist() for array in spread), strict=True)), spread[0].shape
+    if op_type in _COMPARISONS:
+        answers = [_COMPARISONS[op_type](*group) for group in groups]
+        return (
+            np.array([holds for holds, _ in answers], bool).reshape(shape) if all(map(any, answers)) else None
+        )
+    operation = _ARITHMETIC.get(op_type)
+    if op_type == "Mod":
+        operation = (lambda a, b: tirx.truncmod(int64(a), int64(b))) if node.attrs["fmod"] else operator.mod
+    if operation is None or (op_type == "Div" and "float" in of):
         return None
-    results = [_ARITHMETIC[proto.op_type](*map(tvm.relax.prim_value, group)) for group in groups]
-    return size_array(results, spread[0].shape)
+    return size_array([operation(*group) for group in groups], shape, of)
 
 
-def _move(proto: onnx.NodeProto, node: Node) -> np.ndarray | None:
+def _move(proto: onnx.NodeProto, node: Node) -> list[np.ndarray] | None:
     """Runs the operator on the elements' numbers, and looks the elements up again."""
     data_inputs = _MOVES[proto.op_type] or range(len(node.inputs))
     arrays: list[Any] = list(node.inputs)
     elements: list[Size] = []
     for index, array in enumerate(arrays):
         if index in data_inputs:
-            if node.dtype(index) != "int64":
+            numbers = _whole_numbers(array)
+            if numbers is None:
                 return None
             arrays[index] = np.arange(len(elements), len(elements) + array.size).reshape(array.shape)
-            elements += array.ravel().tolist()
-        elif array is not None and array.dtype == object:
+            elements += numbers.ravel().tolist()
+        elif is_symbolic(array):
             return None
-    (moved,) = _evaluate(proto, arrays, node.opset)
-    return size_array([elements[number] for number in moved.ravel()], moved.shape)
-
-
-def _equal(a: Size, b: Size) -> bool | None:
-    """None if it depends on the sizes. Exporters compare a size with -1, which it never is."""
-    if isinstance(a, int) and isinstance(b, int) or same_size(a, b):
-        return same_size(a, b)
-    analyzer = tvm.sym.Analyzer()
-    a, b = tvm.relax.prim_value(a), tvm.relax.prim_value(b)
-    for symbol in variables(a, b):
-        analyzer.update(symbol, tvm.sym.ConstIntBound(0, 1 << 40))
-    return False if analyzer.can_prove(a < b) or analyzer.can_prove(a > b) else None
+    if _FOLDED[proto.op_type](*arrays) > _MOST_SIZES:
+        return None
+    of, results = node.dtype(data_inputs[0]), evaluate(proto, arrays, node.opset)
+    return [size_array([elements[number] for number in moved.flat], moved.shape, of) for moved in results]

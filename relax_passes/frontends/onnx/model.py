@@ -1,46 +1,45 @@
-"""Reading an ONNX model, and checking it and the user's shapes before any conversion starts."""
+"""Reading an ONNX model, and its inputs with the shapes and values that the user gives them."""
 
 import numbers
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnx
-import onnx.inliner
 from google.protobuf.message import DecodeError
 from tvm import relax
 from tvm.ir import Var
 
 from relax_passes.errors import Error
+from relax_passes.frontends.onnx.external_data import load_external_data
+from relax_passes.frontends.onnx.values import checked_dtype, identifier
 
 Shapes = Mapping[str, Sequence[int | str]]
-_DOMAINS = ("", "ai.onnx", "com.microsoft")
 
 
 def read_model(model: str | os.PathLike[str] | onnx.ModelProto) -> onnx.ModelProto:
     source = "the model"
     if isinstance(model, str | os.PathLike):
-        source = f"'{os.fspath(model)}'"
+        path, source = Path(model), f"'{os.fspath(model)}'"
         try:
-            model = onnx.load(model, format="protobuf")
+            model = onnx.load(path, format="protobuf", load_external_data=False)
         except OSError as error:
             raise Error(f"cannot read {source}: {error.strerror or error}. Check the path.") from error
         except DecodeError as error:
             raise Error(
-                f"{source} is not an ONNX model, or is cut short. Export or download it again."
+                f"{source} is not an ONNX model, is cut short, or nests its graphs too deeply. "
+                "Export or download it again."
             ) from error
-        except (onnx.checker.ValidationError, ValueError) as error:
-            raise Error(
-                f"cannot read the external data of {source}; keep it beside the model: {error}"
-            ) from error
+        load_external_data(model, path)
     if not isinstance(model, onnx.ModelProto):
         raise Error(f"expected the path of an ONNX file or an onnx.ModelProto, not {type(model).__name__}")
     if not model.graph.output:
         raise Error(f"{source} is not an ONNX model with outputs. Export or download it again.")
-    return onnx.inliner.inline_local_functions(model) if model.functions else model
-
-
-def opset_of(model: onnx.ModelProto) -> int:
-    return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 1)
+    if not all(isinstance(value.name, str) for value in (*model.graph.input, *model.graph.output)):
+        raise Error(f"{source} has an input or output whose name is not text. Export or download it again.")
+    return model
 
 
 def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
@@ -55,27 +54,33 @@ def node_name(node: onnx.NodeProto) -> str:
     return node.name or next(iter(node.output), "")
 
 
-def check_operators(graph: onnx.GraphProto, supported: Collection[str]) -> None:
-    unsupported: dict[str, list[str]] = {}
-    for node in all_nodes(graph):
-        if node.domain not in _DOMAINS or node.op_type not in supported:
-            operator = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
-            unsupported.setdefault(operator, []).append(f"'{node_name(node)}'")
-    if unsupported:
-        entries = [
-            f"{operator} (node {', '.join(names[:3])}{f' and {len(names) - 3} more' if names[3:] else ''})"
-            for operator, names in sorted(unsupported.items())
-        ]
-        raise Error(f"unsupported ONNX operators: {'; '.join(entries)}. Export the model without them.")
+def fixed_inputs(graph: onnx.GraphProto, values: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """`values` in the types that the model declares."""
+    inputs, result = _inputs(graph, values, "values"), {}
+    for name, value in values.items():
+        dtype, given = _declared_dtype(inputs[name]), np.asarray(value)
+        if given.dtype.kind not in "biufV":
+            raise Error(f"the value of '{name}' must be an array of numbers, not {value!r}")
+        with np.errstate(all="ignore"):
+            result[name] = given.astype(dtype)
+        if "float" not in dtype and np.any(result[name] != given):
+            raise Error(f"the value of '{name}' does not fit its type, {dtype}")
+    return result
+
+
+def _inputs(graph: onnx.GraphProto, named: Collection[str], argument: str) -> dict[str, onnx.ValueInfoProto]:
+    initializers = {tensor.name for tensor in graph.initializer}
+    inputs = {value.name: value for value in graph.input if value.name not in initializers}
+    for name in named:
+        if name not in inputs:
+            raise Error(f"{argument} names '{name}', which is not an input; the inputs are {list(inputs)}")
+    return inputs
 
 
 def input_variables(graph: onnx.GraphProto, shapes: Shapes) -> dict[str, Var]:
     """A variable for each input. A named size that `shapes` fixes for one input is fixed for all."""
-    initializers = {tensor.name for tensor in graph.initializer}
-    inputs = {value.name: value for value in graph.input if value.name not in initializers}
-    for name in shapes:
-        if name not in inputs:
-            raise Error(f"shapes names '{name}', which is not an input; the inputs are {list(inputs)}")
+    inputs = _inputs(graph, shapes, "shapes")
+    dtypes = {name: _declared_dtype(value) for name, value in inputs.items()}
     declared = {name: _declared_shape(value, name in shapes) for name, value in inputs.items()}
     named: dict[str, int | str] = {}
     for name, shape in shapes.items():
@@ -94,24 +99,22 @@ def input_variables(graph: onnx.GraphProto, shapes: Shapes) -> dict[str, Var]:
         )
 
     result = {}
-    for name, value in inputs.items():
+    for name in inputs:
         own = [named.get(entry, entry) if isinstance(entry, str) else entry for entry in declared[name] or ()]
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type).name
         result[name] = Var(
-            identifier(name), relax.TensorType([size(e) for e in shapes.get(name, own)], dtype)
+            identifier(name), relax.TensorType([size(e) for e in shapes.get(name, own)], dtypes[name])
         )
     return result
 
 
-def identifier(name: str) -> str:
-    text = "".join(c if c.isascii() and c.isalnum() else "_" for c in name).strip("_")
-    return text if text[:1].isalpha() else f"v{text}"
+def _declared_dtype(value: onnx.ValueInfoProto) -> str:
+    if not value.type.HasField("tensor_type"):
+        raise Error(f"the input '{value.name}' is not a numeric tensor; only those are supported")
+    return checked_dtype(value.type.tensor_type.elem_type, f"the input '{value.name}'")
 
 
 def _declared_shape(value: onnx.ValueInfoProto, is_given: bool) -> list[int | str] | None:
     tensor = value.type.tensor_type
-    if tensor.elem_type in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING):
-        raise Error(f"the input '{value.name}' is not a numeric tensor; only those are supported")
     if not tensor.HasField("shape"):
         if is_given:
             return None

@@ -1,0 +1,156 @@
+"""The Relax function being built: its weights, its run-time checks, and what its tensors depend on."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import onnx
+import tvm
+from tvm import relax, tirx
+from tvm.ir import Expr, Var
+
+from relax_passes.errors import Error
+from relax_passes.exprs import Size, same_shape, shape_of
+from relax_passes.frontends import NeedsValues
+from relax_passes.frontends.onnx.values import (
+    DTYPES,
+    Value,
+    check_size,
+    checked_tensor,
+    dtype_of_value,
+    identifier,
+    is_symbolic,
+    size_array,
+)
+from relax_passes.operators.compute import Indices, Scalar, compute, dtype, emitted, int64, sizes
+from relax_passes.operators.sizes import is_always, is_fixed, product, ravel, simplified
+
+_MAX_CONSTANT_SIZE = 16  # a larger tensor becomes a parameter
+_MAX_INDEX_LIST_SIZE = 64  # but for lists of axes and sizes, which converters must read
+
+
+class NeedsBranches(Exception):
+    """A condition is known only at run time, so the function cannot be one dataflow block."""
+
+
+class Context:
+    def __init__(self, inputs: Mapping[str, Var], allows_branches: bool) -> None:
+        self.builder = relax.BlockBuilder()
+        self.allows_branches = allows_branches
+        self.weights: dict[int, tuple[np.ndarray, Var]] = {}  # by the array's id
+        # The elements that are known at import, of short vectors that are finished at run time.
+        self.known_elements: dict[Expr, list[Size | None]] = {}
+        self._stored: dict[int, tuple[np.ndarray, str]] = {}  # the file's own tensors and their names
+        self._inputs = inputs
+        # For the tensors that are computed from small inputs alone, those inputs.
+        self._sources = {var: frozenset([name]) for name, var in inputs.items() if _is_small(var)}
+
+    def store(self, tensor: onnx.TensorProto, name: str) -> np.ndarray:
+        if onnx.external_data_helper.uses_external_data(tensor):
+            raise Error(f"the data of '{name}' is in another file that was not loaded; pass the model's path")
+        if tensor.data_type == onnx.TensorProto.STRING:
+            raise Error(f"the tensor '{name}' holds strings; only numeric tensors are supported")
+        check_size(list(tensor.dims), "uint8", f"the tensor '{name}'")
+        try:
+            array = onnx.numpy_helper.to_array(tensor)
+        except (ValueError, TypeError, KeyError) as error:
+            raise Error(
+                f"the tensor '{name}' is damaged ({error}). Export or download the model again."
+            ) from error
+        self._stored[id(array)] = (array, name)
+        return array
+
+    def is_foldable(self, value: Value) -> bool:
+        """Work on weights is left to `LiftTransformParams`, which knows what should stay compact."""
+        if not isinstance(value, np.ndarray):
+            return value is None
+        is_index_or_mask = value.dtype in (np.int64, np.bool_)
+        return id(value) not in self._stored or value.size <= _MAX_CONSTANT_SIZE or is_index_or_mask
+
+    def tensor(self, value: Value) -> Expr:
+        if not isinstance(value, np.ndarray):
+            return emitted(self.builder, checked_tensor(value))
+        if is_symbolic(value):
+            return self._symbolic_tensor(value)
+        if value.dtype.name not in DTYPES:
+            raise Error(f"tensors of type {value.dtype.name} are not supported here")
+        is_index_list = value.dtype == np.int64 and value.ndim == 1
+        if value.size <= (_MAX_INDEX_LIST_SIZE if is_index_list else _MAX_CONSTANT_SIZE):
+            return relax.const(value, value.dtype.name)
+        if id(value) not in self.weights:
+            name = self._stored[id(value)][1] if id(value) in self._stored else f"folded{len(self.weights)}"
+            var = Var(identifier(name), relax.TensorType(value.shape, value.dtype.name))
+            self.weights[id(value)] = (value, var)
+        return self.weights[id(value)][1]
+
+    def _symbolic_tensor(self, array: np.ndarray) -> Expr:
+        def element(at: Indices) -> Scalar:
+            flat, (result, *others) = int64(ravel(at, array.shape)), map(int64, array.flat)
+            for position, other in enumerate(others, 1):
+                result = tirx.Select(flat.equal(position), other, result)
+            return result.astype(dtype_of_value(array))
+
+        return compute(self.builder, "sizes", array.shape, element)
+
+    def bind(self, value: Value, name: str) -> Value:
+        """Gives a result its name in the model, and a symbol for each size that Relax cannot infer."""
+        if not isinstance(value, Expr):
+            return value
+        if isinstance(value, tvm.ir.GenericConst):
+            return value.value.numpy()
+        if isinstance(value, relax.ShapeExpr):
+            return size_array(list(value.values))
+        name = identifier(name)
+        tensor = value if isinstance(value, Var) else self.builder.emit(value, name)
+        ty = tensor.ty
+        if not isinstance(ty, relax.TensorType) or ty.ndim < 0:
+            raise Error("the rank or the type of its result is known only at run time; fix the input shapes")
+        if shape_of(ty) is None:
+            symbols = [Var(f"{name}_{axis}", "int64") for axis in range(ty.ndim)]
+            tensor = self.builder.match_cast(tensor, relax.TensorType(symbols, ty.dtype), name)
+        check_size(sizes(tensor), dtype(tensor), "its result")
+        return tensor
+
+    def require_zero(self, amounts: Sequence[Size], complaint: str) -> None:
+        """Checks now what can be, and the rest when the model runs."""
+        amounts = [simplified(amount) for amount in amounts]
+        if any(is_always(amount > 0) or is_always(amount < 0) for amount in amounts):
+            raise Error(complaint)
+        if unknown := [amount for amount in amounts if not is_fixed(amount)]:
+            shape = self.builder.emit(relax.ShapeExpr(unknown))
+            self.builder.match_cast(shape, relax.ShapeType([0] * len(unknown)), "same_sizes")
+
+    def conformed(self, tensor: Expr, shape: Sequence[Size]) -> Expr:
+        """`tensor` under other names for its sizes, since Relax cannot tell that `min(n, 512)` is `n`."""
+        own = sizes(tensor)
+        if same_shape(own, shape):
+            return tensor
+        complaint = f"an operand has the shape {own}, where {list(shape)} is needed"
+        if len(own) != len(shape):
+            raise Error(complaint)
+        # A match_cast of the tensor would say `n = min(n, 512)`, on which TVM recurses forever.
+        self.require_zero([a - b for a, b in zip(own, shape, strict=True)], complaint)
+        return compute(self.builder, "same_sizes", shape, lambda at, source: source(*at), tensor)
+
+    def record_sources(self, operands: Iterable[Value], results: Iterable[Value]) -> None:
+        names: set[str] = set()
+        for operand in operands:
+            if isinstance(operand, Expr) and operand in self._sources:
+                names |= self._sources[operand]
+            elif is_symbolic(operand) or not self.is_foldable(operand):
+                return
+        for result in results:
+            if names and isinstance(result, Expr):
+                self._sources.setdefault(result, frozenset(names))
+
+    def ask_for(self, value: Value, only_integers: bool = False) -> None:
+        """Raises `NeedsValues` if fixing some small inputs would make `value` a constant."""
+        names = sorted(self._sources.get(value, ())) if isinstance(value, Expr) else []
+        if names and not (only_integers and any("float" in dtype(self._inputs[name]) for name in names)):
+            raise NeedsValues(names)
+
+
+def _is_small(var: Var) -> bool:
+    shape = sizes(var)
+    if len(shape) > 1:
+        return is_always(product(shape) <= 1)
+    return not is_always(product(shape) > _MAX_INDEX_LIST_SIZE)

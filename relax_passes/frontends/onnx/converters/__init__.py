@@ -1,0 +1,27 @@
+"""Converters from ONNX operators to Relax, a module for each family. Importing one registers its own."""
+
+from relax_passes.frontends.onnx.converters import (  # noqa: F401
+    attention,
+    control_flow,
+    convolution,
+    creation,
+    decoders,
+    elementwise,
+    fused,
+    images,
+    indexing,
+    norms,
+    padding,
+    pooling,
+    products,
+    quantized,
+    recurrent,
+    reductions,
+    sequences,
+    shapes,
+    signal,
+    stock,
+)
+from relax_passes.frontends.onnx.converters.registry import CONVERTERS
+
+__all__ = ["CONVERTERS"]

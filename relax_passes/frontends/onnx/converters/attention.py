@@ -1,0 +1,211 @@
+"""Attention, ONNX's and ONNX Runtime's, as `nn.attention`. Heads here are [batch, position, head, width]."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from tvm import relax, te, tirx
+from tvm.ir import Expr
+
+from relax_passes.errors import Error
+from relax_passes.exprs import Size, is_one, same_size
+from relax_passes.frontends.onnx.converters.products import matmul
+from relax_passes.frontends.onnx.converters.registry import Result, converts, converts_microsoft
+from relax_passes.frontends.onnx.converters.shapes import concatenated
+from relax_passes.frontends.onnx.node import Node
+from relax_passes.operators.compute import (
+    Indices,
+    Scalar,
+    compute,
+    dtype,
+    elementwise,
+    emitted,
+    reshaped,
+    sizes,
+)
+from relax_passes.operators.indexing import slice_axis
+from relax_passes.operators.sizes import broadcast, is_fixed, quotient
+
+
+def split_heads(node: Node, tensor: Expr, count: int) -> Expr:
+    tensor = emitted(node.builder, tensor)
+    batch, positions, width = sizes(tensor)
+    node.context.require_zero([width % count], f"{count} heads do not divide a width of {width}")
+    return reshaped(node.builder, tensor, [batch, positions, count, quotient([width], [count])])
+
+
+def merge_heads(node: Node, heads: Expr) -> Expr:
+    batch, positions, count, width = sizes(heads)
+    return reshaped(node.builder, heads, [batch, positions, count * width])
+
+
+def swapped(node: Node, heads: Expr) -> Expr:
+    """To or from [batch, head, position, width], the order of caches."""
+    return node.builder.emit(relax.op.permute_dims(heads, [0, 2, 1, 3]))
+
+
+def _after(node: Node, past: Expr | None, heads: Expr) -> Expr:
+    return (
+        heads if past is None else emitted(node.builder, concatenated(node, [swapped(node, past), heads], 1))
+    )
+
+
+def mask_bias(
+    node: Node, shape: Sequence[Size], is_kept: Callable[..., Scalar], fill: float, *tensors: Expr
+) -> Expr:
+    zero, low = (tirx.const(value, node.dtype(0)) for value in (0, fill))
+    return compute(
+        node.builder, "mask", shape, lambda at, *own: tirx.Select(is_kept(at, *own), zero, low), *tensors
+    )
+
+
+def attend(node: Node, q: Expr, k: Expr, v: Expr, biases: Sequence[Expr], causal: str | None = None) -> Expr:
+    """Biases are broadcast to [batch, head, query, key]. Keys and values may have fewer heads."""
+    builder, (batch, queries, heads, width), (_, keys, shared, _) = node.builder, sizes(q), sizes(k)
+    if not is_fixed(width, heads, shared) or heads % shared:
+        raise Error(
+            f"heads must be fixed in number and width, and shared evenly; got {sizes(q)} and {sizes(k)}"
+        )
+
+    def for_each_head(tensor: Expr, own_width: Size) -> Expr:
+        tensor = node.context.conformed(tensor, [batch, keys, shared, own_width])
+        if shared == heads:
+            return tensor
+        shape = [batch, keys, heads, own_width]
+        return compute(
+            builder, "repeat", shape, lambda at, t: t(*at[:2], at[2] // (heads // shared), at[3]), tensor
+        )
+
+    operands = [q, for_each_head(k, width), for_each_head(v, sizes(v)[3])]
+    scale = tirx.FloatImm("float32", node.attrs.get("scale") or 1 / math.sqrt(width))
+    if not biases:
+        return builder.emit(relax.op.nn.attention(*operands, scale=scale, causal_mask=causal))
+    bias = _total(node, biases, [batch, heads, queries, keys])
+    return builder.emit(relax.op.nn.attention_bias(*operands, bias, scale=scale, causal_mask=causal))
+
+
+def _total(node: Node, biases: Sequence[Expr], scores: Sequence[Size]) -> Expr:
+    terms = [
+        node.context.conformed(
+            b, [1 if is_one(s) else scores[i] for i, s in enumerate(sizes(b), -len(sizes(b)))]
+        )
+        for b in biases
+    ]
+    total = emitted(node.builder, sum(terms[1:], start=terms[0]))
+    shape = broadcast([1, 1, 1, scores[3]], sizes(total))
+    is_whole = len(sizes(total)) == 4 and same_size(sizes(total)[3], scores[3])
+    return total if is_whole else node.builder.emit(relax.op.broadcast_to(total, shape))
+
+
+@converts("Attention")
+def _attention(node: Node) -> Result:
+    attrs, builder = node.attrs, node.builder
+    has_window = max(attrs.get("left_window_size", -1), attrs.get("right_window_size", -1)) >= 0
+    is_plain = (
+        node.dtype(0) == node.dtype(2) and node.dtype(0) in ("float16", "float32") and attrs.get("scale") != 0
+    )
+    if not is_plain or has_window or attrs["softcap"] or node.has(6) or node.wants(3):
+        return None
+    is_flat = len(node.shape(0)) == 3
+    q, k, v = (
+        split_heads(node, node.tensor(i), attrs[name]) if is_flat else swapped(node, node.tensor(i))
+        for i, name in enumerate(("q_num_heads", "kv_num_heads", "kv_num_heads"))
+    )
+    k, v = _after(node, node.optional(4), k), _after(node, node.optional(5), v)
+    (batch, queries, heads, _), keys, past = sizes(q), sizes(k)[1], node.shape(4)[2] if node.has(4) else 0
+    biases = [_padded_mask(node, keys)] if node.has(3) else []
+    is_aligned = not biases and (not node.has(4) or same_size(past + queries, keys))
+    if attrs["is_causal"] and not is_aligned:
+        biases.append(mask_bias(node, [queries, keys], lambda at: at[1] <= at[0] + past, -math.inf))
+    biases = [_total(node, biases, [batch, heads, queries, keys])] if biases else []
+    causal = ("BottomRight" if node.has(4) else "TopLeft") if attrs["is_causal"] and is_aligned else None
+    result = attend(node, q, k, v, biases, causal)
+    if node.has(3):  # a query that may see no key gives zeros
+        highest = swapped(node, relax.op.max(biases[0], [3], keepdims=True))
+        nothing, zero = (tirx.const(value, dtype(result)) for value in (-math.inf, 0))
+        result = elementwise(
+            builder, "unseen", lambda x, top: tirx.Select(top.equal(nothing), zero, x), result, highest
+        )
+    return [
+        merge_heads(node, result) if is_flat else swapped(node, result),
+        swapped(node, k),
+        swapped(node, v),
+    ]
+
+
+def _padded_mask(node: Node, keys: Size) -> Expr:
+    *outer, length = node.shape(3)
+    zero, nothing = (tirx.const(value, node.dtype(0)) for value in (0, -math.inf))
+
+    def element(at: Indices, mask: te.Tensor) -> Scalar:
+        value = (
+            tirx.Select(mask(*at), zero, nothing)
+            if node.dtype(3) == "bool"
+            else mask(*at).astype(node.dtype(0))
+        )
+        return value if same_size(length, keys) else tirx.if_then_else(at[-1] < length, value, nothing)
+
+    return compute(node.builder, "mask", [*outer, keys], element, node.tensor(3))
+
+
+def _attend_with_masks(node: Node, q: Expr, k: Expr, v: Expr, mask: int, bias: int) -> Expr:
+    """With ONNX Runtime's key mask and bias, which are the inputs of these numbers."""
+    (batch, queries, *_), keys = sizes(q), sizes(k)[1]
+    biases, fill = (
+        [node.tensor(bias)] if node.has(bias) else [],
+        node.attrs.get("mask_filter_value", -10000.0),
+    )
+    if node.has(mask):
+        shape, given = node.shape(mask), node.tensor(mask)
+        if len(shape) == 1 and same_size(shape[0], 2 * batch):
+            is_kept = lambda at, ends: tirx.all(at[3] < ends(at[0]), at[3] >= ends(at[0] + batch))  # noqa: E731
+        elif len(shape) == 1:
+            given, is_kept = node.context.conformed(given, [batch]), lambda at, ends: at[3] < ends(at[0])
+        else:
+            given = node.context.conformed(given, [batch, queries, keys] if len(shape) > 2 else [batch, keys])
+            is_kept = lambda at, flags: flags(at[0], *at[5 - len(shape) :]) > 0  # noqa: E731
+        biases.append(
+            mask_bias(node, [batch, 1, queries if len(shape) > 2 else 1, keys], is_kept, fill, given)
+        )
+    return merge_heads(
+        node, attend(node, q, k, v, biases, "BottomRight" if node.attrs.get("unidirectional") else None)
+    )
+
+
+@converts_microsoft("Attention")
+def _packed_attention(node: Node) -> Result:
+    node.refuse("do_rotary", "past_present_share_buffer", inputs=[6])
+    builder, packed = node.builder, matmul(node, node.tensor(0), node.tensor(1))
+    packed = builder.emit(relax.op.add(packed, node.tensor(2)) if node.has(2) else packed)
+    widths = node.attrs.get("qkv_hidden_sizes") or [node.shape(1)[1] // 3] * 3
+    q, k, v = (
+        split_heads(
+            node,
+            slice_axis(builder, packed, 2, sum(widths[:i]), sum(widths[: i + 1])),
+            node.attrs["num_heads"],
+        )
+        for i in range(3)
+    )
+    if node.has(4):
+        past = [relax.op.squeeze(slice_axis(builder, node.tensor(4), 0, i, i + 1), [0]) for i in (0, 1)]
+        k, v = _after(node, past[0], k), _after(node, past[1], v)
+    present = [relax.op.stack([swapped(node, k), swapped(node, v)])] if node.wants(1) else []
+    return [_attend_with_masks(node, q, k, v, mask=3, bias=5), *present]
+
+
+@converts_microsoft("MultiHeadAttention")
+def _multi_head_attention(node: Node) -> Result:
+    node.refuse(inputs=[8, 9], outputs_from=3)
+    if len(node.shape(0)) != 3 or not node.has(2):
+        raise Error("packed queries, keys and values are not supported; export them as three inputs")
+    widths = [node.shape(0)[2], node.shape(0)[2], node.shape(2)[-1]]
+
+    def heads(index: int) -> Expr:
+        tensor, start = node.tensor(index), sum(widths[:index])
+        if len(sizes(tensor)) == 4:  # from a cache, so its bias is in it
+            return swapped(node, tensor)
+        if node.has(3):
+            tensor += slice_axis(node.builder, node.tensor(3), 0, start, start + widths[index])
+        return split_heads(node, tensor, node.attrs["num_heads"])
+
+    q, k, v = heads(0), _after(node, node.optional(6), heads(1)), _after(node, node.optional(7), heads(2))
+    return [_attend_with_masks(node, q, k, v, mask=4, bias=5), swapped(node, k), swapped(node, v)]

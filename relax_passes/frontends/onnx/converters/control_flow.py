@@ -1,0 +1,147 @@
+"""`If`, which branches at run time where it must, and `Loop` and `Scan`, which are unrolled."""
+
+import itertools
+
+import numpy as np
+import onnx
+from tvm import relax
+from tvm.ir import Expr
+
+from relax_passes.errors import Error
+from relax_passes.frontends.onnx.context import NeedsBranches
+from relax_passes.frontends.onnx.converters.registry import Result, converts
+from relax_passes.frontends.onnx.converters.sequences import MOST_ITEMS, checked_count, stacked
+from relax_passes.frontends.onnx.node import Node
+from relax_passes.frontends.onnx.values import Value, checked_dtype, shape_of_value
+from relax_passes.operators.compute import checked_axis, emitted, reshaped, sizes
+from relax_passes.operators.indexing import slice_axis
+from relax_passes.operators.program import sizes_from
+
+
+@converts("If")
+def _if(node: Node) -> Result:
+    branches, builder = [node.attrs["then_branch"], node.attrs["else_branch"]], node.builder
+    if node.is_known(0):
+        return node.call_graph(branches[0 if node.value(0) else 1], [])
+    if not node.context.allows_branches:
+        raise NeedsBranches
+    condition, bodies = node.scalar(0), [_branch(node, graph) for graph in branches]
+    kinds = [[(field.ndim, str(field.dtype)) for field in body.ty.fields] for body in bodies]
+    if kinds[0] != kinds[1]:
+        node.context.ask_for(node.input(0))
+        raise Error("its branches give results of different ranks or types; fix the input shapes")
+    result = builder.emit(relax.If(condition, *bodies))
+    return [relax.TupleGetItem(result, index) for index in range(len(kinds[0]))]
+
+
+def _branch(node: Node, graph: onnx.GraphProto) -> Expr:
+    builder = node.builder
+    builder._begin_binding_block()
+    try:
+        results = node.call_graph(graph, [])
+        if not all(isinstance(result, np.ndarray | Expr) for result in results):
+            node.context.ask_for(node.input(0))
+        result = builder.emit(relax.Tuple([node.context.tensor(result) for result in results]))
+    finally:
+        block = builder._end_block()
+    return builder.normalize(relax.SeqExpr([block], result))
+
+
+@converts("Loop")
+def _loop(node: Node) -> Result:
+    """Where the data ends the loop, every round up to the trip count runs, and the late ones are ignored."""
+    builder, context, body = node.builder, node.context, node.attrs["body"]
+    context.ask_for(node.input(1))
+    limit = (
+        checked_count(node.sizes(0)[0], "rounds") if node.has(0) and not node.has(1) else _most_rounds(node)
+    )
+    running: Value = node.input(1) if node.has(1) else np.array(True)
+    states, rows, flags = node.inputs[2:], [], []
+    for number in range(limit):
+        is_sure = isinstance(running, np.ndarray)
+        if isinstance(running, np.ndarray) and not running.item():
+            break
+        if number == MOST_ITEMS or (not is_sure and limit > MOST_ITEMS):
+            raise Error(f"it needs a trip count of at most {MOST_ITEMS} that is known when compiling")
+        goes_on, *results = node.call_graph(body, [np.array(number, np.int64), running, *states])
+        rows.append(results[len(states) :])
+        flags.append(reshaped(builder, context.tensor(running), []))
+        if not is_sure:
+            goes_on = builder.emit(relax.op.logical_and(flags[-1], context.tensor(goes_on)))
+            results = [_chosen(node, flags[-1], new, old) for new, old in zip(results, states, strict=False)]
+        states, running = results[: len(states)], goes_on if node.has(1) else running
+    scans = [
+        _collected(node, output, [row[i] for row in rows], 0)
+        for i, output in enumerate(body.output[1 + len(states) :])
+    ]
+    if scans and any(isinstance(flag, relax.Var) for flag in flags):
+        count = relax.op.sum(relax.op.astype(stacked(node, flags, 0), "int64"), keepdims=True)
+        (rounds,) = sizes_from(builder, builder.emit(count))
+        scans = [slice_axis(builder, scan, 0, 0, rounds) for scan in scans]
+    return [*states, *scans]
+
+
+def _most_rounds(node: Node) -> int:
+    """A condition may end the loop long before a huge trip count does."""
+    limit = node.sizes(0)[0] if node.has(0) else MOST_ITEMS + 1
+    return min(limit, MOST_ITEMS + 1) if isinstance(limit, int) else checked_count(limit, "rounds")
+
+
+def _chosen(node: Node, flag: Expr, new: Value, old: Value) -> Expr:
+    kept = node.context.tensor(old)
+    return node.builder.emit(
+        relax.op.where(flag, node.context.conformed(node.context.tensor(new), sizes(kept)), kept)
+    )
+
+
+def _collected(node: Node, declared: onnx.ValueInfoProto, parts: list[Value], axis: int) -> Expr:
+    if parts:
+        return emitted(node.builder, stacked(node, parts, axis))
+    tensor = declared.type.tensor_type
+    shape = [dim.dim_value for dim in tensor.shape.dim]
+    shape.insert(checked_axis(axis, len(shape) + 1), 0)
+    return node.builder.emit(relax.op.zeros(shape, checked_dtype(tensor.elem_type)))
+
+
+def _item(node: Node, value: Value, axis: int, position: int) -> Expr:
+    part = slice_axis(node.builder, node.context.tensor(value), axis, position, position + 1)
+    return node.builder.emit(relax.op.squeeze(part, [axis]))
+
+
+@converts("Scan")
+def _scan(node: Node) -> Result:
+    if node.opset >= 9:
+        return _scanned(node, node.inputs, "scan_input_directions")
+    node.refuse(inputs=[0])
+    images = range(checked_count(node.shape(1)[0], "batch elements"))
+    rows = [
+        _scanned(node, [_item(node, value, 0, i) for value in node.inputs[1:]], "directions") for i in images
+    ]
+    return [stacked(node, column, 0) for column in zip(*rows, strict=True)]
+
+
+def _scanned(node: Node, inputs: list[Value], directions: str) -> list[Value]:
+    body, count = node.attrs["body"], node.attrs["num_scan_inputs"]
+    states, sequences = inputs[:-count], inputs[-count:]
+    axes, backwards, output_axes, output_backwards = (
+        node.attrs.get(name) or itertools.repeat(0)
+        for name in ("scan_input_axes", directions, "scan_output_axes", "scan_output_directions")
+    )
+    scanned = list(zip(sequences, axes, backwards, strict=False))
+    lengths = {checked_count(shape_of_value(value)[axis], "steps") for value, axis, _ in scanned}
+    if len(lengths) != 1:
+        raise Error(f"its scanned inputs have the lengths {sorted(lengths)}, which differ")
+    (length,), rows = lengths, []
+    for step in range(length):
+        items = [
+            _item(node, value, axis, length - 1 - step if back else step) for value, axis, back in scanned
+        ]
+        results = node.call_graph(body, [*states, *items])
+        states = results[: len(states)]
+        rows.append(results[len(states) :])
+    outputs = enumerate(zip(body.output[len(states) :], output_axes, output_backwards, strict=False))
+    scans = [
+        _collected(node, declared, [row[i] for row in rows[:: -1 if back else 1]], axis)
+        for i, (declared, axis, back) in outputs
+    ]
+    return [*states, *scans]

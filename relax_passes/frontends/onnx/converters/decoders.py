@@ -1,0 +1,126 @@
+"""ONNX Runtime's operators for language models: rotary positions, and attention over a cache."""
+
+import math
+from collections.abc import Callable
+
+from tvm import te, tirx
+from tvm.ir import Expr
+
+from relax_passes.frontends.onnx.converters.attention import (
+    attend,
+    mask_bias,
+    merge_heads,
+    split_heads,
+    swapped,
+)
+from relax_passes.frontends.onnx.converters.registry import Result, converts_microsoft
+from relax_passes.frontends.onnx.node import Node
+from relax_passes.operators.compute import (
+    Indices,
+    Scalar,
+    clamped,
+    compute,
+    dtype,
+    int64,
+    reshaped,
+    sizes,
+    widened,
+)
+from relax_passes.operators.indexing import slice_axis
+from relax_passes.operators.sizes import is_always, larger, product
+
+
+def _rotated(
+    node: Node, heads: Expr, tables: list[Expr], half: int, interleaved: bool, positions: Expr
+) -> Expr:
+    """Turns the first `half` pairs of each head. `positions` is [batch, position]."""
+
+    def element(
+        at: Indices, source: te.Tensor, cosines: te.Tensor, sines: te.Tensor, rows: te.Tensor
+    ) -> Scalar:
+        column, row = tirx.min(at[3], 2 * half - 1), clamped(int64(rows(*at[:2])), 0, cosines.shape[0] - 1)
+        pair, side = (column // 2, column % 2) if interleaved else (column % half, column // half)
+        partner = widened(source(*at[:3], column + (1 - 2 * side) * (1 if interleaved else half)))
+        turned = widened(source(*at)) * cosines(row, pair) + tirx.Select(side > 0, partner, -partner) * sines(
+            row, pair
+        )
+        return tirx.Select(at[3] < 2 * half, turned.astype(dtype(heads)), source(*at))
+
+    return compute(node.builder, "rotate", sizes(heads), element, heads, *tables, positions)
+
+
+def _counting_from(node: Node, heads: Expr, start: Callable[..., Scalar], tensor: Expr) -> Expr:
+    return compute(
+        node.builder, "positions", sizes(heads)[:2], lambda at, own: start(at, own) + at[1], tensor
+    )
+
+
+@converts_microsoft("RotaryEmbedding")
+def _rotary_embedding(node: Node) -> Result:
+    node.refuse("is_packed_batching")
+    attrs, is_flat, columns = node.attrs, len(node.shape(0)) == 3, node.shape(2)[1]
+    count = attrs.get("num_heads") or node.shape(0)[2] // (2 * columns)
+    heads = split_heads(node, node.tensor(0), count) if is_flat else swapped(node, node.tensor(0))
+    if len(node.shape(1)) < 2 and is_always(product(node.shape(1)) <= 1):
+        positions = _counting_from(node, heads, lambda _at, first: first(), node.scalar(1))
+    else:
+        positions = node.context.conformed(node.tensor(1), sizes(heads)[:2])
+    half, tables = (
+        attrs.get("rotary_embedding_dim", 0) // 2 or sizes(heads)[3] // 2,
+        [node.tensor(2), node.tensor(3)],
+    )
+    result = _rotated(node, heads, tables, half, bool(attrs.get("interleaved")), positions)
+    return merge_heads(node, result) if is_flat else swapped(node, result)
+
+
+@converts_microsoft("GroupQueryAttention")
+def _group_query_attention(node: Node) -> Result:
+    node.refuse(
+        "softcap", "qk_output", "kv_cache_bit_width", inputs=range(9, len(node.inputs)), outputs_from=3
+    )
+    builder, attrs, (batch, queries, _) = node.builder, node.attrs, node.shape(0)
+    counts = [attrs["num_heads"], attrs["kv_num_heads"], attrs["kv_num_heads"]]
+    if node.has(1):
+        q, k, v = (split_heads(node, node.tensor(index), count) for index, count in enumerate(counts))
+    else:
+        packed = split_heads(node, node.tensor(0), sum(counts))
+        q, k, v = (slice_axis(builder, packed, 2, sum(counts[:i]), sum(counts[: i + 1])) for i in range(3))
+    (total,) = node.sizes(6, specializing=False)
+    keys = larger(total, node.shape(3)[2]) if node.has(3) else total
+    last = reshaped(builder, node.tensor(5), [batch])
+
+    def earlier(at: Indices, ends: te.Tensor) -> Scalar:
+        """How many of a sequence's tokens are in the cache. A first prompt is padded at its end."""
+        return tirx.max(int64(ends(at[0])) + 1 - queries, 0)
+
+    def appended(at: Indices, new: te.Tensor, ends: te.Tensor, *past: te.Tensor) -> Scalar:
+        offset, zero = at[2] - earlier(at, ends), tirx.const(0, node.dtype(0))
+        old = (
+            tirx.if_then_else(tirx.all(offset < 0, at[2] < past[0].shape[2]), past[0](*at), zero)
+            if past
+            else zero
+        )
+        return tirx.if_then_else(
+            tirx.all(offset >= 0, offset < queries), new(at[0], offset, at[1], at[3]), old
+        )
+
+    def is_seen(at: Indices, ends: te.Tensor) -> Scalar:
+        distance, window = earlier(at, ends) + at[2] - at[3], attrs.get("local_window_size", -1)
+        return tirx.all(distance >= 0, at[3] <= ends(at[0]), *([distance < window] if window > 0 else []))
+
+    if attrs.get("do_rotary"):
+        tables, positions = [node.tensor(7), node.tensor(8)], _counting_from(node, q, earlier, last)
+        interleaved = bool(attrs.get("rotary_interleaved"))
+        q, k = (_rotated(node, heads, tables, node.shape(7)[1], interleaved, positions) for heads in (q, k))
+    shape = [batch, counts[1], keys, sizes(k)[3]]
+    present = [
+        compute(
+            builder, "append", shape, appended, new, last, *([node.tensor(index)] if node.has(index) else [])
+        )
+        for new, index in ((k, 3), (v, 4))
+    ]
+    bias = mask_bias(node, [batch, 1, queries, keys], is_seen, -math.inf, last)
+    return [
+        merge_heads(node, attend(node, q, swapped(node, present[0]), swapped(node, present[1]), [bias])),
+        *present,
+    ]

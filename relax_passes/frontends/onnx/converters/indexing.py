@@ -1,0 +1,159 @@
+"""Operators that pick or place elements by index."""
+
+from collections.abc import Callable
+
+import numpy as np
+from tvm import relax, te, tirx
+from tvm.ir import Expr
+
+from relax_passes.errors import Error
+from relax_passes.frontends.onnx.converters.registry import Result, converts
+from relax_passes.frontends.onnx.node import Node
+from relax_passes.frontends.onnx.values import is_symbolic
+from relax_passes.operators import indexing, selection
+from relax_passes.operators.compute import (
+    Indices,
+    Scalar,
+    clamped,
+    compute,
+    converted,
+    int64,
+    reshaped,
+    wide_type,
+)
+from relax_passes.operators.sizes import is_always, is_empty, larger, product, replaced
+from relax_passes.operators.sorting import top_k
+
+
+@converts("Slice")
+def _slice(node: Node) -> Result:
+    starts, ends = node.sizes(1, "starts", signed=True), node.sizes(2, "ends", signed=True)
+    axes = [node.axis(axis) for axis in node.values(3, "axes") or range(len(starts))]
+    steps, result = node.values(4) or [1] * len(starts), node.tensor(0)
+    if not len(starts) == len(ends) == len(set(axes)) == len(steps):
+        raise Error("expected a start, an end and a step for each of its distinct axes")
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        if step < 0 and not is_always(start >= -1):
+            # Unlike Python, ONNX moves a start before the axis to its first element.
+            start = larger(start, -node.shape(0)[axis])
+        result = indexing.slice_axis(node.builder, result, axis, start, end, step)
+    return result
+
+
+def _check_indices(node: Node) -> None:
+    axis, indices = node.axis(), node.input(1)
+    size = node.shape(0)[axis]
+    is_outside = is_empty([size]) and not is_empty(node.shape(1))
+    if isinstance(indices, np.ndarray) and not is_symbolic(indices) and isinstance(size, int):
+        is_outside = bool(np.any((indices < -size) | (indices >= size)))
+    if is_outside:
+        raise Error(f"an index is outside axis {axis}, of size {size}")
+
+
+@converts("Gather")
+def _gather(node: Node) -> Result:
+    # Wrapping gives negative indices their meaning, and keeps any index inside the tensor.
+    _check_indices(node)
+    return relax.op.take(node.tensor(0), node.tensor(1), node.axis(), mode="wrap")
+
+
+@converts("GatherElements")
+def _gather_elements(node: Node) -> Result:
+    _check_indices(node)
+    return indexing.gather_elements(node.builder, node.tensor(0), node.tensor(1), node.axis())
+
+
+@converts("GatherND")
+def _gather_nd(node: Node) -> Result:
+    return indexing.gather_nd(node.builder, node.tensor(0), node.tensor(1), node.attrs.get("batch_dims", 0))
+
+
+def _scatter(node: Node, updates: Expr, place: Callable[[Expr, Expr, str], Expr]) -> Expr:
+    builder, reduction, of = node.builder, node.attrs.get("reduction", "none"), node.dtype(0)
+    if reduction != "mean":
+        return place(node.tensor(0), updates, reduction)
+    wide = wide_type(of) if "float" in of else "int64"
+    terms = [converted(builder, tensor, wide) for tensor in (node.tensor(0), updates)]
+    ones = [relax.op.ones_like(term) for term in terms]
+    sums, counts = place(terms[0], terms[1], "add"), place(ones[0], ones[1], "add")
+    return converted(builder, sums / counts if "float" in of else relax.op.floor_divide(sums, counts), of)
+
+
+@converts("Scatter", "ScatterElements")
+def _scatter_elements(node: Node) -> Result:
+    def place(data: Expr, updates: Expr, reduction: str) -> Expr:
+        return indexing.scatter_elements(node.builder, data, node.tensor(1), updates, node.axis(), reduction)
+
+    _check_indices(node)
+    return _scatter(node, node.context.conformed(node.tensor(2), node.shape(1)), place)
+
+
+@converts("ScatterND")
+def _scatter_nd(node: Node) -> Result:
+    def place(data: Expr, updates: Expr, reduction: str) -> Expr:
+        return indexing.scatter_nd(node.builder, data, node.tensor(1), updates, reduction)
+
+    *outer, length = node.shape(1)
+    return _scatter(node, node.context.conformed(node.tensor(2), [*outer, *node.shape(0)[length:]]), place)
+
+
+@converts("TensorScatter")
+def _tensor_scatter(node: Node) -> Result:
+    shape, axis, mode = node.shape(0), node.axis(), node.attrs["mode"]
+    if mode not in ("linear", "circular"):
+        raise Error(f"the mode {mode!r} is unknown; use linear or circular")
+    count = node.shape(1)[axis]
+
+    def element(at: Indices, cache: te.Tensor, update: te.Tensor, *starts: te.Tensor) -> Scalar:
+        offset = at[axis] - starts[0](at[0]) if starts else at[axis]
+        offset = offset % shape[axis] if mode == "circular" else offset
+        return tirx.if_then_else(
+            tirx.all(offset >= 0, offset < count), update(*replaced(at, axis, offset)), cache(*at)
+        )
+
+    update = node.context.conformed(node.tensor(1), replaced(shape, axis, count))
+    starts = [node.context.conformed(node.tensor(2), shape[:1])] if node.has(2) else []
+    return compute(node.builder, "tensor_scatter", shape, element, node.tensor(0), update, *starts)
+
+
+@converts("ReverseSequence")
+def _reverse_sequence(node: Node) -> Result:
+    shape, batch, time = (
+        node.shape(0),
+        node.axis(node.attrs["batch_axis"]),
+        node.axis(node.attrs["time_axis"]),
+    )
+
+    def element(at: Indices, source: te.Tensor, lengths: te.Tensor) -> Scalar:
+        length = clamped(int64(lengths(at[batch])), 0, shape[time])
+        return source(*replaced(at, time, tirx.Select(at[time] < length, length - 1 - at[time], at[time])))
+
+    lengths = node.context.conformed(node.tensor(1), [shape[batch]])
+    return compute(node.builder, "reverse_sequence", shape, element, node.tensor(0), lengths)
+
+
+@converts("TopK")
+def _top_k(node: Node) -> Result:
+    (k,), size = node.sizes(1, "k"), node.shape(0)[node.axis()]
+    node.context.require_zero([larger(k - size, 0)], f"cannot take the top {k} of {size} elements")
+    return list(top_k(node.builder, node.tensor(0), k, node.axis(), bool(node.attrs.get("largest", 1))))
+
+
+@converts("NonZero")
+def _non_zero(node: Node) -> Result:
+    return selection.nonzero(node.builder, node.tensor(0))
+
+
+@converts("Compress")
+def _compress(node: Node) -> Result:
+    if "axis" in node.attrs:
+        return selection.compress(node.builder, node.tensor(0), node.tensor(1), node.axis())
+    flat = reshaped(node.builder, node.tensor(0), [product(node.shape(0))])
+    return selection.compress(node.builder, flat, node.tensor(1), 0)
+
+
+@converts("Unique")
+def _unique(node: Node) -> Result:
+    return list(
+        selection.unique(node.builder, node.tensor(0), node.attrs.get("axis"), bool(node.attrs["sorted"]))
+    )

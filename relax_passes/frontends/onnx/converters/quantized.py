@@ -1,0 +1,220 @@
+"""Quantized operators, as real arithmetic between a dequantizing and a quantizing."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from tvm import relax
+from tvm.ir import Expr
+
+from relax_passes.errors import Error
+from relax_passes.exprs import Size, is_one
+from relax_passes.frontends.onnx.converters.convolution import convolved, with_bias
+from relax_passes.frontends.onnx.converters.products import gemm, matmul, scaled
+from relax_passes.frontends.onnx.converters.registry import Result, converts, converts_microsoft
+from relax_passes.frontends.onnx.converters.shapes import concatenated
+from relax_passes.frontends.onnx.node import Node
+from relax_passes.frontends.onnx.values import DTYPES, checked_dtype
+from relax_passes.operators.compute import checked_axis, compute, converted, reshaped
+from relax_passes.operators.grouped_weights import Grouping, dequantize_groups
+from relax_passes.operators.quantization import centered, dequantize, quantize
+from relax_passes.operators.sizes import ceil_div, product, replaced
+
+
+def _stored(node: Node, index: int) -> Expr:
+    """An input; where it is a weight of a type that Relax lacks, in the nearest wider one."""
+    value = node.input(index)
+    if isinstance(value, np.ndarray) and node.dtype(index) not in DTYPES:
+        return node.context.tensor(value.astype("float32" if "float" in node.dtype(index) else "int8"))
+    return node.tensor(index)
+
+
+def _along(node: Node, index: int, shape: Sequence[Size], axis: int) -> Expr:
+    """A scale or zero point that broadcasts against `shape`: one in all, along `axis`, or by blocks."""
+    value, own, block = node.input(index), node.shape(index), node.attrs.get("block_size")
+    if isinstance(value, np.ndarray) and value.size and np.all(value == value.flat[0]):
+        return _stored(dataclasses.replace(node, inputs=[value.ravel()[:1].reshape(())]), 0)
+    tensor = _stored(node, index)
+    if is_one(product(own)):
+        return reshaped(node.builder, tensor, [])
+    axis = checked_axis(axis, len(shape))
+    if block:
+        tensor = node.context.conformed(tensor, replaced(shape, axis, ceil_div(shape[axis], block)))
+        return compute(
+            node.builder, "blocks", shape, lambda at, t: t(*replaced(at, axis, at[axis] // block)), tensor
+        )
+    if len(own) > 1:
+        return tensor
+    tensor = node.context.conformed(tensor, [shape[axis]])
+    return reshaped(node.builder, tensor, [shape[axis], *[1] * (len(shape) - 1 - axis)])
+
+
+def _zero_point(node: Node, index: int, data: int, axis: int) -> Expr | None:
+    value = node.input(index)
+    if value is None or (isinstance(value, np.ndarray) and not value.astype(bool).any()):
+        return None
+    return _along(node, index, node.shape(data), axis)
+
+
+def _centered(node: Node, data: int, zero_point: int, axis: int) -> Expr:
+    return centered(node.builder, node.tensor(data), _zero_point(node, zero_point, data, axis))
+
+
+def _dequantized(node: Node, data: int, axis: int = 0, parameters: Sequence[int] = ()) -> Expr:
+    """`parameters` are the inputs for the scale and the zero point; by default the two after `data`."""
+    scale, zero_point = parameters or (data + 1, data + 2)
+    steps, zero = _along(node, scale, node.shape(data), axis), _zero_point(node, zero_point, data, axis)
+    return dequantize(node.builder, _stored(node, data), steps, zero)
+
+
+def _quantized(node: Node, real: Expr, scale: int, default_type: str = "") -> Expr:
+    """The zero point is the input after the scale."""
+    steps = converted(node.builder, node.scalar(scale), "float32")
+    return quantize(node.builder, real, steps, node.scalar(scale + 1, 0, default_type))
+
+
+def _bias(node: Node, index: int, *scales: int) -> Expr | None:
+    """An integer bias, whose scale is the product of the operands'."""
+    if not node.has(index):
+        return None
+    first, second = (converted(node.builder, node.tensor(scale), "float32") for scale in scales)
+    return dequantize(node.builder, node.tensor(index), first * second, None)
+
+
+@converts("QuantizeLinear")
+@converts_microsoft("QuantizeLinear")
+def _quantize_linear(node: Node) -> Result:
+    shape, axis, attrs = node.shape(0), node.attrs.get("axis", 1), node.attrs
+    of = checked_dtype(attrs["output_dtype"]) if attrs.get("output_dtype") else "uint8"
+    if node.has(2) and node.dtype(2) not in DTYPES:
+        raise Error(f"quantizing to {node.dtype(2)} is not supported; use 8- or 16-bit integers")
+    real = checked_dtype(attrs["precision"]) if attrs.get("precision") else node.dtype(1)
+    scale = converted(
+        node.builder, _along(node, 1, shape, axis), real if "float" in real and real in DTYPES else "float32"
+    )
+    return quantize(
+        node.builder,
+        node.tensor(0),
+        scale,
+        _along(node, 2, shape, axis) if node.has(2) else relax.const(0, of),
+    )
+
+
+@converts("DequantizeLinear")
+@converts_microsoft("DequantizeLinear")
+def _dequantize_linear(node: Node) -> Result:
+    to = checked_dtype(node.attrs["output_dtype"]) if node.attrs.get("output_dtype") else node.dtype(1)
+    return converted(node.builder, _dequantized(node, 0, node.attrs.get("axis", 1)), to)
+
+
+@converts("DynamicQuantizeLinear")
+def _dynamic_quantize_linear(node: Node) -> Result:
+    return list(_dynamically_quantized(node))
+
+
+def _dynamically_quantized(node: Node) -> tuple[Expr, Expr, Expr]:
+    builder, data = node.builder, node.tensor(0)
+    zero, one, steps = (relax.const(value, "float32") for value in (0, 1, 255))
+    low = builder.emit(relax.op.minimum(relax.op.min(data), zero))
+    high = builder.emit(relax.op.maximum(relax.op.max(data), zero))
+    scale = builder.emit(relax.op.where(relax.op.equal(low, high), one, (high - low) / steps))
+    zero_point = quantize(builder, relax.op.negative(low), scale, relax.const(0, "uint8"))
+    return quantize(builder, data, scale, zero_point), scale, zero_point
+
+
+@converts("MatMulInteger")
+def _matmul_integer(node: Node) -> Result:
+    return matmul(node, _centered(node, 0, 2, -2), _centered(node, 1, 3, -1))
+
+
+@converts("QLinearMatMul")
+def _qlinear_matmul(node: Node) -> Result:
+    return _quantized(node, matmul(node, _dequantized(node, 0, -2), _dequantized(node, 3, -1)), 6)
+
+
+@converts_microsoft("MatMulIntegerToFloat")
+def _matmul_integer_to_float(node: Node) -> Result:
+    result = matmul(node, _dequantized(node, 0, -2, (2, 4)), _dequantized(node, 1, -1, (3, 5)))
+    result = converted(node.builder, result, node.dtype(2))
+    return result + node.tensor(6) if node.has(6) else result
+
+
+@converts_microsoft("DynamicQuantizeMatMul")
+def _dynamic_quantize_matmul(node: Node) -> Result:
+    result = matmul(node, dequantize(node.builder, *_dynamically_quantized(node)), _dequantized(node, 1, -1))
+    return result + node.tensor(4) if node.has(4) else result
+
+
+@converts_microsoft("QGemm")
+def _qgemm(node: Node) -> Result:
+    weights, bias = _dequantized(node, 3, 0 if node.attrs.get("transB") else 1), _bias(node, 6, 1, 4)
+    bias = None if bias is None else scaled(node, bias, node.attrs.get("alpha", 1))
+    result = gemm(node, _dequantized(node, 0), weights, bias)
+    return _quantized(node, result, 7) if node.has(7) else result
+
+
+@converts("ConvInteger")
+def _conv_integer(node: Node) -> Result:
+    return convolved(node, _centered(node, 0, 2, 1), _centered(node, 1, 3, 0))
+
+
+@converts("QLinearConv")
+def _qlinear_conv(node: Node) -> Result:
+    result = convolved(node, _dequantized(node, 0, 1), _dequantized(node, 3, 0))
+    return _quantized(node, with_bias(node, result, _bias(node, 8, 1, 4)), 6)
+
+
+@converts_microsoft("QLinearAdd", "QLinearMul")
+def _qlinear_binary(node: Node) -> Result:
+    operands = dataclasses.replace(node, inputs=[_dequantized(node, 0), _dequantized(node, 3)]).broadcast()
+    return _quantized(
+        node, (relax.op.add if node.op_type == "QLinearAdd" else relax.op.multiply)(*operands), 6
+    )
+
+
+@converts_microsoft("QLinearSigmoid", "QLinearLeakyRelu")
+def _qlinear_unary(node: Node) -> Result:
+    data = _dequantized(node, 0)
+    if node.op_type == "QLinearSigmoid":
+        return _quantized(node, relax.op.sigmoid(data), 3)
+    return _quantized(node, relax.op.nn.leakyrelu(data, node.attrs.get("alpha", 0.01)), 3)
+
+
+@converts_microsoft("QLinearConcat")
+def _qlinear_concat(node: Node) -> Result:
+    parts = [_dequantized(node, first) for first in range(2, len(node.inputs), 3)]
+    return _quantized(node, concatenated(node, parts, node.attrs["axis"]), 0, node.dtype(2))
+
+
+@converts_microsoft("QLinearGlobalAveragePool")
+def _qlinear_global_average_pool(node: Node) -> Result:
+    rank = len(node.shape(0))
+    axes = range(1, rank - 1) if node.attrs.get("channels_last") else range(2, rank)
+    return _quantized(node, relax.op.mean(_dequantized(node, 0), list(axes), keepdims=True), 3)
+
+
+def _unpacked(packed: np.ndarray, rows: int, bits: int) -> np.ndarray:
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)
+    return ((packed.reshape(rows, -1, 1) >> shifts) & (2**bits - 1)).reshape(rows, -1)
+
+
+@converts_microsoft("MatMulNBits")
+def _matmul_n_bits(node: Node) -> Result:
+    node.refuse("weight_prepacked", inputs=[4])
+    depth, columns, block = (node.attrs[name] for name in ("K", "N", "block_size"))
+    bits, blocks = node.attrs.get("bits", 4), ceil_div(depth, block)
+    if bits not in (2, 4, 8) or not node.is_known(1, 2, 3):
+        raise Error("its weights must be constants of 2, 4 or 8 bits")
+    packed, scales, zeros = (np.asarray(node.input(index)) for index in (1, 2, 3))
+    if not node.has(3):
+        zeros = np.full([columns, blocks], 2 ** (bits - 1))
+    elif zeros.dtype == np.uint8:
+        zeros = _unpacked(zeros, columns, bits)[:, :blocks]
+    scales, zeros = (array.reshape(columns, blocks).astype(np.float32) for array in (scales, zeros))
+    codes = np.ascontiguousarray(_unpacked(packed, columns, bits)[:, :depth])
+    operands = node.context.tensor(codes), node.context.tensor(np.stack([scales, -zeros * scales], -1))
+    weights = converted(
+        node.builder, dequantize_groups(node.builder, *operands, Grouping(1, bits, block)), node.dtype(0)
+    )
+    result = matmul(node, node.tensor(0), relax.op.permute_dims(weights))
+    return result + node.tensor(5) if node.has(5) else result

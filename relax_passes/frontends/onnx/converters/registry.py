@@ -1,0 +1,26 @@
+"""The table of converters.
+
+To add one, write a function from a `Node` to its result, or a list of them, under `@converts`. One that
+returns None leaves the node to ONNX's own definition of the operator.
+"""
+
+from collections.abc import Callable
+
+from relax_passes.frontends.onnx.node import Node
+from relax_passes.frontends.onnx.values import Value
+
+Result = Value | list[Value]
+Converter = Callable[[Node], Result]
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*names: str, domain: str = "") -> Callable[[Converter], Converter]:
+    def register(converter: Converter) -> Converter:
+        CONVERTERS.update({f"{domain}.{name}" if domain else name: converter for name in names})
+        return converter
+
+    return register
+
+
+def converts_microsoft(*names: str) -> Callable[[Converter], Converter]:
+    return converts(*names, domain="com.microsoft")

@@ -1,0 +1,47 @@
+"""Tensors whose data is in other files. The model names those, so the names are not trusted."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import onnx
+
+from relax_passes.errors import Error
+
+
+def load_external_data(model: onnx.ModelProto, path: Path) -> None:
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    for tensor in (*model.graph.initializer, *_tensors_in(nodes)):
+        if onnx.external_data_helper.uses_external_data(tensor):
+            try:
+                tensor.raw_data = _external_bytes({e.key: e.value for e in tensor.external_data}, path)
+            except (OSError, ValueError, TypeError, RuntimeError) as error:
+                raise Error(
+                    f"cannot read the external data of '{path}': {error}. Keep it in the model's folder."
+                ) from error
+            tensor.data_location = onnx.TensorProto.DEFAULT
+
+
+def _tensors_in(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
+    for attribute in (attribute for node in nodes for attribute in node.attribute):
+        if attribute.HasField("t"):
+            yield attribute.t
+        if attribute.HasField("g"):
+            yield from attribute.g.initializer
+            yield from _tensors_in(attribute.g.node)
+
+
+def _external_bytes(entries: dict[str, str], model: Path) -> bytes:
+    location = entries.get("location", "")
+    target = (model.parent / location).resolve()
+    # A download cache links both the model and its data into one other folder.
+    if not any(target.is_relative_to(folder) for folder in (model.parent.resolve(), model.resolve().parent)):
+        raise ValueError(f"'{location}' leads outside the model's folder")
+    if not target.is_file():
+        raise ValueError(f"there is no file '{location}'")
+    size, offset = target.stat().st_size, int(entries.get("offset", 0))
+    length = int(entries.get("length", size - offset))
+    if min(offset, length) < 0 or offset + length > size:
+        raise ValueError(f"'{location}' has {size} bytes, so {length} cannot be read from offset {offset}")
+    with target.open("rb") as file:
+        file.seek(offset)
+        return file.read(length)

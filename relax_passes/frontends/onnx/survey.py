@@ -1,0 +1,64 @@
+"""A look over the whole model before any conversion: its operators, its depth and its size."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+import onnx
+
+from relax_passes.errors import Error
+from relax_passes.frontends.onnx.model import node_name
+from relax_passes.frontends.onnx.schemas import has_body, operator_name, opsets_of, schema_of
+
+MOST_LEVELS = 16
+_MOST_NODES = 1_000_000
+_RANDOM = {"Bernoulli"}  # it has a body, of operators that we lack
+
+FunctionKey = tuple[str, str, str]
+
+
+def local_functions(model: onnx.ModelProto) -> dict[FunctionKey, onnx.FunctionProto]:
+    return {(function.domain, function.name, function.overload): function for function in model.functions}
+
+
+def function_key(node: onnx.NodeProto) -> FunctionKey:
+    return node.domain, node.op_type, node.overload
+
+
+def check_model(model: onnx.ModelProto, converted: Collection[str]) -> None:
+    if model.graph.sparse_initializer:
+        raise Error("sparse initializers are not supported. Export the model with dense ones.")
+    survey = _Survey(local_functions(model), converted)
+    if survey.count(model.graph.node, opsets_of(model.opset_import), 0) > _MOST_NODES:
+        raise Error(f"with its functions expanded, the model has more than {_MOST_NODES} nodes. Split it.")
+    if survey.unsupported:
+        entries = [
+            f"{operator} (node {', '.join(names[:3])}{f' and {len(names) - 3} more' if names[3:] else ''})"
+            for operator, names in sorted((str(op), list(nodes)) for op, nodes in survey.unsupported.items())
+        ]
+        raise Error(f"unsupported ONNX operators: {'; '.join(entries)}. Export the model without them.")
+
+
+class _Survey:
+    def __init__(
+        self, functions: Mapping[FunctionKey, onnx.FunctionProto], converted: Collection[str]
+    ) -> None:
+        self.unsupported: dict[str, dict[str, None]] = {}
+        self._functions, self._converted = functions, converted
+        self._counts: dict[tuple[FunctionKey, int], int] = {}
+
+    def count(self, nodes: Iterable[onnx.NodeProto], opsets: Mapping[str, int], level: int) -> int:
+        if level > MOST_LEVELS:
+            raise Error(f"the model nests subgraphs and functions more than {MOST_LEVELS} deep. Flatten it.")
+        total = 0
+        for node in nodes:
+            total += 1 + sum(
+                self.count(a.g.node, opsets, level + 1) for a in node.attribute if a.HasField("g")
+            )
+            key, name = function_key(node), operator_name(node)
+            if function := self._functions.get(key):
+                if (key, level) not in self._counts:
+                    inner = {**opsets, **opsets_of(function.opset_import)}
+                    self._counts[key, level] = self.count(function.node, inner, level + 1)
+                total += self._counts[key, level]
+            elif name not in self._converted and (name in _RANDOM or not has_body(schema_of(node, opsets))):
+                self.unsupported.setdefault(name, {})[f"'{node_name(node)}'"] = None
+        return total

@@ -1,0 +1,79 @@
+"""What an ONNX name can stand for during the import."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from tvm.ir import Expr
+
+from relax_passes.errors import Error
+from relax_passes.exprs import Size
+from relax_passes.operators.compute import dtype, sizes
+from relax_passes.operators.sizes import is_fixed, simplified
+
+# An array is known at import; one of dtype `object` holds sizes, some of them symbolic.
+# A tuple is a sequence. An optional is its element, or None.
+Value: TypeAlias = np.ndarray | Expr | tuple[Any, ...] | None
+
+DTYPES = (
+    *("bool", "float16", "bfloat16", "float32", "float64"),
+    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+)
+_MOST_BYTES = 1 << 38
+
+
+def is_symbolic(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype == object
+
+
+def size_array(items: Sequence[Size], shape: Sequence[int] | None = None, of: str = "int64") -> np.ndarray:
+    """A plain array if every size is fixed. Else one of objects, which remembers the type `of`."""
+    result = np.empty(len(items), np.dtype(object, metadata={"of": of}))
+    for index, size in enumerate(items):
+        result[index] = simplified(size)
+    if is_fixed(*result):
+        result = result.astype(of)
+    return result if shape is None else result.reshape(shape)
+
+
+def shape_of_value(value: Value) -> list[Size]:
+    return list(value.shape) if isinstance(value, np.ndarray) else sizes(checked_tensor(value))
+
+
+def dtype_of_value(value: Value) -> str:
+    if isinstance(value, np.ndarray):
+        return value.dtype.metadata["of"] if value.dtype.metadata else value.dtype.name
+    return dtype(checked_tensor(value))
+
+
+def checked_tensor(value: Value) -> Expr:
+    if not isinstance(value, Expr):
+        raise Error(f"expected a tensor, but got {'nothing' if value is None else 'a sequence'}")
+    return value
+
+
+def checked_dtype(code: int, subject: str = "the result") -> str:
+    if code not in onnx.TensorProto.DataType.values() or code == onnx.TensorProto.UNDEFINED:
+        raise Error(f"{subject} has no known type. Export the model again.")
+    name = "string" if code == onnx.TensorProto.STRING else onnx.helper.tensor_dtype_to_np_dtype(code).name
+    if name not in DTYPES:
+        raise Error(f"{subject} has the type {name}, which is not supported; use one of {', '.join(DTYPES)}")
+    return name
+
+
+def check_size(shape: Sequence[Size], of: str, subject: str) -> None:
+    fixed = [size for size in shape if isinstance(size, int)]
+    if min(fixed, default=0) < 0:
+        raise Error(f"{subject} would have the shape {list(shape)}, with a negative size")
+    if math.prod(filter(None, fixed)) * np.dtype(of).itemsize > _MOST_BYTES:
+        raise Error(
+            f"{subject} would have the shape {list(shape)}, which is over {_MOST_BYTES >> 30} GiB. "
+            "Check the model and its shapes."
+        )
+
+
+def identifier(name: str) -> str:
+    text = "".join(c if c.isascii() and c.isalnum() else "_" for c in name).strip("_")
+    return text if text[:1].isalpha() else f"v{text}"

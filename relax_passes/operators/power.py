@@ -1,0 +1,34 @@
+"""Powers of integers, which a float's `pow` would round."""
+
+from typing import Any
+
+from tvm import relax, tirx
+from tvm.ir import Expr
+
+from relax_passes.operators.compute import dtype, emitted, int64, sizes
+from relax_passes.operators.program import assign, call_program, for_each, let, repeat, variable, when
+from relax_passes.operators.sizes import broadcast
+
+
+def integer_power(builder: relax.BlockBuilder, base: Expr, exponent: Expr) -> Expr:
+    """Exact for whole exponents, and truncated otherwise."""
+    base, exponent = emitted(builder, base), emitted(builder, exponent)
+    shape, own = broadcast(sizes(base), sizes(exponent)), dtype(base)
+
+    def body(bases: Any, exponents: Any, result: Any) -> None:
+        with for_each(result.shape) as at:
+            x, n = let(bases[tuple(at)]), let(exponents[tuple(at)])
+            bits, square, total = let(tirx.abs(int64(n))), variable(x), variable(tirx.const(1, own))
+            with repeat(63) as bit:
+                with when((bits >> bit) & 1 > 0):
+                    assign(total, [0], total[0] * square[0])
+                assign(square, [0], square[0] * square[0])
+            with when(int64(n) < 0, tirx.abs(int64(x)) > 1):
+                assign(total, [0], 0)
+            if "float" in dtype(exponent):
+                with when(tirx.floor(n) < n):
+                    assign(total, [0], tirx.pow(x.astype("float32"), n.astype("float32")).astype(own))
+            assign(result, at, total[0])
+
+    operands = [builder.emit(relax.op.broadcast_to(operand, shape)) for operand in (base, exponent)]
+    return call_program(builder, "integer_power", body, operands, [relax.TensorType(shape, own)])

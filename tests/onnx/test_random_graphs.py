@@ -1,0 +1,28 @@
+import pytest
+
+from tests.onnx.graphs import assert_matches, differences, run_reference
+from tests.onnx.random_graphs import random_graph
+
+TOLERANCE = 1e-4
+QUICK, ALL = 24, 2000
+
+
+@pytest.mark.device
+@pytest.mark.one_driver
+@pytest.mark.parametrize(
+    "seed", [*range(QUICK), *(pytest.param(s, marks=pytest.mark.slow) for s in range(QUICK, ALL))]
+)
+def test_a_random_graph_matches_onnx_runtime(seed):
+    assert_matches(*random_graph(seed), tolerance=TOLERANCE)
+
+
+def test_a_seed_decides_the_graph():
+    assert random_graph(5)[0] == random_graph(5)[0] != random_graph(6)[0]
+
+
+def test_the_comparison_sees_one_changed_element():
+    for seed in range(10):
+        expected = run_reference(*random_graph(seed))
+        name, changed = next((name, array.copy()) for name, array in expected.items())
+        changed.flat[-1] = not changed.flat[-1] if changed.dtype == bool else changed.flat[-1] + 1
+        assert len(list(differences({**expected, name: changed}, expected, TOLERANCE))) == 1
