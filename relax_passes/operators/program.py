@@ -17,7 +17,7 @@ from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size, shape_of
+from relax_passes.exprs import Size, shape_of, substitute
 
 # The attribute that marks a program's function.
 PROGRAM = "relax_passes.program"
@@ -99,8 +99,9 @@ def symbols_of(body: tirx.Stmt, buffers: Sequence[Buffer]) -> tuple[list[Var], l
 
 def function_of(
     body: tirx.Stmt, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
-) -> tuple[tirx.PrimFunc, list[Var]]:
+) -> tuple[tirx.PrimFunc, list[Expr]]:
     """A function that TVM neither fuses nor schedules, and the scalars between its inputs and outputs."""
+    (body, inputs, outputs), meanings = _with_plain_sizes(body, inputs, outputs)
     from_shapes, scalars = symbols_of(body, [*inputs, *outputs])
     root = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", body))
     func = tirx.PrimFunc([*inputs, *scalars, *outputs], root, tvm.ir.TupleType([]))
@@ -112,7 +113,30 @@ def function_of(
         "tirx.is_scheduled": True,
         "op_pattern": _OPAQUE_TO_FUSE_OPS,
     }
-    return tvm_ffi.structural_map(func, (Var, lambda v: own.get(v, v))).with_attrs(attributes), scalars
+    return tvm_ffi.structural_map(func, (Var, lambda v: own.get(v, v))).with_attrs(attributes), [
+        meanings.get(scalar, scalar) for scalar in scalars
+    ]
+
+
+def _with_plain_sizes(
+    body: tirx.Stmt, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
+) -> tuple[Any, dict[Var, Expr]]:
+    """Leaves each division or limit of sizes to the caller. TVM's simplifier takes very long over them."""
+    from_shapes, scalars = symbols_of(body, [*inputs, *outputs])
+    sizes, parts = {*from_shapes, *scalars}, [body, list(inputs), list(outputs)]
+    names: dict[tvm_ffi.StructuralKey, Var] = {}
+    meanings: dict[Var, Expr] = {}
+
+    def name(expr: Expr) -> Expr:
+        used = tirx.analysis.undefined_vars(expr)
+        if str(expr.ty) != "int64" or not all(symbol in sizes or symbol in meanings for symbol in used):
+            return expr
+        symbol = names.setdefault(tvm_ffi.StructuralKey(expr), Var("size", "int64"))
+        meanings[symbol] = substitute(expr, meanings)
+        return symbol
+
+    kinds = (tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max)
+    return (tvm_ffi.structural_map(parts, (kinds, name)) if sizes else parts), meanings
 
 
 def index(value: Any) -> Any:

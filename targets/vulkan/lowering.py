@@ -23,6 +23,7 @@ from targets.vulkan.fusion.build_kernels import BuildKernels, ChooseConfig, Refu
 from targets.vulkan.fusion.programs import LaunchPrograms
 from targets.vulkan.kernels.catalog import find_anchor
 from targets.vulkan.layout.canonical import Canonicalize
+from targets.vulkan.layout.constants import FoldConstants
 from targets.vulkan.layout.large_weights import SplitLargeWeights
 from targets.vulkan.layout.parallel_matmuls import JoinParallelMatmuls
 from targets.vulkan.layout.weights import PackWeights
@@ -65,7 +66,7 @@ def schedule(target: Target, choose_config: ChooseConfig | None = None) -> Pass:
     passes = [
         *gpu_generic.library_dispatch_passes(target),
         LegalizeOps(keep=lambda call: _has_family(call) or op_name(call) == "builtin.stop_lift_params"),
-        relax.transform.FoldConstant(),  # packs constant weights; stop_lift_params keeps them packed
+        FoldConstants(),  # packs constant weights; stop_lift_params keeps them packed
         LegalizeOps(keep=_has_family),
         BuildKernels(
             device, choose_config or (lambda kernel: records.config_for(kernel.anchor, device, tuned))

@@ -43,7 +43,7 @@ def test_signature_is_kept(module):
 def test_lifted_weights_are_packed_once(module):
     vm = machine(module, lift_params=True)
     prepared = vm["main_transform_params"](on_device(WEIGHT, BIAS))
-    assert sorted(tuple(tensor.shape) for tensor in prepared) == [(1, 12, 8), (7,)]
+    assert sorted(tuple(tensor.shape) for tensor in prepared) == [(1, 12, 8, 1), (7,)]
     assert_matches(vm["main"](*on_device(X), *prepared).numpy(), EXPECTED)
 
 

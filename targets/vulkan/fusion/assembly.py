@@ -34,7 +34,7 @@ class GroupKernel:
         shape, axis = shape_of(tensor), self._packed.get(tensor)
         return [round_up(shape[i], LANES) if i == axis else shape[i] for i in storage_order(len(shape), axis)]
 
-    def build(self, config: Any) -> tuple[tirx.PrimFunc, list[tirx.Var]]:
+    def build(self, config: Any) -> tuple[tirx.PrimFunc, list[Expr]]:
         """The kernel, and the scalars that it takes between its tensors and its result."""
         buffers = {tensor: self._declare(tensor, f"input{i}") for i, tensor in enumerate(self.tensors)}
         output = self._declare(self.result, "output")

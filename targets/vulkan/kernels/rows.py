@@ -212,9 +212,16 @@ class Softmax(_Rows):
 
     def statistics(self, reduce: Reduce, parameters: Sequence[Operand]) -> Finish:
         highest = reduce(tirx.max, float(np.finfo(self.sum_type).min), lambda x, _: x)
-        total = reduce(_add, 0, lambda x, lane: tirx.exp(x - highest(lane)))
         if self._is_log:
-            return lambda x, lane, _: x - highest(lane) - tirx.log(total(lane))
+            # The highest entry's 1 is kept apart, or it would swallow what the others add to it.
+            ties = reduce(_add, 0, lambda x, lane: x.equal(highest(lane)).astype(self.sum_type))
+            rest = reduce(
+                _add,
+                0,
+                lambda x, lane: tirx.exp(x - highest(lane)) * tirx.NE(x, highest(lane)).astype(self.sum_type),
+            )
+            return lambda x, lane, _: x - highest(lane) - tirx.log1p(rest(lane) + (ties(lane) - 1))
+        total = reduce(_add, 0, lambda x, lane: tirx.exp(x - highest(lane)))
         return lambda x, lane, _: tirx.exp(x - highest(lane)) / total(lane)
 
 

@@ -17,7 +17,7 @@ def Canonicalize(device: DeviceInfo) -> tvm.transform.Pass:
             if node.is_removed or node.var is None:
                 continue
             if _is_always_empty(node):
-                graph.replace(node, relax.const(np.zeros(node.shape or (), node.dtype)))
+                graph.replace(node, relax.const(np.zeros(node.shape or (), node.dtype), node.dtype))
             elif node.op == "tuple_item" and node.operands[0].op == "split":
                 _split_as_slice(graph, node)
             elif node.op.startswith("nn.adaptive_avg_pool"):

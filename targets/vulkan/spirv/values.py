@@ -200,9 +200,11 @@ class Native(Value):
                 return constant(self.builder, dtype, fold(self.known, other.known))
             if (shortcut := self._shortcut(operation, other)) is not None:
                 return shortcut
-        # lavapipe folds both of these to zero, even where it is asked to keep NaN and infinity.
+        # lavapipe folds all of these to zero, even where it is asked to keep NaN and infinity.
         elif operation == "/" and other.known == 0:
             return self * math.copysign(math.inf, other.known)
+        elif operation == "/" and self.known == 0:
+            return (-self).where(other < 0, self.where(other > 0, math.nan))
         elif operation == "-" and self.ref == other.ref:
             return abs(self) * 0
         op = instructions[_KINDS.index(self.dtype[0])]

@@ -1,0 +1,76 @@
+"""Computes what depends on constants alone, such as the packing of a constant weight.
+
+TVM's own folding builds each function apart, and tries its lowering of every other operator, which may fail.
+"""
+
+from __future__ import annotations
+
+import math
+
+import tvm
+from tvm import relax
+
+from relax_passes.exprs import shape_of
+from relax_passes.operators.program import PROGRAM
+from relax_passes.rewrite import Graph, Node, function_pass
+from targets import cpu
+
+# A fill or a broadcast of more elements is cheaper to compute than to store.
+_SMALL, _MOST_GROWTH = 4096, 4
+_FUNCTION = "constants_of_the_module"
+
+
+def FoldConstants() -> tvm.transform.Pass:
+    """For a legalized module."""
+
+    def edit(_name: str, graph: Graph) -> None:
+        folded: dict[Node, None] = {}
+        for block in graph.body.blocks:
+            for node in block.live_nodes() if block.is_dataflow else ():
+                if (
+                    not node.symbols
+                    and all(read in folded for read in node.reads)
+                    and _is_worth_folding(graph, node)
+                ):
+                    folded[node] = None
+        results = [node for node in folded if node.op != "const" and node.shape is not None]
+        results = [
+            node for node in results if any(user not in folded or user.shape is None for user in node.users)
+        ]
+        if results:
+            arrays = cpu.run(_module(graph, list(folded), results), _FUNCTION, [])
+            for node, array in zip(results, arrays, strict=True):
+                if not node.is_removed:
+                    graph.replace(node, relax.const(array, node.dtype))
+
+    return function_pass("FoldConstants", edit)
+
+
+def _is_worth_folding(graph: Graph, node: Node) -> bool:
+    if node.op != "call_tir":
+        return node.op in ("const", "alias", "tuple_item")
+    attributes = graph.builder.get()[node.value.args[0]].attrs
+    if attributes.get("tirx.is_scheduled") and not attributes.get(PROGRAM):  # written for the device
+        return False
+    is_packing = any(user.op == "builtin.stop_lift_params" for user in node.users)
+    given = sum(_elements(argument.ty) for argument in node.value.args[1].fields)
+    return is_packing or _elements(node.var.ty) <= max(_SMALL, _MOST_GROWTH * given)
+
+
+def _elements(ty: tvm.ir.Type) -> int:
+    if isinstance(ty, relax.TupleType):
+        return sum(map(_elements, ty.fields))
+    return math.prod(shape_of(ty) or ())
+
+
+def _module(graph: Graph, nodes: list[Node], results: list[Node]) -> tvm.IRModule:
+    output = relax.Tuple([node.var for node in results])
+    variable = relax.Var("results", output.ty)
+    bindings = [
+        *(relax.VarBinding(node.var, node.value) for node in nodes),
+        relax.VarBinding(variable, output),
+    ]
+    builder = relax.BlockBuilder(graph.builder.get().clone())
+    body = builder.normalize(relax.SeqExpr([relax.DataflowBlock(bindings)], variable))
+    builder.add_func(relax.Function([], body), _FUNCTION)
+    return builder.get()
