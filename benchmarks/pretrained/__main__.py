@@ -5,10 +5,11 @@ import json
 import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any
 
-from benchmarks.pretrained.cases import FORMATS, measure
+from benchmarks.pretrained.cases import FORMATS, outcome
 from benchmarks.pretrained.models import MODELS
 from targets import vulkan
 from targets.vulkan.cli.display import note, print_table
@@ -21,14 +22,15 @@ _VERSION = 1
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.pretrained", description=__doc__)
     parser.add_argument(
-        "words", nargs="*", help="run only the cases, such as gpt2.onnx, that hold one of these"
+        "words", nargs="*", help="run only the cases, such as gpt2.onnx, that start or end so"
     )
     parser.add_argument(
         "--json", type=Path, help="keep the results here, and skip the cases that it has as passed"
     )
     arguments = parser.parse_args()
+    words = tuple(arguments.words or [""])
     every = [f"{name}.{form}" for name in MODELS for form in FORMATS]
-    cases = [case for case in every if any(word in case for word in arguments.words or [""])]
+    cases = [case for case in every if case.startswith(words) or case.endswith(words)]
     if not cases:
         parser.error(f"no case has such a name. They are: {', '.join(every)}")
 
@@ -63,9 +65,9 @@ def _earlier_results(path: Path | None, header: dict[str, Any]) -> dict[str, Any
 def _run_alone(case: str) -> dict[str, Any]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         try:
-            return pool.submit(measure, *case.split(".")).result()
-        except Exception as error:  # One model's failure, of any kind, must not end the others.
-            return {"failure": f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"}
+            return pool.submit(outcome, *case.split(".")).result()
+        except BrokenProcessPool:
+            return {"failure": "Its process ended abruptly. It may have run out of memory."}
 
 
 def _has_passed(result: dict[str, Any]) -> bool:

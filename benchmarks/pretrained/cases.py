@@ -16,6 +16,13 @@ from targets.vulkan.measure import relative_error, seconds_of
 FORMATS = ("onnx", "pt2")
 
 
+def outcome(name: str, form: str) -> dict[str, Any]:
+    try:
+        return measure(name, form)
+    except Exception as error:  # One model's failure, of any kind, must not end the others.
+        return {"failure": f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"}
+
+
 def measure(name: str, form: str) -> dict[str, Any]:
     """The error is the largest of any output for any of the inputs. Times are for the first inputs."""
     path = cached(f"pretrained/{name}.{form}", functools.partial(_export, name))

@@ -112,7 +112,7 @@ MODELS = {
     "whisper_tiny_decoder": Pretrained(
         "openai/whisper-tiny",
         "WhisperModel",
-        [{"input_ids": _ids(20), "encoder_hidden_states": _normal(1, 1500, 384)}],
+        [_text(20) | {"encoder_hidden_states": _normal(1, 1500, 384)}],
         _STATES,
         _NO_CACHE,
         part=lambda model: model.decoder,

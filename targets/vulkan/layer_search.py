@@ -156,10 +156,12 @@ class _TorchGraph:
         for node in self._nodes.values():
             if node.op == "call_function":
                 maker = node.args[0] if node.target is operator.getitem else node
-                *_, (module, _kind) = ("", ""), *maker.meta.get("nn_module_stack", {}).values()
+                modules = [path for path, _kind in maker.meta.get("nn_module_stack", {}).values()]
                 reads = [operand.name for operand in node.all_input_nodes]
                 writes = [node.name] if hasattr(node.meta.get("val"), "shape") else []
-                yield _Layer(f"{module}/{maker.name}".lstrip("/"), str(maker.target), reads, writes)
+                yield _Layer(
+                    "/".join([*modules[-1:], maker.name]).lstrip("/"), str(maker.target), reads, writes
+                )
 
     def reference(self, names: list[str], feeds: _Arrays) -> _Arrays:
         return run_torch_graph(self._giving(names), feeds)

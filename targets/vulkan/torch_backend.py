@@ -122,7 +122,7 @@ class _Variant:
     def __init__(self, call: _Call, arguments: Sequence[Any], device: int, precision: str) -> None:
         # Copies, because the export would take two arguments that are one tensor to be so in every call.
         examples = {str(i): _copy(arguments[i]) for i in call.varying}
-        dynamic = {str(i): _dynamic_sizes(call.traced[i]) for i in call.varying}
+        dynamic = {str(i): _dynamic_sizes(call.traced[i], arguments[i]) for i in call.varying}
         program = torch.export.export(call, (examples,), dynamic_shapes=(dynamic,), strict=False)
         self._model = vulkan.compile(program, precision=precision, device=device)
         names = {port.name for port in self._model.inputs}
@@ -172,12 +172,13 @@ def _is_float_tensor(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.is_floating_point()
 
 
-def _dynamic_sizes(traced: Any) -> Any:
+def _dynamic_sizes(traced: Any, argument: Any) -> Any:
+    """An export has no negative dynamic integers."""
     if isinstance(traced, torch.Tensor):
         return {
             axis: torch.export.Dim.AUTO for axis, n in enumerate(traced.shape) if isinstance(n, torch.SymInt)
         }
-    return torch.export.Dim.AUTO if isinstance(traced, torch.SymInt) else None
+    return torch.export.Dim.AUTO if isinstance(traced, torch.SymInt) and argument >= 0 else None
 
 
 def _same_bits(copy: torch.Tensor, tensor: torch.Tensor) -> bool:

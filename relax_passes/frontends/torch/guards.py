@@ -13,6 +13,8 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 from torch.utils._sympy import functions
+from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 _OPERATIONS: dict[type | str, Callable[..., Any]] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.USub: operator.neg},
@@ -40,11 +42,10 @@ def assumptions(exported: ExportedProgram, decomposed: ExportedProgram) -> list[
 
 
 def _excludes_0_or_1(condition: sympy.Basic) -> bool:
-    if isinstance(condition, sympy.Ge):
-        return condition.lhs.is_Symbol and condition.rhs == 2
-    return (
-        isinstance(condition, sympy.Ne) and bool({0, 1} & set(condition.args)) and "Mod" not in str(condition)
-    )
+    if isinstance(condition, sympy.Ne):
+        return bool({0, 1} & set(condition.args)) and "Mod" not in str(condition)
+    from_2 = {symbol: ValueRanges(2, int_oo) for symbol in condition.free_symbols if symbol.is_integer}
+    return bound_sympy(condition, from_2).lower is sympy.true
 
 
 def _ranges(exported: ExportedProgram) -> Iterator[sympy.Basic]:

@@ -40,7 +40,7 @@ def _variable(name: str, value: Any, symbols: Symbols) -> Var:
             f"the input '{name}' is a {type(value).__name__}; only tensors and integers are supported"
         )
     variable = Var(name, "int64")
-    symbols.match(value, variable, f"The model was exported for another value of {name}. Export it again.")
+    symbols.match_integer_input(value, variable)
     return variable
 
 

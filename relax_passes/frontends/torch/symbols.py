@@ -79,7 +79,7 @@ class Symbols:
         self._sizes: dict[sympy.Basic, Size] = {}
         # Floats that `item()` took from a tensor. They stay on the device, as tensors of rank 0.
         self.reals: dict[sympy.Basic, Expr] = {}
-        self.pending: list[tuple[Expr, str]] = []
+        self._pending: list[tuple[Expr, str]] = []
         self.required: set[str] = set()
 
     def number(self, value: Any) -> int | float | bool | None:
@@ -146,6 +146,12 @@ class Symbols:
             self._numbers[symbol] = sympy.Integer(solution)
         self._sizes |= {symbol: solution, expr: actual}
 
+    def match_integer_input(self, value: Any, variable: Var) -> None:
+        """PyTorch takes a dynamic integer to be no less than 0, as we do any symbol."""
+        message = f"The model was exported for other values of {variable.name}. Pass it as a tensor instead."
+        self._pending.append((variable >= 0, message))
+        self.match(value, variable, message)
+
     def require(self, condition: Any, message: str) -> None:
         """Checked now if it can be, else in each run."""
         simple = tvm.sym.Analyzer().simplify(as_expr(condition))
@@ -154,12 +160,11 @@ class Symbols:
                 raise Error(message)
         elif str(simple) not in self.required and not is_always(simple):
             self.required.add(str(simple))
-            self.pending.append((as_expr(condition), message))
+            self._pending.append((as_expr(condition), message))
 
     def emit_requirements(self) -> None:
-        for condition, message in self.pending:
-            require(self._builder, condition, message)
-        self.pending.clear()
+        while self._pending:
+            require(self._builder, *self._pending.pop(0))
 
     def spell(self, expr: sympy.Basic) -> str:
         """With the sizes' names, or their values, in place of PyTorch's `s77`."""
@@ -180,7 +185,9 @@ class Symbols:
             return operator.floordiv(*self._fraction(expr))
         if name == "Piecewise":
             cases = [(self.size(condition), self.size(value)) for value, condition in expr.args]
-            return functools.reduce(lambda rest, case: choose(*case, rest), cases[-2::-1], cases[-1][1])
+            return functools.reduce(
+                lambda rest, case: choose(case[0], case[1], rest), cases[-2::-1], cases[-1][1]
+            )
         return _operation(_ON_INTEGERS, expr)(*map(self.size, expr.args))
 
     def _fraction(self, expr: sympy.Basic) -> tuple[Size, Size]:

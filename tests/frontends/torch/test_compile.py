@@ -51,14 +51,14 @@ class Accumulator(nn.Module):
         self.register_buffer("total", torch.zeros(4))
 
     def forward(self, x, count, factor):
-        self.total += x.mul_(factor) + count
+        self.total += x.mul_(factor) + torch.sym_min(count, 0) + count
         return self.total * 2
 
 
 def test_numbers_may_change_and_tensors_be_written(compiles):
     ours, eager = Accumulator(), Accumulator()
     compiled = torch.compile(ours, backend="relax_vulkan", dynamic=True, fullgraph=True)
-    for count, factor in [(5, 0.5), (-7, 0.5), (3, 1.5)]:
+    for count, factor in [(5, 0.5), (6, 0.5), (-7, 0.5), (3, 1.5)]:
         x, y = normal(4), normal(4)
         assert_close((compiled(x, count, factor), x, ours.total), (eager(y, count, factor), y, eager.total))
-    assert len(compiles) <= 2
+    assert len(compiles) <= 3

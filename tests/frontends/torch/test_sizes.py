@@ -12,11 +12,15 @@ from relax_passes.frontends.torch import import_torch
 from targets import vulkan
 from tests.frontends.torch.programs import assert_table_matches, export, normal
 
+attend = F.scaled_dot_product_attention
 FROM_INPUTS = {
     "as_numbers": lambda x: (x / math.prod(x.shape), x * x.shape[1] ** -0.5, x.shape[1] // 2),
     "positions": lambda x: x + torch.arange(x.shape[1]),
     "last": lambda x: torch.cat([x[:, -1:], x], 1),
     "derived": lambda x, pairs: pairs.view(-1, 2).sum(1) + x[0, 0],
+    "longer_keys": lambda x: attend(
+        x[..., None], *[torch.cat([x, x[:, :1]], 1)[..., None]] * 2, x[0, :, None] > 0
+    ),
     "pad": lambda x: F.pad(x, (0, x.shape[1])),
     "resize": lambda x: F.interpolate(x[None], scale_factor=2.0),
 }

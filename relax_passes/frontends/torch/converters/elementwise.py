@@ -82,8 +82,7 @@ def _test(formula: Callable[[Scalar], Scalar]) -> Callable[..., Expr]:
     return convert
 
 
-_is_nan = _test(tirx.isnan)
-converts("isnan")(_is_nan)
+converts("isnan")(_test(tirx.isnan))
 converts("isinf")(_test(lambda x: tirx.abs(x).equal(tirx.const(math.inf, dtype(x)))))
 
 
@@ -125,8 +124,6 @@ for _side in ("left", "right"):
 def _comparison(function: Callable[..., Expr]) -> Callable[..., Expr]:
     def convert(node: Node, a: Operand, b: Operand) -> Expr:
         to = node.promoted_dtype()
-        if a is b and function in (op.equal, op.not_equal):
-            return function(_is_nan(node, a), node.cast(False))  # TVM would take `x == x` to be true
         return function(*node.operands(a, b, to="int32" if to == "bool" else to))
 
     return convert

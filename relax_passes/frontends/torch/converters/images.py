@@ -10,7 +10,7 @@ from tvm.ir import Expr
 from relax_passes.exprs import Size, is_one, same_size
 from relax_passes.frontends.torch.node import Node, converts
 from relax_passes.operators import pooling
-from relax_passes.operators.compute import Indices, Scalar, identity, is_nan, reduce, sizes
+from relax_passes.operators.compute import Indices, Scalar, identity, int64, is_nan, reduce, sizes
 from relax_passes.operators.resize import resize
 from relax_passes.operators.sampling import grid_sample
 from relax_passes.operators.sizes import ceil_div, ravel
@@ -71,7 +71,9 @@ def _adaptive_max_pool(rank: int, node: Node, x: Expr, _counts: list[Size]) -> l
 
     def position(at: Indices, taps: Indices, data: Any, best: Any) -> Scalar:
         is_best = tirx.any(value(at, taps, data).equal(best(*at)), is_nan(value(at, taps, data)))
-        return tirx.Select(is_best, ravel(place(at, taps), lengths).astype("int32"), identity("min", "int32"))
+        return tirx.Select(
+            is_best, int64(ravel(place(at, taps), lengths)).astype("int32"), identity("min", "int32")
+        )
 
     highest = reduce(node.builder, "adaptive_max_pool", node.shape, extents, value, x, how="max")
     where = reduce(
@@ -92,14 +94,14 @@ def _resize(**options: Any) -> Callable[..., Expr]:
         """`rest` is `align_corners` where the mode has it, then a list of scales or one for each axis."""
         is_nearest = options["mode"] == "nearest"
         aligns_corners, scales = (False, rest) if is_nearest else (rest[0], rest[1:])
-        scales = scales[0] if isinstance(scales[0], list) else scales
+        scales = tuple(scales[0]) if isinstance(scales[0], list) else scales
         wanted, own = dict(enumerate(node.shape[2:], 2)), sizes(x)
         given = {
             axis: scale
             for axis, scale in enumerate(scales, 2)
             if scale and not aligns_corners and not (is_nearest and same_size(wanted[axis], own[axis]))
         }
-        chosen = options | ({"coordinates": "align_corners"} if aligns_corners else {})
+        chosen: dict[str, Any] = options | ({"coordinates": "align_corners"} if aligns_corners else {})
         return resize(node.builder, x, wanted, given or None, **chosen)
 
     return convert

@@ -9,7 +9,7 @@ from tvm.ir import Expr
 from tvm.relax.op import nn
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size, is_one
+from relax_passes.exprs import Size, is_one, same_size
 from relax_passes.frontends.torch.node import Node, Operand, converts
 from relax_passes.operators import recurrent
 from relax_passes.operators.compute import compute, dtype, sizes
@@ -18,17 +18,17 @@ from relax_passes.operators.sizes import broadcast, is_empty, product
 
 @converts("matmul mm bmm")
 def _matmul(node: Node, a: Expr, b: Expr) -> Expr:
-    if is_empty(sizes(a)) or is_empty(sizes(b)):
-        return node.full(0)
     left, right = sizes(a), sizes(b) if b.ty.ndim > 1 else [*sizes(b), 1]
-    batch = broadcast(left[:-2], right[:-2])
+    batch, columns = broadcast(left[:-2], right[:-2]), sizes(b)[1:][-1:]
+    if is_empty(left) or is_empty(right):
+        return node.full(0, [*batch, *left[-2:-1], *columns])
 
     def batch_of(shape: list[Size]) -> list[Size]:
         return [1 if is_one(size) else batch[axis] for axis, size in enumerate(shape[:-2], 2 - len(shape))]
 
     a = node.conform(a, [*batch_of(left), *left[-2:]])
     b = node.conform(node.reshape(b, right), [*batch_of(right), left[-1], right[-1]])
-    return node.reshape(relax.op.matmul(a, b), node.shape)
+    return node.reshape(relax.op.matmul(a, b), [*batch, *left[-2:-1], *columns])
 
 
 @converts("linear")
@@ -42,9 +42,14 @@ def _add_product(node: Node, bias: Expr, a: Expr, b: Expr, beta: Operand, alpha:
     def scaled(x: Expr, factor: Operand) -> Expr:
         return x if isinstance(factor, int | float) and factor == 1 else x * node.cast(factor)
 
+    # Flattened rows are usually unflattened next, and that view would keep what follows from fusing.
+    view = node.source.args[1]
+    if view.target is torch.ops.aten.view.default and bias.ty.ndim < 2:
+        shape = [node.symbols.size(size) for size in view.args[0].meta["val"].shape]
+        a = node.reshape(a, shape) if len(shape) > 2 and same_size(shape[-1], sizes(a)[-1]) else a
     result = scaled(_matmul(node, a, b), alpha)
     is_unused = isinstance(beta, int | float) and beta == 0  # and then even its NaNs do not count
-    return result if is_unused else result + scaled(node.operands(bias)[0], beta)
+    return node.reshape(result if is_unused else result + scaled(node.operands(bias)[0], beta), node.shape)
 
 
 @converts("convolution")
