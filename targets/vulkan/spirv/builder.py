@@ -9,12 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from targets.vulkan.spirv.grammar import Decoration, Op, Storage
 from targets.vulkan.spirv.module import Module, instruction
 
 _FLOAT_ARITHMETIC = frozenset({Op.FAdd, Op.FSub, Op.FMul, Op.FDiv})
+_Result = TypeVar("_Result")
 _DONT_UNROLL = 0x2
 
 
@@ -33,7 +34,7 @@ class Ref(NamedTuple):
 @dataclass
 class _Region:
     words: list[int] = field(default_factory=list)
-    results: dict[object, Ref] = field(default_factory=dict)
+    results: dict[object, Any] = field(default_factory=dict)
 
 
 class _Loop(NamedTuple):
@@ -78,14 +79,14 @@ class Builder:
         self.effect(op, type_id, result, *operands)
         return result
 
-    def once(self, key: object, make: Callable[[], Ref]) -> Ref:
+    def once(self, key: object, make: Callable[[], _Result]) -> _Result:
         """The result that `make` gave for `key` on every path to here, or else a new one."""
         result = self.earlier(key)
         if result is None:
             result = self._regions[-1].results[key] = make()
         return result
 
-    def earlier(self, key: object) -> Ref | None:
+    def earlier(self, key: object) -> Any:
         return next((region.results[key] for region in self._regions if key in region.results), None)
 
     def effect(self, op: Op, *operands: Ref | int) -> None:

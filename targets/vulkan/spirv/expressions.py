@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import tirx
 
 from targets.vulkan.errors import UnsupportedError
@@ -105,6 +106,20 @@ def _cast(lane: Lane, dtype: str) -> Lane:
     return cast(evaluated(lane), dtype)
 
 
+def _arguments_of(expr: tvm.ir.Expr) -> list[tirx.Var] | None:
+    """The variables that decide its value; None if memory may too."""
+    impure = tvm_ffi.structural_walk(
+        expr, ((tvm.ir.TensorLoad, tvm.ir.Call), lambda _: tvm_ffi.VisitInterrupt())
+    )
+    return list(tirx.analysis.undefined_vars(expr)) if impure is None else None
+
+
+def _identity(lane: Lane) -> object:
+    if isinstance(lane, Value):
+        return lane.refs
+    return lane.offset, tuple((refs, factor) for refs, (_, factor) in lane.terms.items())
+
+
 class Expressions:
     """Evaluates expressions under the variables and buffers bound so far.
 
@@ -118,6 +133,7 @@ class Expressions:
         self.allocations: dict[tirx.Var, Memory] = {}
         self.subgroups = Subgroups(builder, interface)
         self._guard: Value | None = None
+        self._arguments: dict[tirx.Let, list[tirx.Var] | None] = {}
         self._handlers: dict[type, Callable[[Any], Lanes]] = {
             **dict.fromkeys(_BINARY, self._binary),
             **dict.fromkeys((tirx.IntImm, tirx.FloatImm), self._number),
@@ -225,8 +241,19 @@ class Expressions:
         return tuple(joined[self.scalar(index).known] for index in shuffle.indices)
 
     def _let(self, let: tirx.Let) -> Lanes:
-        self.variables[let.var] = self.lanes(let.value)
-        return self.lanes(let.body)
+        """TVM spells each division by a symbolic size as a large `Let`, which unrolling would repeat."""
+
+        def evaluate() -> Lanes:
+            self.variables[let.var] = self.lanes(let.value)
+            return self.lanes(let.body)
+
+        if let not in self._arguments:
+            self._arguments[let] = _arguments_of(let)
+        if (arguments := self._arguments[let]) is None:
+            return evaluate()
+        return self._builder.once(
+            (let, *(_identity(x) for v in arguments for x in self.variables[v])), evaluate
+        )
 
     def _call(self, call: tvm.ir.Call) -> Lanes:
         if not isinstance(call.op, tvm.ir.Op):
