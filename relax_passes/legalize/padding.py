@@ -5,6 +5,8 @@ from tvm.ir import Call, Expr
 
 from relax_passes.errors import Error
 from relax_passes.exprs import Size, shape_of
+from relax_passes.operators.compute import int64
+from relax_passes.operators.sizes import simplified
 from relax_passes.padding import Pad
 
 
@@ -42,7 +44,7 @@ def _pad(data: te.Tensor, spec: Pad) -> te.Tensor:
         return tirx.if_then_else(tirx.all(*inside), value, tirx.const(fill, data.dtype))
 
     shape = [size + before + after for size, (before, after) in zip(data.shape, spec.widths, strict=True)]
-    return te.compute(shape, element, name="pad")
+    return te.compute([int64(simplified(size)) for size in shape], element, name="pad")
 
 
 def _source(mode: str, index: Expr, size: Expr, before: int, after: int) -> Expr:

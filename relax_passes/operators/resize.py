@@ -201,7 +201,9 @@ class _Filter:
         """Where a tap reads, and its weight."""
         top, shift = int64(line.numerator(position)), tap + (1 - self.reach(line))
         place = top // line.divisor + shift
-        distance = shift.astype(real) - (top % line.divisor).astype(real) / int64(line.divisor).astype(real)
+        # `abs` hides these ranges from TVM, whose interval arithmetic fails on a symbolic float factor.
+        part = tirx.abs((top % line.divisor).astype(real)) / int64(line.divisor).astype(real)
+        distance = tirx.abs(shift.astype(real) - part)
         if self.antialias:
             distance *= tirx.min(int64(line.grown).astype(real) / int64(line.shrunk).astype(real), 1)
         weight = filter_weight(self.mode, distance, self.cubic_a)

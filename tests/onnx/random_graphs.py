@@ -72,7 +72,7 @@ def random_graph(seed):
 class _Draw:
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
-        self.graph, self.tensors, self.is_symbolic = Graph(opset=20), [], self.chance(0.3)
+        self.graph, self.tensors, self.is_symbolic = Graph(opset=22), [], self.chance(0.3)
 
     def chance(self, probability=0.5):
         return bool(self.rng.random() < probability)

@@ -88,7 +88,9 @@ def test_images_of_any_size():
     g.Resize(x, None, None, g.Concat(g.Shape(x, end=2), halved, axis=0), mode="linear", antialias=1)
     g.Resize(x, None, [1, 1, 1.5, 2.0], mode="cubic")
     g.MaxPool(x, kernel_shape=[3, 2], strides=[2, 2], ceil_mode=1, outputs=2)
-    g.Conv(x, normal(3, 2, 3, 3), strides=[2, 2], auto_pad="SAME_LOWER")
+    g.Conv(
+        g.input(normal(1, 2, 8), None, None, "length"), normal(3, 2, 3), strides=[2], auto_pad="SAME_LOWER"
+    )
     g.ConvTranspose(x, normal(2, 3, 2, 3), strides=[2, 1], dilations=[1, 2], group=2)
     missing = g.Mod(g.Neg(g.Shape(x)), [1, 1, 4, 4])
     g.Pad(x, g.Concat([0] * 4, missing, axis=0), mode="reflect")
@@ -176,3 +178,23 @@ test (float[n, 4] x, float[5, 4] rows) => (a, b, c, d, e, f)
 def test_branches_loops_sequences_and_functions():
     feeds = [{"x": x, "rows": normal(5, 4)} for x in (abs(normal(3, 4)), -abs(normal(1, 4)) / 100)]
     assert_matches(onnx.parser.parse_model(CONTROL_FLOW), *feeds)
+
+
+@one_driver
+@pytest.mark.parametrize("symbols", [(), (None, "n")], ids=["fixed", "symbolic"])
+def test_an_empty_axis(symbols):
+    g = Graph()
+    empty = g.input(normal(2, 0, 3), *symbols)
+    g.ReduceSum(empty, [1]), g.ReduceMax(empty, [1]), g.MatMul(g.Transpose(empty, perm=[0, 2, 1]), empty)
+    g.Concat(empty, g.input(normal(2, 2, 3)), axis=1), g.Pad(empty, [0, 1, 0] * 2, 2.0)
+    g.CumSum(empty, 1), g.NonZero(empty), g.Slice(empty, [-2], [-99], [1], [-1])
+    g.check()
+
+
+@one_driver
+def test_scalars_and_slices_that_start_before_the_axis():
+    g = Graph()
+    x = g.input(normal())
+    g.Celu(x), g.ReduceMax(x), g.Expand(x, [2])
+    g.Slice(g.input(normal(4)), [-7], [-5], [0], [-2])
+    g.check()

@@ -45,7 +45,14 @@ def convolved(node: Node, data: Expr, weight: Expr) -> Expr:
     data = node.context.conformed(data, replaced(sizes(data), 1, sizes(weight)[1] * groups))
     pads = (*window.before, *window.after)
     if not is_fixed(*pads):
-        data = padded(node, data, [(0, 0), (0, 0), *zip(window.before, window.after, strict=True)])
+        # To just what the windows cover, which is a simpler size than the sum of the pads.
+        widths = [
+            (before, (length - 1) // stride * stride + window.span(axis) - length - before)
+            for axis, (length, before, stride) in enumerate(
+                zip(sizes(data)[2:], window.before, window.strides, strict=True)
+            )
+        ]
+        data = padded(node, data, [(0, 0), (0, 0), *widths])
         pads = (0,) * len(pads)
     operator = getattr(relax.op.nn, f"conv{len(window.size)}d")
     return operator(data, weight, tuple(window.strides), pads, tuple(window.dilations), groups)

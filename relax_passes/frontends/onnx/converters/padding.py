@@ -6,7 +6,7 @@ from tvm import relax, te, tirx
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size
+from relax_passes.exprs import Size, same_shape
 from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.node import Node
 from relax_passes.frontends.onnx.values import is_symbolic
@@ -63,7 +63,9 @@ def _pad_at_run_time(node: Node, data: Expr, widths: Widths, mode: str, fill: Ex
         if mode != "constant":
             return tensor(*(source(i, size, *pair) for i, size, pair in zip(at, shape, widths, strict=True)))
         place = [i - before for i, (before, _) in zip(at, widths, strict=True)]
-        return tirx.if_then_else(is_inside(place, shape), tensor(*place), value())
+        axes = [axis for axis, pair in enumerate(widths) if not same_shape(pair, (0, 0))]
+        is_kept = is_inside([place[axis] for axis in axes], [shape[axis] for axis in axes])
+        return tirx.if_then_else(is_kept, tensor(*place), value())
 
     result = [size + before + after for size, (before, after) in zip(shape, widths, strict=True)]
     node.context.require_zero([smaller(size, 0) for size in result], "it crops more than there is")
