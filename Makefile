@@ -9,7 +9,7 @@ ON := scripts/with-driver
 PYTEST := pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard targets/vulkan/runtime/csrc/*.*)
 
-.PHONY: demo test test-host test-slow test-install lint bench bench-peers kit
+.PHONY: demo test test-host test-slow test-install lint bench bench-peers conformance kit
 .NOTPARALLEL:
 
 demo: .venv/.check
@@ -45,6 +45,9 @@ bench: .venv/.dev
 bench-peers: .venv/.bench
 	$(ON) any python -m benchmarks.peers "matmul 512x512x512" resnet mobilenet minilm vit style \
 		--json build/peers.json --chart build/peers.svg
+
+conformance: .venv/.dev
+	$(ON) lavapipe python -m benchmarks.conformance --again all --table docs/operators.md
 
 kit: .venv/.dev
 	rm -rf build/kit
