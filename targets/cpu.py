@@ -42,7 +42,8 @@ def run(mod: tvm.IRModule, function_name: str, args: Sequence[np.ndarray]) -> li
 
     passes = tvm.transform.Sequential([transform.LazyGetInput(), *_lowering()])
     executable = tvm.compile(mod, tvm.target.Target(_QUICK_TARGET), relax_pipeline=passes)
-    machine = relax.VirtualMachine(executable, tvm.cpu(), memory_cfg="naive")
+    # Given the executable itself, TVM would call a C compiler for a function that has no kernel.
+    machine = relax.VirtualMachine(executable.mod, tvm.cpu(), memory_cfg="naive")
     results = machine[function_name](
         lambda index, _name: tvm.runtime.tensor(np.asarray(args[index], order="C"))
     )

@@ -13,6 +13,7 @@ from relax_passes.rewrite import Graph, Node
 from targets.vulkan.kernels.catalog import find_anchor
 from targets.vulkan.kernels.family import Anchor, has_known_layout, shape_of
 from targets.vulkan.kernels.formula import Applied, Formula
+from targets.vulkan.kernels.long_reduction import LongReduction
 from targets.vulkan.kernels.window import Window
 from targets.vulkan.layout.weights import ZERO_PADDED_SHAPE
 
@@ -92,7 +93,7 @@ def find_groups(mod: tvm.IRModule, graph: Graph, max_bindings: int) -> list[Grou
         applied, name = Applied.at(node.value, mod[gvar], formula), _operator_name(gvar.name_hint)
         if formula.reduction is None:
             return Operator(node, name, applied=applied, func=mod[gvar])
-        window = Window.match(node.value, applied)
+        window = Window.match(node.value, applied) or LongReduction.match(node.value, applied)
         return Operator(node, name, window) if window else None
 
     grouper = _Grouper(max_bindings - 1)

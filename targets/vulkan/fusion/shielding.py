@@ -13,6 +13,7 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
+from targets.vulkan.kernels.formula import loads_in
 from targets.vulkan.kernels.tir import Expr
 
 
@@ -43,7 +44,15 @@ def shield_shifted_divisions(body: tirx.Stmt, symbols: Collection[tirx.Var]) -> 
         zero = tirx.call_pure_extern("bool", "never", shifted).astype(str(last.ty))
         return tirx.BufferLoad(load.source, [*outer, last + zero])
 
-    return tvm_ffi.structural_map(body, (tvm.ir.TensorLoad, shield))
+    def hide_index(cast: tirx.Cast) -> Expr:
+        """TVM fails on a named float that it can bound by an index and a symbolic size."""
+        return (
+            opaque(cast)
+            if symbols and str(cast.value.ty) in ("int32", "int64") and not loads_in(cast)
+            else cast
+        )
+
+    return tvm_ffi.structural_map(body, [(tvm.ir.TensorLoad, shield), (tirx.Cast, hide_index)])
 
 
 def opaque(value: Expr) -> Expr:

@@ -14,6 +14,7 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
+from relax_passes.exprs import same_shape, same_size
 from targets.vulkan.kernels.operands import Indices
 from targets.vulkan.kernels.tir import Buffer, Expr, index
 
@@ -109,7 +110,7 @@ class Formula:
 
     def _reads_only_at_own_indices(self, buffer: Buffer) -> bool:
         axes, shape = self.stages[self.output].axes, self.output.shape
-        if not tvm_ffi.structural_equal(buffer.shape, shape):
+        if not same_shape(buffer.shape, shape):
             return False
         return all(
             tvm_ffi.structural_equal(at, axis.astype(str(at.ty))) or tvm_ffi.structural_equal(size, index(1))
@@ -170,7 +171,7 @@ def _read_nest(nest: tirx.Stmt) -> tuple[Buffer, Stage] | None:
     axes = []
     for at, size in zip(store.indices, store.buffer.shape, strict=True):
         covered = index(1) if _is(at, 0) else sizes.pop(at, None)
-        if covered is None or not tvm_ffi.structural_equal(covered.astype("int64"), size.astype("int64")):
+        if covered is None or not same_size(covered.astype("int64"), size.astype("int64")):
             return None
         axes.append(at if isinstance(at, tirx.Var) else tirx.Var("unit", "int64"))
     if any(not _is(size, 1) for size in sizes.values()) or bool(reduced) != isinstance(

@@ -10,7 +10,7 @@ import math
 import tvm
 from tvm import relax
 
-from relax_passes.exprs import shape_of
+from relax_passes.exprs import shape_of, substitute
 from relax_passes.operators.program import PROGRAM
 from relax_passes.rewrite import Graph, Node, function_pass
 from targets import cpu
@@ -37,13 +37,21 @@ def FoldConstants() -> tvm.transform.Pass:
         results = [
             node for node in results if any(user not in folded or user.shape is None for user in node.users)
         ]
-        if results:
+        if results and any(node.op == "call_tir" for node in folded):
             arrays = cpu.run(_module(graph, list(folded), results), _FUNCTION, [])
             for node, array in zip(results, arrays, strict=True):
                 if not node.is_removed:
-                    graph.replace(node, relax.const(array, node.dtype))
+                    _replace_by_literal(graph, node, relax.const(array, node.dtype))
 
     return function_pass("FoldConstants", edit)
+
+
+def _replace_by_literal(graph: Graph, node: Node, literal: relax.Expr) -> None:
+    """In the calls that read it too, since a kernel takes a literal of one element into its code."""
+    graph.replace(node, literal)
+    for user in list(node.users):
+        if user.op == "call_tir":
+            graph.replace(user, substitute(user.value, {node.var: literal}))
 
 
 def _is_worth_folding(graph: Graph, node: Node) -> bool:

@@ -34,7 +34,9 @@ class Ref(NamedTuple):
 @dataclass
 class _Region:
     words: list[int] = field(default_factory=list)
-    results: dict[object, Any] = field(default_factory=dict)
+    results: dict[object, Ref] = field(default_factory=dict)
+    # The keys that `once` knows only while this region is open.
+    keys: list[object] = field(default_factory=list)
 
 
 class _Loop(NamedTuple):
@@ -50,6 +52,7 @@ class Builder:
         self._variables: list[int] = []
         self._prologue: list[int] = []
         self._regions = [_Region()]
+        self._made: dict[object, Any] = {}
         self._loops: list[_Loop] = []
         self._exact = False
         # Some invocations of the workgroup may be idle here.
@@ -81,13 +84,14 @@ class Builder:
 
     def once(self, key: object, make: Callable[[], _Result]) -> _Result:
         """The result that `make` gave for `key` on every path to here, or else a new one."""
-        result = self.earlier(key)
+        result = self._made.get(key)
         if result is None:
-            result = self._regions[-1].results[key] = make()
+            result = self._made[key] = make()
+            self._regions[-1].keys.append(key)
         return result
 
     def earlier(self, key: object) -> Any:
-        return next((region.results[key] for region in self._regions if key in region.results), None)
+        return self._made.get(key)
 
     def effect(self, op: Op, *operands: Ref | int) -> None:
         self._regions[-1].words += instruction(op, *_ids(operands))
@@ -117,6 +121,8 @@ class Builder:
         yield
         self.is_divergent = was_divergent
         inner = self._regions.pop()
+        for key in inner.keys:
+            del self._made[key]
         self._regions[-1].words += inner.words
         self.known_contents.clear()
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import tvm
-import tvm_ffi
 from tvm import tirx
 
 from targets.vulkan.errors import UnsupportedError
@@ -19,14 +19,13 @@ from targets.vulkan.spirv.elementary import fmod
 from targets.vulkan.spirv.grammar import BuiltIn, Glsl
 from targets.vulkan.spirv.interface import Interface, element_type
 from targets.vulkan.spirv.intrinsics import call_intrinsic
+from targets.vulkan.spirv.memo import Evaluate, Lane, Lanes, Variables
 from targets.vulkan.spirv.memory import Memory
 from targets.vulkan.spirv.module import bits_of
 from targets.vulkan.spirv.subgroups import REDUCTIONS, Subgroups, Tile
 from targets.vulkan.spirv.sums import Sum, evaluated
 from targets.vulkan.spirv.values import Value
 
-Lane = Value | Sum
-Lanes = tuple[Lane, ...]
 _SUMMED = ("int32", "int64")
 
 
@@ -99,25 +98,15 @@ def _as_sum(kind: type, left: Lane, right: Lane) -> Sum | None:
     return None if a.terms else b * a.offset
 
 
+def _multiply_add(a: Lane, b: Lane, addend: Lane) -> Value:
+    return evaluated(a).glsl(Glsl.Fma, evaluated(b), evaluated(addend))
+
+
 def _cast(lane: Lane, dtype: str) -> Lane:
     if lane.dtype in _SUMMED and dtype in _SUMMED:
         # Extending distributes over a sum only if it cannot overflow, so extend its value.
         return Sum.of(lane if dtype == "int32" else evaluated(lane)).as_type(dtype)
     return cast(evaluated(lane), dtype)
-
-
-def _arguments_of(expr: tvm.ir.Expr) -> list[tirx.Var] | None:
-    """The variables that decide its value; None if memory may too."""
-    impure = tvm_ffi.structural_walk(
-        expr, ((tvm.ir.TensorLoad, tvm.ir.Call), lambda _: tvm_ffi.VisitInterrupt())
-    )
-    return list(tirx.analysis.undefined_vars(expr)) if impure is None else None
-
-
-def _identity(lane: Lane) -> object:
-    if isinstance(lane, Value):
-        return lane.refs
-    return lane.offset, tuple((refs, factor) for refs, (_, factor) in lane.terms.items())
 
 
 class Expressions:
@@ -129,32 +118,48 @@ class Expressions:
 
     def __init__(self, builder: Builder, interface: Interface) -> None:
         self._builder, self._interface = builder, interface
-        self.variables: dict[tirx.Var, Lanes] = {}
+        self.variables = Variables(builder)
         self.allocations: dict[tirx.Var, Memory] = {}
         self.subgroups = Subgroups(builder, interface)
         self._guard: Value | None = None
-        self._arguments: dict[tirx.Let, list[tirx.Var] | None] = {}
-        self._handlers: dict[type, Callable[[Any], Lanes]] = {
+        self._buffers: dict[tirx.Var, tuple[tirx.Var, str, int]] = {}
+        # By address, because literals of different types compare equal.
+        self._prepared: dict[int, Evaluate] = {}
+        # The commonest nodes are read once, into a function. Reading TVM's objects is most of the time.
+        self._preparers: dict[type, Callable[[Any], Evaluate]] = {
             **dict.fromkeys(_BINARY, self._binary),
+            tirx.Cast: self._conversion,
+            tvm.ir.TensorLoad: self._load,
+        }
+        self._handlers: dict[type, Callable[[Any], Lanes]] = {
             **dict.fromkeys((tirx.IntImm, tirx.FloatImm), self._number),
             **dict.fromkeys((tirx.Not, tirx.BitwiseNot), self._invert),
             **dict.fromkeys((tirx.And, tirx.Or), self._logical),
-            tirx.Var: self.variables.__getitem__,
-            tirx.Cast: lambda e: tuple(_cast(x, element_type(e.ty)[0]) for x in self.lanes(e.value)),
             tirx.Select: lambda e: self._choose(e.condition, e.true_value, e.false_value),
             tirx.Broadcast: lambda e: self.lanes(e.value) * int(e.lanes),
             tirx.Ramp: self._ramp,
             tirx.Shuffle: self._shuffle,
             tirx.Let: self._let,
-            tvm.ir.TensorLoad: self._load,
             tvm.ir.Call: self._call,
         }
 
     def lanes(self, expr: tvm.ir.Expr) -> Lanes:
-        handler = self._handlers.get(type(expr))
-        if handler is None:
-            raise UnsupportedError(f"the expression {expr} ({type(expr).__name__}) has no Vulkan form.")
-        return handler(expr)
+        return self._prepare(expr)()
+
+    def _prepare(self, expr: tvm.ir.Expr) -> Evaluate:
+        if (prepared := self._prepared.get(expr.__chandle__())) is not None:
+            return prepared
+        kind = type(expr)
+        if kind is tirx.Var:
+            prepared = partial(getattr, self.variables.slot(expr), "lanes")
+        elif kind in self._preparers:
+            prepared = self.variables.memoized(expr, self._preparers[kind](expr))
+        elif kind in self._handlers:
+            prepared = self.variables.memoized(expr, partial(self._handlers[kind], expr))
+        else:
+            raise UnsupportedError(f"the expression {expr} ({kind.__name__}) has no Vulkan form.")
+        self._prepared[expr.__chandle__()] = prepared
+        return prepared
 
     def values(self, expr: tvm.ir.Expr) -> list[Value]:
         return [evaluated(lane) for lane in self.lanes(expr)]
@@ -165,20 +170,31 @@ class Expressions:
 
     def locate(self, buffer: tirx.Var, index: tvm.ir.Expr) -> tuple[Memory, list[Sum]]:
         """The memory behind a flat buffer, and the position there of each scalar accessed."""
-        buffer_type, root = buffer.ty, self._interface.root(buffer)
-        dtype, width = element_type(buffer_type.dtype)
+        if buffer not in self._buffers:
+            self._buffers[buffer] = (self._interface.root(buffer), *element_type(buffer.ty.dtype))
+        root, dtype, width = self._buffers[buffer]
         memory = self.allocations.get(root) or self._interface.tensor(root, dtype)
-        if bits_of(memory.dtype) != bits_of(dtype):
+        if memory.dtype != dtype and bits_of(memory.dtype) != bits_of(dtype):
             raise UnsupportedError(
                 f"the buffer {root.name} is used both as {memory.dtype} and as {dtype}. Use two buffers."
             )
-        starts = [Sum.of(_cast(lane, "int32")) * width for lane in self.lanes(index)]
-        return memory, [start + lane for start in starts for lane in range(width)]
+        starts = [Sum.of(_cast(lane, "int32")) for lane in self.lanes(index)]
+        return memory, starts if width == 1 else [
+            start * width + lane for start in starts for lane in range(width)
+        ]
 
-    def _load(self, load: tvm.ir.TensorLoad) -> Lanes:
-        memory, positions = self.locate(load.source, *load.indices)
-        values = (memory.load(position, self._guard) for position in positions)
-        return tuple(retyped(value, memory.dtype, element_type(load.ty)[0]) for value in values)
+    def _load(self, load: tvm.ir.TensorLoad) -> Evaluate:
+        buffer, (index,), dtype = load.source, load.indices, element_type(load.ty)[0]
+
+        def evaluate() -> Lanes:
+            memory, positions = self.locate(buffer, index)
+            return tuple(retyped(memory.load(at, self._guard), memory.dtype, dtype) for at in positions)
+
+        return evaluate
+
+    def _conversion(self, expr: tirx.Cast) -> Evaluate:
+        value, dtype = self._prepare(expr.value), element_type(expr.ty)[0]
+        return lambda: tuple(_cast(lane, dtype) for lane in value())
 
     def _number(self, literal: tirx.IntImm | tirx.FloatImm) -> Lanes:
         dtype = str(literal.ty)
@@ -186,19 +202,20 @@ class Expressions:
             return (Sum(self._builder, dtype, {}, literal.value),)
         return (number(self._builder, dtype, literal.value),)
 
-    def _binary(self, expr: Any) -> Lanes:
+    def _binary(self, expr: Any) -> Evaluate:
         kind, dtype = type(expr), element_type(expr.ty)[0]
         if kind is tirx.Add and dtype == "float32":
             # CPU drivers use fused multiply-adds only where they are spelled out.
             for product, addend in ((expr.b, expr.a), (expr.a, expr.b)):
                 if isinstance(product, tirx.Mul):
-                    columns = map(self.values, (product.a, product.b, addend))
-                    return tuple(a.glsl(Glsl.Fma, b, c) for a, b, c in zip(*columns, strict=True))
+                    parts = list(map(self._prepare, (product.a, product.b, addend)))
+                    return lambda: tuple(map(_multiply_add, *(part() for part in parts)))
         is_linear = dtype in _SUMMED and kind in (tirx.Add, tirx.Sub, tirx.Mul, tirx.BitwiseAnd)
-        return tuple(
+        left, right = self._prepare(expr.a), self._prepare(expr.b)
+        return lambda: tuple(
             (_as_sum(kind, a, b) if is_linear else None)
             or narrowed(_BINARY[kind](evaluated(a), evaluated(b)), dtype)
-            for a, b in zip(self.lanes(expr.a), self.lanes(expr.b), strict=True)
+            for a, b in zip(left(), right(), strict=True)
         )
 
     def _invert(self, expr: tirx.Not | tirx.BitwiseNot) -> Lanes:
@@ -241,19 +258,8 @@ class Expressions:
         return tuple(joined[self.scalar(index).known] for index in shuffle.indices)
 
     def _let(self, let: tirx.Let) -> Lanes:
-        """TVM spells each division by a symbolic size as a large `Let`, which unrolling would repeat."""
-
-        def evaluate() -> Lanes:
-            self.variables[let.var] = self.lanes(let.value)
-            return self.lanes(let.body)
-
-        if let not in self._arguments:
-            self._arguments[let] = _arguments_of(let)
-        if (arguments := self._arguments[let]) is None:
-            return evaluate()
-        return self._builder.once(
-            (let, *(_identity(x) for v in arguments for x in self.variables[v])), evaluate
-        )
+        self.variables[let.var] = self.lanes(let.value)
+        return self.lanes(let.body)
 
     def _call(self, call: tvm.ir.Call) -> Lanes:
         if not isinstance(call.op, tvm.ir.Op):

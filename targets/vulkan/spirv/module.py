@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -66,6 +67,7 @@ def _string(text: str) -> tuple[int, ...]:
     return _words(text.encode() + b"\0")
 
 
+@cache
 def bits_of(dtype: str) -> int:
     return 8 * np.dtype(dtype).itemsize
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import tvm
@@ -61,6 +60,7 @@ class _Statements:
         self._expressions = Expressions(builder, interface)
         for param, value in zip(interface.scalar_params, interface.scalar_values, strict=True):
             self._expressions.variables[param] = (value,)
+        self._computable: set[tirx.Var] = set()
         self._may_unroll = not _has_jumps(func.body)
         builder.is_divergent = not self._may_unroll
         self._handlers: dict[type, Callable[[Any], None]] = {
@@ -119,7 +119,8 @@ class _Statements:
 
     def _bind(self, bind: tirx.Bind) -> None:
         # TVM may name a size that only declares buffers, though it passes the kernel nothing for it.
-        with suppress(KeyError):
+        if bind.var in self._computable or self._expressions.variables.are_bound(bind.value):
+            self._computable.add(bind.var)
             self._expressions.variables[bind.var] = self._expressions.lanes(bind.value)
 
     def _bind_counter(self, variable: tirx.Var, value: Value) -> None:

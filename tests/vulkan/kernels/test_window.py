@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from tvm import relax
 from tvm.relax import op
 
-from tests.vulkan.graphs import check, compile_graph, device_as, each_device_class, random
+from tests.vulkan.graphs import assert_matches, check, compile_graph, device_as, each_device_class, random
 from tests.vulkan.spirv.harness import is_refused
 
 pytestmark = pytest.mark.device
@@ -86,3 +86,24 @@ def test_adaptive_pooling_with_uneven_windows():
 def test_empty_result():
     x = random(0, 4)
     assert compile_graph(lambda x, w: op.nn.softmax(op.matmul(x, w)), [x], [random(4, 4)])(x).shape == (0, 4)
+
+
+@pytest.mark.parametrize("shape", [(3, 7001), (3, "n")], ids=["fixed", "symbolic"])
+def test_long_reductions_with_few_results(shape):
+    def function(x):
+        near_one = op.add(op.multiply(x, relax.const(1e-3)), relax.const(1.0))
+        return relax.Tuple(
+            [op.mean(op.abs(x)), op.max(x, 1), op.exp(op.min(x, 1, keepdims=True)), op.prod(near_one, 1)]
+        )
+
+    x = random(3, 7001)
+    model = compile_graph(function, [x], shapes=[shape])
+    expected = [
+        np.abs(x).mean(),
+        x.max(1),
+        np.exp(x.min(1, keepdims=True)),
+        (1 + x.astype(float) / 1e3).prod(1),
+    ]
+    for actual, wanted in zip(model(x), expected, strict=True):
+        assert_matches(actual, wanted, 1e-4)
+    assert all(source.operators for source in model._plan.sources)

@@ -1,0 +1,85 @@
+"""Sums, products and extremes of many elements with few results. Threads share each, in two dispatches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from tvm import relax, tirx
+
+from relax_passes.operators.program import scratch, variable
+from targets.vulkan.device import DeviceInfo
+from targets.vulkan.kernels.formula import Applied, loads_in
+from targets.vulkan.kernels.operands import Indices, Operand, Result
+from targets.vulkan.kernels.tir import (
+    Expr,
+    accumulator_type,
+    assign,
+    ceil_div,
+    serial,
+    thread_for_each,
+    unravel,
+    when,
+)
+from targets.vulkan.kernels.window import Window, WindowConfig
+
+_COMBINERS = (tirx.Add, tirx.Mul, tirx.Max, tirx.Min, tirx.And, tirx.Or)
+_PARTS_OF_A_SYMBOLIC_LENGTH = 256
+
+
+class LongReduction(Window):
+    family = "reduction"
+
+    @classmethod
+    def match(cls, call: relax.Call, applied: Applied) -> LongReduction | None:
+        """The order of the elements must not matter, and the initial value must be neutral."""
+        anchor = cls(call, applied)
+        value, initial = anchor._stage.value, anchor._stage.initial
+        if not isinstance(value, _COMBINERS) or not isinstance(initial, tirx.IntImm | tirx.FloatImm):
+            return None
+        reads_own = [
+            [load for load in loads_in(side) if load.source.same_as(anchor._sums)]
+            for side in (value.a, value.b)
+        ]
+        is_neutral = initial.value == {tirx.Add: 0, tirx.Mul: 1}.get(type(value), initial.value)
+        is_plain = len(reads_own[0]) == 1 and reads_own[0][0].same_as(value.a) and not reads_own[1]
+        return anchor if is_neutral and is_plain else None
+
+    def can_pack(self, axis: int) -> bool:
+        return False
+
+    def default_config(self, device: DeviceInfo) -> WindowConfig:
+        return WindowConfig(64, width=1)
+
+    def candidates(self, device: DeviceInfo) -> Iterator[WindowConfig]:
+        return (WindowConfig(threads, width=1) for threads in (32, 64, 128))
+
+    def emit(self, operands: Sequence[Operand], result: Result, config: WindowConfig) -> None:
+        formula, symbols, stage = self._applied.formula, self._applied.symbols, self._stage
+        readers = self._applied.readers([operand.load for operand in operands])
+        length, dtype = math.prod(self._sizes), accumulator_type(str(self._sums.dtype))
+        parts = math.isqrt(length) + 1 if isinstance(length, int) else _PARTS_OF_A_SYMBOLIC_LENGTH
+        partial = scratch([*self.shape, parts], dtype)
+
+        def combined(
+            count: Expr, term: Callable[[Expr], Expr], is_real: Callable[[Expr], list[Expr]]
+        ) -> Expr:
+            total = variable(stage.initial.astype(dtype))  # type: ignore[union-attr]
+            with serial(count) as i, when(*is_real(i)):
+                assign(total, [0], type(stage.value)(total[0], term(i).astype(dtype)))
+            return total[0]
+
+        def term(at: Indices, flat: Expr) -> Expr:
+            axes = zip((*stage.axes, *stage.reduction_axes), (*at, *unravel(flat, self._sizes)), strict=True)
+            return formula.evaluate(stage.value.b, {**symbols, **dict(axes)}, readers)
+
+        with thread_for_each([*self.shape, parts], config.threads) as (*at, part):
+            share = combined(
+                ceil_div(length, parts),
+                lambda i: term(at, i * parts + part),
+                lambda i: [i * parts + part < length],
+            )
+            assign(partial, [*at, part], share)
+        with thread_for_each(self.shape, config.threads) as at:
+            total = combined(parts, lambda i: partial[(*at, i)], lambda i: []).astype(str(self._sums.dtype))
+            result.store(at, formula.value(at, symbols, {**readers, self._sums: lambda _: total}))
