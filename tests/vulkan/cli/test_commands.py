@@ -132,7 +132,7 @@ def assert_refused(result, message):
         ("model.onnx -s image=1,4", "'image', which is not an input"),
         ("model.onnx -s x=1,5", "axis 1 is fixed at 4"),
         ("model.onnx -s x=1;4", "Write it like"),
-        ("model.onnx --precision fp4", "Use 'fp32'"),
+        ("model.onnx --precision fp4", "Use one of 'fp32'"),
         ("model.onnx -o missing/model.rvk", "a folder that exists"),
         ("model.onnx -o model.onnx", "would replace the model"),
     ],
@@ -155,7 +155,7 @@ def test_compile_refuses(command, line, message):
         ("check model.onnx -i image=x.npy", "no input named 'image'"),
         ("check model.onnx -i x=wide.npy", "shape [3, 5], but the model takes [n, 4]"),
         ("check custom.onnx", "custom.Warp"),
-        ("check junk.rvk", "needs the ONNX file"),
+        ("check junk.rvk", "needs the ONNX or .pt2 file"),
         ("bench double.onnx -i ids.npy", "dtype int64, but the model takes float64"),
     ],
 )
