@@ -93,7 +93,11 @@ def symbols_of(body: tirx.Stmt, buffers: Sequence[Buffer]) -> tuple[list[Var], l
     """The symbolic sizes that can be read off the buffers' shapes, and those that must be passed."""
     sizes = [size for buffer in buffers for size in buffer.shape]
     from_shapes = [size for size in sizes if isinstance(size, Var)]
-    free = tirx.analysis.undefined_vars(tirx.stmt_seq(body, *sizes), from_shapes)
+    # TVM would take a size that is first met in a temporary's shape for defined there.
+    tvm_ffi.structural_walk(
+        body, (tirx.AllocBuffer, lambda allocation: sizes.extend(allocation.buffer.shape))
+    )
+    free = tirx.analysis.undefined_vars(tirx.stmt_seq(*sizes, body), from_shapes)
     return from_shapes, [variable for variable in free if tvm.ir.is_prim_var(variable)]
 
 

@@ -72,3 +72,17 @@ def test_a_model_whose_axes_are_an_input_is_compiled_for_each(tmp_path):
     assert_matches(vulkan.load(tmp_path / "model.rvk")(x), x.sum(1))
     with pytest.raises(vulkan.InputError, match="'axis', which is no input"):
         vulkan.compile(proto, values={"axis": [1]})
+
+
+@pytest.mark.one_driver
+def test_compound_sizes_keep_their_kernels():
+    def function(x):
+        longer = op.concat([op.tile(x, [2, 1]), x, x], 0)
+        halved = op.strided_slice(longer, [0], [1], [2**40], [2])
+        return relax.Tuple([op.tile(x, [2, 3]), op.sum(op.matmul(halved, op.permute_dims(longer)), 1)])
+
+    model = compile_graph(function, [random(1, 3)], shapes=[("n", 3)])
+    for x in (random(1, 3), random(6, 3)):
+        tiled, sums = model(x)
+        np.testing.assert_array_equal(tiled, np.tile(x, [2, 3]))
+        assert_matches(sums, (np.tile(x, [4, 1])[1::2] @ np.tile(x, [4, 1]).T).sum(1))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import tvm
 import tvm_ffi
 from tvm import relax, tirx
 
+from relax_passes.exprs import same_size
 from relax_passes.operators.program import PROGRAM
 from relax_passes.rewrite import Graph, function_pass
 from targets.vulkan.device import DeviceInfo
@@ -91,4 +93,8 @@ def _is_view(group: Group, packed: dict[relax.Var, int]) -> bool:
     if len(group.operators) > 1 or root.func is None or not isinstance(root.node.var, relax.DataflowVar):
         return False
     is_plain = not any(tensor in packed for tensor in (root.node.var, *root.inputs))
-    return is_plain and len(root.tensors) == 1 and relax.analysis.has_reshape_pattern(root.func)
+    if not is_plain or len(root.tensors) != 1:
+        return False
+    # TVM's test fails on some other operators with symbolic sizes, such as a tile.
+    before, after = (math.prod(shape_of(tensor)) for tensor in (root.tensors[0], root.node.var))
+    return same_size(before, after) and relax.analysis.has_reshape_pattern(root.func)
