@@ -28,6 +28,7 @@ _GPU_TILES = {
         GemmConfig(threads_m=16, threads_n=16, rows=8, vectors=2, depth=4, shared=True),
         GemmConfig(threads_m=16, threads_n=8, rows=8, vectors=2, depth=4, shared=True),
         GemmConfig(threads_m=8, threads_n=16, rows=8, vectors=1, depth=4, shared=True),
+        GemmConfig(threads_m=32, threads_n=4, rows=8, vectors=2, depth=4, shared=True),
         GemmConfig(threads_m=16, threads_n=8, rows=8, vectors=1, depth=4, shared=True),
         GemmConfig(threads_m=8, threads_n=8, rows=4, vectors=1, depth=8, shared=True),
     ),
@@ -103,9 +104,10 @@ class _Chooser:
             return on_matrix_units
         busy, tiles = _BUSY_GROUPS[self.device.device_class], _GPU_TILES[self.device.device_class]
         fitting = [config for config in tiles if self.fits(config)]
-        suited = (c for c in fitting if self.groups(c) >= busy and self.useful_share(c) >= 0.7)
+        enough = 0.7 * max(map(self.useful_share, fitting))
+        suited = (c for c in fitting if self.groups(c) >= busy and self.useful_share(c) >= enough)
         config = next(suited, fitting[-1])
-        if config.depth > 4 and self.run_vectors % config.depth:
+        if config.depth > 4 and self.run_vectors > 1 and self.run_vectors % config.depth:
             config = replace(config, depth=4)
         if self.k_vectors * LANES >= _SPLIT_K_FROM:
             splits = max(n for n in (1, 2, 4, 8) if n == 1 or n * self.groups(config) <= busy)
