@@ -30,6 +30,7 @@ _GPU_TILES = {
         GemmConfig(threads_m=8, threads_n=16, rows=8, vectors=1, depth=4, shared=True),
         GemmConfig(threads_m=32, threads_n=4, rows=8, vectors=2, depth=4, shared=True),
         GemmConfig(threads_m=16, threads_n=8, rows=8, vectors=1, depth=4, shared=True),
+        GemmConfig(threads_m=8, threads_n=8, rows=8, vectors=1, depth=4, shared=True),
         GemmConfig(threads_m=8, threads_n=8, rows=4, vectors=1, depth=8, shared=True),
     ),
     # On phones shared memory is no faster than the cache.
@@ -78,9 +79,8 @@ class _Chooser:
             typical(shape.m),
             typical(ceil_div(shape.n, LANES)),
         )
-        self.run_vectors = typical(
-            ceil_div(shape.run, LANES * (BYTES_A_WORD if anchor.multiplies_words else 1))
-        )
+        self.together = BYTES_A_WORD if anchor.multiplies_words else 1
+        self.run_vectors = typical(ceil_div(shape.run, LANES * self.together))
         self.k_vectors = self.run_vectors * shape.taps
 
     def fits(self, config: GemmConfig) -> bool:
@@ -154,7 +154,8 @@ class _Chooser:
         lanes = simd_lanes(self.device)
         rows = self._even_rows(_CPU_SUMS // min(columns, ceil_div(self.n_vectors * LANES, lanes)))
         vectors = min(columns if rows > 2 else 2 * columns, ceil_div(self.n_vectors * LANES, lanes))
-        return GemmConfig(1, lanes, rows, vectors, self._depth_near(depth), width=1)
+        # The driver spells out each product in a word, and takes very long to compile a deep pass of them.
+        return GemmConfig(1, lanes, rows, vectors, self._depth_near(depth // self.together), width=1)
 
     def candidates(self) -> Iterator[GemmConfig]:
         found = (
