@@ -23,7 +23,8 @@ def operator_table(cases: Sequence[Any], verdicts: Mapping[str, Verdict], device
         "`make conformance` writes this page. [Importing ONNX](onnx.md) says how the cases are chosen.",
         f"Of {len(cases)} node tests of `onnx` {onnx.__version__}, run on {device}, "
         f"**{counts['passed']} pass** ({counts['passed'] / len(cases):.1%}), "
-        f"{counts['refused']} are refused, {counts['wrong']} give a wrong answer and {counts['crashed']} crash.",
+        f"{counts['refused']} are refused, {counts['wrong']} give a wrong answer "
+        f"and {counts['crashed']} crash.",
         f"These are imported from `com.microsoft`, which has no node tests: {', '.join(microsoft)}.",
     ]
     rows = [

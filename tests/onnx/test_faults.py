@@ -93,7 +93,6 @@ def test_indices_and_windows():
     repeated = g.input([[1, 0, 3], [1, 0, -1], [1, 2, 3]])
     g.ScatterElements(g.input(normal(4, 3)), repeated, g.input(normal(3, 3)), reduction="add")
     g.ScatterElements(g.input(normal(3, 4, 5)), g.input([[[2], [0]]]), g.input(np.float32([[[50], [60]]])))
-    g.Slice(g.input(normal(2, 6)), [1], [4], [1], [-1])  # selects nothing
     # A last window that would start in the padding is dropped.
     x, window = (
         g.input(normal(1, 3, 5, 7)),
@@ -104,6 +103,12 @@ def test_indices_and_windows():
     x = g.input(normal(1, 1, 5, 3))
     for mode in ("nearest", "linear"):
         g.Resize(x, None, [1, 1, 1.75, 2.25], mode=mode)
+    g.check({})
+
+
+def test_a_model_whose_only_output_is_empty():
+    g = Graph()
+    g.Slice(g.input(integers(0, 9, 2, 6)), [1], [4], [1], [-1])  # backward, from a low start to a high end
     g.check({})
 
 

@@ -4,14 +4,14 @@ from tests.onnx.graphs import assert_matches, differences, run_reference
 from tests.onnx.random_graphs import random_graph
 
 TOLERANCE = 1e-4
-QUICK, ALL = 24, 2000
+# Those after the first nineteen have each found a fault.
+QUICK = {*range(19), 81, 421, 539, 600, 1582}
+SEEDS = [pytest.param(seed, marks=() if seed in QUICK else pytest.mark.slow) for seed in range(2000)]
 
 
 @pytest.mark.device
 @pytest.mark.one_driver
-@pytest.mark.parametrize(
-    "seed", [*range(QUICK), *(pytest.param(s, marks=pytest.mark.slow) for s in range(QUICK, ALL))]
-)
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_graph_matches_onnx_runtime(seed):
     assert_matches(*random_graph(seed), tolerance=TOLERANCE)
 

@@ -84,9 +84,7 @@ def test_subgraphs_nest_sixteen_deep():
         import_onnx(nested_branches(17))
 
 
-@pytest.mark.parametrize(
-    ("callee", "message"), [(lambda i: 0, "16 deep"), (lambda i: i + 1, "1000000 nodes")]
-)
+@pytest.mark.parametrize(("callee", "message"), [(lambda i: 0, "16 deep"), (lambda i: i + 1, "250000 nodes")])
 def test_functions_that_never_end(callee, message):
     g = Graph()
     g.add("F0", g.input(WEIGHT), domain="local")

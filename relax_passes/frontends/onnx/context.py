@@ -142,10 +142,15 @@ class Context:
             if names and isinstance(result, Expr):
                 self._sources.setdefault(result, frozenset(names))
 
-    def ask_for(self, value: Value, only_integers: bool = False) -> None:
-        """Raises `NeedsValues` if fixing some small inputs would make `value` a constant."""
+    def ask_for(self, value: Value, unless_data: bool = False) -> None:
+        """Raises `NeedsValues` if fixing some small inputs would make `value` a constant.
+
+        Floats and vectors of any length are probably data, which changes with every call.
+        """
         names = sorted(self._sources.get(value, ())) if isinstance(value, Expr) else []
-        if names and not (only_integers and any("float" in dtype(self._inputs[name]) for name in names)):
+        inputs = [self._inputs[name] for name in names]
+        is_data = any("float" in dtype(var) or not is_fixed(*sizes(var)) for var in inputs)
+        if names and not (unless_data and is_data):
             raise NeedsValues(names)
 
 

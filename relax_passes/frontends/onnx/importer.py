@@ -27,8 +27,6 @@ from relax_passes.frontends.onnx.node import Node
 from relax_passes.frontends.onnx.values import Value, check_size
 from relax_passes.operators.compute import dtype, sizes
 
-_MOST_CONVERSIONS = 2_000_000  # which only loops within loops can reach
-
 
 def import_onnx(
     model: str | os.PathLike[str] | onnx.ModelProto,
@@ -101,6 +99,9 @@ class _Importer:
         return self._context.tensor(value)
 
     def _convert_graph(self, graph: onnx.GraphProto, scope: _Scope) -> list[Value]:
+        self._conversions += 1 + len(graph.node)
+        if self._conversions > 2 * survey.MOST_NODES:
+            raise Error(f"with its loops unrolled, the model has far more than {survey.MOST_NODES} nodes")
         for tensor in graph.initializer:
             scope.values[tensor.name] = self._context.store(tensor, str(tensor.name))
         self._convert_nodes(graph.node, scope)
@@ -120,9 +121,6 @@ class _Importer:
             scope.values.update(zip(proto.output, results, strict=False))
 
     def _convert_node(self, proto: onnx.NodeProto, scope: _Scope) -> list[Value]:
-        self._conversions += 1
-        if self._conversions > _MOST_CONVERSIONS:
-            raise Error(f"with its loops unrolled, the model has more than {_MOST_CONVERSIONS} nodes")
         context, inputs = self._context, [scope.look_up(name) for name in proto.input]
         if function := self._functions.get(survey.function_key(proto)):
             attributes = {each.name: each for each in (*function.attribute_proto, *proto.attribute)}

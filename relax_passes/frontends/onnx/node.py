@@ -99,9 +99,9 @@ class Node:
             return self.values(index, attribute) or []
         if isinstance(value, np.ndarray):
             return value.ravel().tolist()
-        if specializing:
-            self.context.ask_for(value, only_integers=True)
         count = product(self.shape(index))
+        if specializing:
+            self.context.ask_for(value, unless_data=isinstance(count, int))
         if not isinstance(count, int):
             raise Error(f"the length of input {index} is not fixed; fix the input shapes")
         vector = reshaped(self.builder, self.tensor(index), [count])

@@ -8,8 +8,8 @@ from relax_passes.errors import Error
 from relax_passes.frontends.onnx.model import node_name
 from relax_passes.frontends.onnx.schemas import has_body, operator_name, opsets_of, schema_of
 
-MOST_LEVELS = 16
-_MOST_NODES = 1_000_000
+_MOST_LEVELS = 16
+MOST_NODES = 250_000
 _RANDOM = {"Bernoulli"}  # it has a body, of operators that we lack
 
 FunctionKey = tuple[str, str, str]
@@ -27,8 +27,8 @@ def check_model(model: onnx.ModelProto, converted: Collection[str]) -> None:
     if model.graph.sparse_initializer:
         raise Error("sparse initializers are not supported. Export the model with dense ones.")
     survey = _Survey(local_functions(model), converted)
-    if survey.count(model.graph.node, opsets_of(model.opset_import), 0) > _MOST_NODES:
-        raise Error(f"with its functions expanded, the model has more than {_MOST_NODES} nodes. Split it.")
+    if survey.count(model.graph.node, opsets_of(model.opset_import), 0) > MOST_NODES:
+        raise Error(f"with its functions expanded, the model has more than {MOST_NODES} nodes. Split it.")
     if survey.unsupported:
         entries = [
             f"{operator} (node {', '.join(names[:3])}{f' and {len(names) - 3} more' if names[3:] else ''})"
@@ -46,8 +46,8 @@ class _Survey:
         self._counts: dict[tuple[FunctionKey, int], int] = {}
 
     def count(self, nodes: Iterable[onnx.NodeProto], opsets: Mapping[str, int], level: int) -> int:
-        if level > MOST_LEVELS:
-            raise Error(f"the model nests subgraphs and functions more than {MOST_LEVELS} deep. Flatten it.")
+        if level > _MOST_LEVELS:
+            raise Error(f"the model nests subgraphs and functions more than {_MOST_LEVELS} deep. Flatten it.")
         total = 0
         for node in nodes:
             total += 1 + sum(

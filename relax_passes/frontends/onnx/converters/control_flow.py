@@ -51,7 +51,7 @@ def _branch(node: Node, graph: onnx.GraphProto) -> Expr:
 def _loop(node: Node) -> Result:
     """Where the data ends the loop, every round up to the trip count runs, and the late ones are ignored."""
     builder, context, body = node.builder, node.context, node.attrs["body"]
-    context.ask_for(node.input(1))
+    context.ask_for(node.input(1), unless_data=True)
     limit = (
         checked_count(node.sizes(0)[0], "rounds") if node.has(0) and not node.has(1) else _most_rounds(node)
     )

@@ -67,8 +67,8 @@ def _reshape(node: Node) -> Result:
 
 def _shape_from_data(node: Node) -> list[Size]:
     """The device gives 0 and -1 their meanings, and the host reads the result."""
-    node.context.ask_for(node.input(1), only_integers=True)
     old, (rank,) = node.shape(0), node.shape(1)
+    node.context.ask_for(node.input(1), unless_data=isinstance(rank, int))
     if not isinstance(rank, int) or rank > _LONGEST_SHAPE:
         raise Error("the rank of its result is known only at run time; fix the input shapes")
 
@@ -146,7 +146,8 @@ def _tile(node: Node) -> Result:
     shape = [size * count for size, count in zip(own, node.sizes(1), strict=True)]
 
     def element(at: Indices, source: te.Tensor) -> Scalar:
-        return source(*(i % larger(size, 1) for i, size in zip(at, own, strict=True)))
+        axes = zip(at, own, shape, strict=True)
+        return source(*(i if same_size(old, new) else i % larger(old, 1) for i, old, new in axes))
 
     return (
         node.input(0)
