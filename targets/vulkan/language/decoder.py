@@ -8,6 +8,7 @@ import numpy as np
 
 from targets.vulkan import runtime
 from targets.vulkan.compile_cache import Compiled, cached_together
+from targets.vulkan.expression import evaluate
 from targets.vulkan.language.checkpoint import Checkpoint
 from targets.vulkan.plan.executor import Executor
 from targets.vulkan.plan.inputs import bind_inputs
@@ -55,6 +56,6 @@ class Decoder:
         uploaded: dict[int, runtime.Buffer] = {}
         self._prefill, self._decode = (Executor(*compiled, device, uploaded) for compiled in self._compiled)
         self._caches = {
-            port.name: Tensor(np.zeros(port.shape, port.dtype), self._index)  # type: ignore[arg-type]
+            port.name: Tensor(np.zeros([evaluate(size, {}) for size in port.shape], port.dtype), self._index)
             for port in self._decode.plan.inputs[2:]
         }

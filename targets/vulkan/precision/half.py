@@ -62,7 +62,7 @@ def _widen(graph: Graph, is_known: Callable[[Node], bool]) -> set[Node]:
         call, was_half = node.value, is_product(node) and node.operands[0].dtype == "float16"
         arguments = [widened(node, argument) for argument in call.args]
         if is_product(node) and node.dtype in _NARROW:
-            call = product_like(call, *arguments[:2], "float32")
+            call = product_like(call, arguments[0], arguments[1], "float32")
         else:
             call = relax.Call(call.op, arguments, call.attrs, call.ty_args)
         result = graph.bind_before(node, call)

@@ -9,7 +9,6 @@ The corrections and the scales are elementwise, so they fuse into the kernel's s
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -150,7 +149,7 @@ class _Product:
         before, after = (dict(zip(spatial, side, strict=False)) for side in (widths, widths[len(spatial) :]))
 
         def pad(data: te.Tensor, zero_point: te.Tensor) -> te.Tensor:
-            def element(*at: Sequence[tirx.Var]) -> tvm.ir.Expr:
+            def element(*at: tirx.Var) -> tvm.ir.Expr:
                 source = [i - before.get(axis, 0) for axis, i in enumerate(at)]
                 inside = [tirx.all(source[axis] >= 0, source[axis] < data.shape[axis]) for axis in spatial]
                 return tirx.if_then_else(tirx.all(*inside), data(*source), zero_point())

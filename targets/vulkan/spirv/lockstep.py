@@ -12,6 +12,8 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
+from targets.vulkan.spirv.interface import element_type
+
 
 def separate_reads_from_writes(func: tirx.PrimFunc) -> tirx.PrimFunc:
     def visit_sequence(sequence: tirx.SeqStmt, mutator: Any) -> tirx.Stmt:
@@ -22,7 +24,9 @@ def separate_reads_from_writes(func: tirx.PrimFunc) -> tirx.PrimFunc:
                 store, condition = statement.then_case, statement.condition
                 value = tirx.Var("before_barrier", store.value.ty)
                 read = tirx.if_then_else(
-                    condition, store.value, tirx.const(0, _scalar_type(store.value)).astype(str(value.ty))
+                    condition,
+                    store.value,
+                    tirx.const(0, element_type(store.value.ty)[0]).astype(str(value.ty)),
                 )
                 write = tirx.IfThenElse(condition, tirx.BufferStore(store.buffer, value, store.indices), None)
                 statements += [tirx.Bind(value, read), statements[-1], write]
@@ -36,10 +40,6 @@ def separate_reads_from_writes(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
     visitors = [(tirx.SeqStmt, visit_sequence), (tirx.AttrStmt, visit_attribute)]
     return func.with_body(tvm_ffi.structural_mutate(func.body, visitors))
-
-
-def _scalar_type(value: tvm.ir.Expr) -> str:
-    return str(value.ty).partition("x")[0]
 
 
 def _is_barrier(statement: tirx.Stmt) -> bool:
