@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from targets import vulkan
+from targets.vulkan.device import DeviceClass
 from targets.vulkan.language.checkpoint import Checkpoint
 from targets.vulkan.request import Precision
 
@@ -68,9 +69,12 @@ def measure(program: str, path: Path, prompt: int, answer: int, flash_attention:
     }
     command = [program, "--verbose", *(str(word) for pair in options.items() for word in pair)]
     # Without this it passes over a software driver, runs on the CPU, and still prints "Vulkan".
-    result = subprocess.run(
-        command, env=os.environ | {"GGML_VK_VISIBLE_DEVICES": "0"}, capture_output=True, text=True
-    )
+    settings = {"GGML_VK_VISIBLE_DEVICES": "0"}
+    if (
+        vulkan.devices()[0].device_class == DeviceClass.CPU
+    ):  # Matrix units are emulated there, and slow it down.
+        settings |= {"GGML_VK_DISABLE_COOPMAT": "1", "GGML_VK_DISABLE_COOPMAT2": "1"}
+    result = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     layers = re.search(r"offloaded (\d+)/(\d+) layers to GPU", result.stderr)
     if (
         result.returncode
@@ -82,6 +86,6 @@ def measure(program: str, path: Path, prompt: int, answer: int, flash_attention:
     prefill, decode = json.loads(result.stdout)
     splits = re.search(r"graph splits = (\d+)", result.stderr)
     remark = ", ".join(
-        [f"build {prefill['build_number']}", *(found[0] for found in (layers, splits) if found)]
+        [f"commit {prefill['build_commit']}", *(found[0] for found in (layers, splits) if found)]
     )
     return Rates(prefill["avg_ts"], decode["avg_ts"]), remark

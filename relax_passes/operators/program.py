@@ -185,7 +185,11 @@ def allocate(name: str, shape: Sequence[Size], dtype: str, scope: str = "local")
 
 def scratch(shape: Sequence[Size], dtype: str) -> Buffer:
     """A temporary tensor, made outside `for_each`."""
-    return allocate("scratch", shape, str(dtype), "global")
+    # Through a view, because TVM would otherwise shrink it to sizes that exist only inside a kernel.
+    storage = allocate("scratch", shape, str(dtype), "global")
+    view = tirx.decl_buffer(storage.shape, str(dtype), "scratch", scope="global", layout=None)
+    T.add_to_parent(tirx.DeclBuffer(view, data=storage.data))
+    return view
 
 
 def variable(initial: Expr) -> Buffer:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from targets.vulkan import plugin, runtime
+from targets.vulkan import runtime, versions
 from targets.vulkan.compile_cache import compile_cached
 from targets.vulkan.device import DeviceInfo
 from targets.vulkan.errors import InputError
@@ -28,6 +28,9 @@ def devices() -> list[DeviceInfo]:
 
 def target(device: int | str = 0) -> Target:
     """The TVM target for the local device of this index, or for the profile of this name."""
+    versions.require_tvm()
+    from targets.vulkan import plugin
+
     result = device_info(device).to_target()
     plugin.register(replace=True)
     return result
@@ -38,6 +41,7 @@ def pipeline(target: Target, lift_params: bool = False, precision: str = "fp32")
 
     With `lift_params`, weight packing moves to a function of its own, as in `LiftTransformParams`.
     """
+    versions.require_tvm()
     from targets.vulkan import lowering
 
     return lowering.pipeline(target, lift_params, Precision.named(precision))

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from targets.vulkan import cache
+from targets.vulkan import cache, versions
 from targets.vulkan.device import DeviceInfo
 from targets.vulkan.plan.file import decode_model, encode_model
 from targets.vulkan.plan.steps import Plan
@@ -36,6 +36,7 @@ def compile_cached(
     name = _entry_name(request, device)
     if name and (stored := cache.read(name)):
         return decode_model(io.BytesIO(stored), name)
+    versions.require_tvm()
     from targets.vulkan.compiler import compile_plan
     from targets.vulkan.importing import import_model
 

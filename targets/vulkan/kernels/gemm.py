@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from tvm import tirx
 
+from relax_passes.operators.program import scratch
 from targets.vulkan.kernels.matrix_units import Fragments, MatrixShape, SharedTile
 from targets.vulkan.kernels.tir import (
     LANES,
@@ -134,7 +135,7 @@ def emit_gemm(problem: Gemm, config: GemmConfig) -> None:
         return
     shape, width = problem.shape, config.width
     sizes = [shape.batch, shape.m, vector_count(shape.n, width)]
-    partial = allocate("partial", [config.splits * shape.batch, *sizes[1:], width], problem.dtype, "global")
+    partial = scratch([config.splits * shape.batch, *sizes[1:], width], problem.dtype)
 
     def keep(part_and_batch: Expr, m: Expr, n: Expr, value: Callable[[Expr], Expr]) -> None:
         with vector_lanes(width) as lane:

@@ -9,6 +9,7 @@ from functools import cache
 import numpy as np
 from tvm import relax
 
+from relax_passes.operators.program import scratch
 from targets.vulkan.kernels.convolution import Axes, inside
 from targets.vulkan.kernels.family import shape_of
 from targets.vulkan.kernels.gemm import Gemm, GemmConfig, GemmShape, emit_gemm
@@ -94,10 +95,7 @@ class Winograd(GemmAnchor):
     def emit(self, operands: Sequence[Operand], result: Result, config: GemmConfig) -> None:
         (data, weight), shape = operands, self.gemm_shape
         sizes = [[shape.batch, shape.m, round_up(channels, LANES)] for channels in (shape.run, shape.n)]
-        patches, products = (
-            allocate(name, s, self.dtype, "global")
-            for name, s in zip(("patches", "products"), sizes, strict=True)
-        )
+        patches, products = (scratch(shape, self.dtype) for shape in sizes)
         patch, product = buffer_operand(patches, sizes[0]), Result.plain(products, sizes[1])
         threads = min(config.threads, 64)
 

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import tvm_ffi
 
 from targets.vulkan.errors import InputError
 from targets.vulkan.expression import Expr, evaluate, spell
@@ -112,6 +111,8 @@ def _from_dlpack(value: Any) -> np.ndarray:
     value = value.cpu() if hasattr(value, "cpu") else value
     if "bfloat16" not in str(getattr(value, "dtype", "")):
         return np.from_dlpack(value)
+    import tvm_ffi
+
     tensor = tvm_ffi.from_dlpack(value)
     if 0 in tensor.shape:
         return np.empty(tensor.shape, numpy_dtype("bfloat16"))
