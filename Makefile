@@ -9,7 +9,8 @@ ON := scripts/with-driver
 PYTEST := pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard targets/vulkan/runtime/csrc/*.*)
 
-.PHONY: demo test test-host test-slow test-install lint bench bench-peers conformance kit
+.PHONY: demo test test-host test-slow test-install test-pretrained test-sanitized lint dist bench bench-peers \
+	bench-deployment conformance kit
 .NOTPARALLEL:
 
 demo: .venv/.check
@@ -33,6 +34,15 @@ test-install: .venv/.dev
 	$(ON) any scripts/check-install wheel
 	$(ON) any scripts/check-install git
 
+test-pretrained: .venv/.dev
+	$(ON) any python -m benchmarks.pretrained
+
+test-sanitized: .venv/.dev
+	$(ON) lavapipe scripts/sanitize -q tests/vulkan/runtime tests/vulkan/plan tests/vulkan/test_plugin.py
+
+dist: .venv/.dev
+	$(BIN)/python -m build
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -45,6 +55,11 @@ bench: .venv/.dev
 bench-peers: .venv/.bench
 	$(ON) any python -m benchmarks.peers "matmul 512x512x512" resnet mobilenet minilm vit style \
 		--json build/peers.json --chart build/peers.svg
+
+bench-deployment: .venv/.bench
+	$(ON) any python -m benchmarks.soak
+	$(ON) any python -m benchmarks.depth
+	$(ON) any python -m benchmarks.first_answer
 
 conformance: .venv/.dev
 	$(ON) lavapipe python -m benchmarks.conformance --again all --table docs/operators.md

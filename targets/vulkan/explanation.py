@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import tvm
 
 import relax_passes as rp
@@ -14,7 +15,8 @@ from relax_passes import report
 from relax_passes.frontends import Imported
 from targets.vulkan.compiler import compile_plan
 from targets.vulkan.device import DeviceInfo
-from targets.vulkan.plan.steps import Dispatch, all_steps
+from targets.vulkan.plan.steps import Dispatch, Plan, all_steps
+from targets.vulkan.request import Precision
 from targets.vulkan.runtime import Device
 from targets.vulkan.spirv.disassembly import disassemble, instructions
 
@@ -57,14 +59,25 @@ def explain_passes(mod: tvm.IRModule, with_diff: bool) -> list[dict[str, Any]]:
     return entries
 
 
+def compile_with_tir(
+    imported: Imported,
+    device: DeviceInfo,
+    progress: Callable[[str], None],
+    precision: Precision = Precision.FP32,
+) -> tuple[Plan, dict[str, np.ndarray], dict[str, str]]:
+    """The plan, its weights, and the scheduled TIR of each of its sources by name."""
+    modules: dict[str, list[tvm.IRModule]] = {}
+    with tvm.transform.PassContext(instruments=[_Watcher(modules)]):
+        plan, weights = compile_plan(imported, device, progress, precision=precision)
+    names = {source.name for source in plan.sources}
+    return plan, weights, {name: modules["schedule"][1][name].script(name=name) for name in names}
+
+
 def explain_kernels(
     imported: Imported, device: DeviceInfo, progress: Callable[[str], None], driver: Device | None = None
 ) -> list[dict[str, Any]]:
     """One entry for each kernel, in the order of their first dispatches, with what `driver` says of it."""
-    modules: dict[str, list[tvm.IRModule]] = {}
-    with tvm.transform.PassContext(instruments=[_Watcher(modules)]):
-        plan, _ = compile_plan(imported, device, progress)
-    scheduled = modules["schedule"][1]
+    plan, _, tir = compile_with_tir(imported, device, progress)
     sources: dict[int, int] = {}
     for step in all_steps(plan.steps):
         if isinstance(step, Dispatch):
@@ -76,7 +89,7 @@ def explain_kernels(
             "operators": list(source.operators),
             "instructions": sum(1 for _ in instructions(kernel.spirv)),
             "statistics": driver.inspect(kernel)[0] if driver else {},
-            "tir": scheduled[source.name].script(name=source.name),
+            "tir": tir[source.name],
             "spirv": disassemble(kernel.spirv),
         }
         for kernel, source in ((plan.kernels[k], plan.sources[s]) for k, s in sources.items())

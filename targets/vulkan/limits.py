@@ -4,22 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import tvm
-from tvm.script import tirx as T
 
+from targets.vulkan import probes
+from targets.vulkan.kernel import Kernel
 from targets.vulkan.measure import seconds_of
-from targets.vulkan.plan.host_code import Functions, Tensor
-from targets.vulkan.plan.scope import Names
 from targets.vulkan.runtime import Buffer, Device, Recording, open_device
 
-_THREADS, _GROUPS = 128, 8192
-# Enough independent sums to hide an FMA's latency, and enough FMAs a pass to hide the loop's own cost.
-_SUMS, _UNROLLED, _PASSES = 12, 64, 16
 _FMA_GROUPS = 2048
-FMA_PROBE_FLOPS = 2 * _FMA_GROUPS * _THREADS * _PASSES * _UNROLLED * _SUMS
+FMA_PROBE_FLOPS = _FMA_GROUPS * probes.THREADS * probes.FLOPS_A_THREAD
 # Larger than the last cache of most devices, and within the smallest limit on a binding.
-_VECTORS_EACH = 7
-_FLOATS = _GROUPS * _THREADS * _VECTORS_EACH * 4
+_COPY_GROUPS = 8192
+_COPY_FLOATS = _COPY_GROUPS * probes.THREADS * probes.VECTORS_A_THREAD * 4
 _SECONDS_A_RUN, _RUNS = 0.05, 5
 
 
@@ -31,42 +26,12 @@ class Limits:
     gigabytes_per_second: float
 
 
-@T.prim_func(s_tir=True)
-def _multiply_add(data: T.Buffer((_FLOATS,), "float32")):  # type: ignore[no-untyped-def, valid-type]
-    for group in T.thread_binding(_FMA_GROUPS, thread="blockIdx.x"):
-        for thread in T.thread_binding(_THREADS, thread="threadIdx.x"):
-            sums = T.alloc_buffer((_SUMS + 1,), "float32", scope="local")
-            sums[_SUMS] = data[group * _THREADS + thread]
-            for i in T.unroll(_SUMS):
-                sums[i] = sums[_SUMS] + T.Cast("float32", i)
-            for _pass in range(_PASSES):
-                for _step in T.unroll(_UNROLLED):
-                    for i in T.unroll(_SUMS):
-                        # Reading a neighbour stops compilers from running the chains one after another.
-                        sums[i] = sums[(i + 1) % _SUMS] * sums[_SUMS] + sums[i]
-            for i in T.unroll(1, _SUMS):
-                sums[0] = sums[0] + sums[i]
-            data[group * _THREADS + thread] = sums[0]
-
-
-@T.prim_func(s_tir=True)
-def _copy(source: T.Buffer((_FLOATS,), "float32"), result: T.Buffer((_FLOATS,), "float32")):  # type: ignore[no-untyped-def, valid-type]
-    for group in T.thread_binding(_GROUPS, thread="blockIdx.x"):
-        for thread in T.thread_binding(_THREADS, thread="threadIdx.x"):
-            for i in T.unroll(_VECTORS_EACH):
-                for lane in T.vectorized(4):
-                    result[((group * _VECTORS_EACH + i) * _THREADS + thread) * 4 + lane] = source[
-                        ((group * _VECTORS_EACH + i) * _THREADS + thread) * 4 + lane
-                    ]
-
-
 def measure_limits(index: int = 0) -> Limits:
     """The best of several runs. It takes a few seconds."""
     device = open_device(index)
-    # Zeros keep every sum finite and normal, run after run.
-    a, b = (device.upload(np.zeros(_FLOATS, np.float32)) for _ in range(2))
+    a, b = (device.upload(np.zeros(_COPY_FLOATS, np.float32)) for _ in range(2))
     copy_seconds = min(
-        _best_seconds(device, _launcher(device, _copy, [a, b], _GROUPS)),
+        _best_seconds(device, _launcher(device, probes.copy(device.info), [a, b], _COPY_GROUPS)),
         _best_seconds(device, lambda recording: recording.copy(a, b)),
     )
     return Limits(
@@ -76,16 +41,15 @@ def measure_limits(index: int = 0) -> Limits:
 
 def fma_probe(device: Device) -> Callable[[Recording], None]:
     """Records a dispatch that does `FMA_PROBE_FLOPS` and next to nothing else."""
-    return _launcher(device, _multiply_add, [device.upload(np.zeros(_FLOATS, np.float32))], _FMA_GROUPS)
+    data = device.upload(np.zeros(_FMA_GROUPS * probes.THREADS, np.float32))
+    return _launcher(device, probes.multiply_add(device.info), [data], _FMA_GROUPS)
 
 
 def _launcher(
-    device: Device, func: tvm.tirx.PrimFunc, tensors: list[Buffer], groups: int
+    device: Device, kernel: Kernel, tensors: list[Buffer], groups: int
 ) -> Callable[[Recording], None]:
-    functions = Functions(tvm.IRModule({"probe": func.without_attr("global_symbol")}), device.info, Names())
-    functions.call("probe", [Tensor("", "float32", (_FLOATS,))] * len(tensors), 0)
-    pipeline = device.build(functions.kernels[0])
-    return lambda recording: recording.dispatch(pipeline, tensors, [groups, _THREADS])
+    pipeline = device.build(kernel)
+    return lambda recording: recording.dispatch(pipeline, tensors, [groups])
 
 
 def _best_seconds(device: Device, record: Callable[[Recording], None]) -> float:

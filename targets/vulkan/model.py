@@ -15,7 +15,7 @@ from targets.vulkan.plan.executor import Executor, Memory
 from targets.vulkan.plan.file import write_model
 from targets.vulkan.plan.inputs import bind_inputs
 from targets.vulkan.plan.steps import Plan, Port, Source
-from targets.vulkan.runtime import open_device
+from targets.vulkan.runtime import open_device, refuse_if_forked
 from targets.vulkan.tensor import Tensor
 
 
@@ -77,6 +77,7 @@ class Model:
     ) -> list[tuple[str, Any]]:
         """Names and outputs. A model may list one output twice."""
         arrays, values = bind_inputs(self.inputs, inputs)
+        refuse_if_forked()
         with self._lock:
             results = self._open().run(arrays, values, into)[0]
         return [(port.name, result) for port, result in zip(self.outputs, results, strict=True)]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import tvm_ffi
 
-from targets.vulkan import runtime
+from targets.vulkan import runtime, versions
 from targets.vulkan.device import DeviceInfo
 from targets.vulkan.errors import DeviceError, ModelError
 from targets.vulkan.kernel import Kernel
@@ -29,13 +29,14 @@ def register(replace: bool = False) -> None:
     """A TVM build that has its own Vulkan back end keeps it, unless `replace` is set."""
     if not replace and tvm_ffi.get_global_func("device_api.vulkan", allow_missing=True) is not None:
         return
+    versions.require_tvm()
     native.load(native.CORE)
     native.load(native.TVM_BRIDGE)
     functions: dict[str, Callable[..., Any]] = {
         "target.build.vulkan": _build_module,
-        "device_api.vulkan": native.function("device_api"),
+        "device_api.vulkan": native.packed_function("device_api"),
         "device_api.vulkan.get_target_property": _target_property,
-        "ffi.Module.load_from_bytes.vulkan": native.function("new_module"),
+        "ffi.Module.load_from_bytes.vulkan": native.packed_function("new_module"),
         # What tvm_bridge.cc calls.
         "relax_vulkan.plugin.open_device": lambda index: runtime.open_device(index).handle,
         "relax_vulkan.plugin.attribute": _attribute,

@@ -7,12 +7,14 @@ from typing import Annotated
 
 import typer
 
+from targets.vulkan import versions
 from targets.vulkan.cli.bench import bench
 from targets.vulkan.cli.check import check
 from targets.vulkan.cli.compile import compile
 from targets.vulkan.cli.devices import devices
 from targets.vulkan.cli.explain import explain
 from targets.vulkan.cli.generate import generate
+from targets.vulkan.cli.interruption import ending_on_interrupt
 from targets.vulkan.cli.profile import profile
 from targets.vulkan.cli.run import run
 from targets.vulkan.cli.tune import tune
@@ -32,7 +34,8 @@ def _describe(
 
 def main() -> None:
     try:
-        app([argument for argument in sys.argv[1:] if argument != "--debug"], prog_name="relax-vulkan")
+        with ending_on_interrupt():
+            app([argument for argument in sys.argv[1:] if argument != "--debug"], prog_name="relax-vulkan")
     except Exception as error:
         if "--debug" in sys.argv:
             raise
@@ -46,5 +49,10 @@ def _explain(error: Exception) -> str:
         return str(error)
     if isinstance(error, MemoryError):
         return "The host is out of memory. Use smaller shapes."
+    if "tvm" in sys.modules:
+        try:
+            versions.require_tvm()
+        except Error as mismatch:
+            return str(mismatch)
     cause = str(error).strip().partition("\n")[0]
     return f"Unexpected {type(error).__name__}: {cause}. Run again with --debug, and report the traceback."

@@ -1,12 +1,30 @@
 from __future__ import annotations
 
+from typing import Annotated
+
+import typer
+
 from targets.vulkan import api
 from targets.vulkan.cli import display, options
+from targets.vulkan.errors import DeviceError
+from targets.vulkan.runtime.diagnosis import findings
 
 
-def devices(as_json: options.Json = False) -> None:
-    """List the Vulkan devices, best first."""
-    api.device_info(0)  # Says what to do if there is none.
+def devices(
+    diagnose: Annotated[
+        bool, typer.Option("--diagnose", help="Examine each driver, as is done when there is no device.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """List the Vulkan devices, best first, or say why there are none."""
+    try:
+        api.device_info(0)
+    except DeviceError:
+        diagnose = True
+        raise
+    finally:
+        for finding in findings() if diagnose else ():
+            display.note(finding)
     if as_json:
         display.print_json({"devices": [info.to_json() for info in api.devices()]})
         return

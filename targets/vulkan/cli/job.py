@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from targets.vulkan import versions
 from targets.vulkan.api import compile_request, device_info, load
 from targets.vulkan.cli import feeds
 from targets.vulkan.cli.options import parse_shapes
 from targets.vulkan.errors import InputError
 from targets.vulkan.model import Model, open_model
+from targets.vulkan.plan.executor import fixed_bytes
 from targets.vulkan.plan.file import is_model_file
 from targets.vulkan.plan.steps import Port
 from targets.vulkan.request import Precision, Request
+from targets.vulkan.runtime import open_device
 
 
 def require_onnx(path: Path, purpose: str) -> None:
@@ -45,6 +49,8 @@ class Job:
             raise InputError(
                 f"The model has no input named {unknown.pop()!r}. It has: {'; '.join(map(str, ports))}."
             )
+        sized = [replace(port, shape=sizes.get(port.name, port.shape)) for port in ports]
+        open_device(device).require_room(fixed_bytes(sized))
         given = feeds.read_feeds(ports, inputs or ())
         if make_up_inputs and not given and not sizes:
             given = feeds.example_feeds(path)
@@ -68,11 +74,33 @@ class Job:
             *compile_plan(import_model(self._path, shapes), self.device, progress, baseline), self._index
         )
 
+    def model_with_tir(self, progress: Callable[[str], None]) -> tuple[Model, dict[str, str]]:
+        """And the TIR of each function by name, which a model file does not hold."""
+        if self._loaded:
+            return self._loaded, {}
+        from targets.vulkan.explanation import compile_with_tir
+        from targets.vulkan.importing import import_model
+        from targets.vulkan.specializing import values_wanted
+
+        shapes = {name: array.shape for name, array in self.feeds.items()}
+        fixed: dict[str, Any] = {}
+        while True:
+            try:
+                imported = import_model(self._path, shapes, values=fixed)
+                break
+            except Exception as error:
+                if not (names := set(values_wanted(error)) - fixed.keys()):
+                    raise
+                fixed |= {name: self.feeds.pop(name) for name in names}
+        plan, weights, tir = compile_with_tir(imported, self.device, progress, self._precision)
+        return open_model(plan, weights, self._index), tir
+
     def describe(self) -> dict[str, Any]:
         return {"model": str(self._path), "device": self.device.name, "driver": self.device.driver}
 
 
 def _declared_inputs(request: Request) -> Sequence[Port]:
+    versions.require_tvm()
     from targets.vulkan.importing import declared_inputs
 
     return declared_inputs(request)

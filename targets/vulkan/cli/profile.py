@@ -11,6 +11,8 @@ from targets.vulkan import profiler
 from targets.vulkan.cli import display, options
 from targets.vulkan.cli.job import Job
 from targets.vulkan.files import replacing
+from targets.vulkan.limits import measure_limits
+from targets.vulkan.report import page
 
 
 def profile(
@@ -19,27 +21,34 @@ def profile(
     shapes: options.Shapes = None,
     runs: Annotated[int, typer.Option(min=1, help="Each time is the median of this many runs.")] = 5,
     trace: Annotated[Path | None, typer.Option(help="Write a trace that Perfetto opens.")] = None,
+    html: Annotated[bool, typer.Option("--html", help="Write a report as one web page.")] = False,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Where the page goes. Default: MODEL with .html.")
+    ] = None,
     device: options.DeviceIndex = 0,
     precision: options.Precision = "fp32",
     as_json: options.Json = False,
 ) -> None:
     """Show each kernel's device time, and its speed against the device's measured limits."""
-    if trace:
-        options.check_output(trace, path)
+    output = output or (path.with_suffix(".html") if html else None)
+    for file_path in filter(None, (trace, output)):
+        options.check_output(file_path, path)
     job = Job(path, inputs, shapes, device, precision, make_up_inputs=True)
     with display.progress() as progress:
-        model = job.model(progress)
+        model, tir = job.model_with_tir(progress) if output else (job.model(progress), {})
         progress("Timing")
         times = profiler.median_times(model, job.feeds, runs)
         progress("Measuring the device's limits")
-        from targets.vulkan.limits import measure_limits
-
         limits = measure_limits(device)
     if trace:
         with replacing(trace) as file:
             file.write(json.dumps(profiler.trace(times)).encode())
 
     rows, memory = profiler.by_function(times), model._memory()
+    if output:
+        with replacing(output) as file:
+            file.write(page(job.describe(), model._plan, times, limits, memory, tir).encode())
+        display.note(f"Wrote {output}")
     if as_json:
         report = {
             "limits": asdict(limits),

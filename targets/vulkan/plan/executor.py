@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import numpy as np
 from targets.vulkan.expression import evaluate
 from targets.vulkan.plan.arena import Lifetime, place
 from targets.vulkan.plan.attached import Attached
-from targets.vulkan.plan.steps import Plan, Port, numpy_dtype
+from targets.vulkan.plan.steps import Allocate, Plan, Port, numpy_dtype
 from targets.vulkan.plan.trace import Trace
 from targets.vulkan.runtime import Buffer, Device, Recording
 from targets.vulkan.tensor import Tensor
@@ -61,6 +62,9 @@ class Executor:
     ) -> None:
         """Executors with one `uploaded` share the device's copy of each array that they have in common."""
         self.plan, self.device = plan, device
+        self._weight_bytes = sum({id(array): array.nbytes for array in weights.values()}.values())
+        allocated = [s.size for s in plan.steps if isinstance(s, Allocate) and isinstance(s.size, int)]
+        device.require_room(self._weight_bytes + max([fixed_bytes(plan.inputs), *allocated]))
         self._pipelines = device.build_all(plan.kernels)
         uploaded = {} if uploaded is None else uploaded
         for array in weights.values():
@@ -152,10 +156,12 @@ class Executor:
             **present,
             **{name: buffer for name, buffer in reversed(destinations) if name in trace.sizes},
         }
-        apart |= {name: self.device.allocate(size) for name, size in sizes.items() if name in needed}
+        kept = {name: size for name, size in sizes.items() if name in needed}
         lifetimes = _lifetimes(trace, inputs, trace.tensor_sizes(ports))
-        lifetimes = {name: lifetime for name, lifetime in lifetimes.items() if name not in apart}
-        tensors = self._weights | apart | self._lay_out(lifetimes, staging=False)
+        lifetimes = {name: span for name, span in lifetimes.items() if name not in apart and name not in kept}
+        in_arena = self._lay_out(lifetimes, staging=False, beside=self._weight_bytes + sum(kept.values()))
+        apart |= {name: self.device.allocate(size) for name, size in kept.items()}
+        tensors = self._weights | apart | in_arena
         device_inputs = {name: tensors[name] for name in inputs}
         device_outputs = {name: tensors[name].view(0, size) for name, size in outputs.items()}
 
@@ -196,8 +202,12 @@ class Executor:
             buffers = [tensors[name] for name in launch.buffers]
             recording.dispatch(self._pipelines[launch.step.kernel], buffers, launch.numbers)
 
-    def _lay_out(self, lifetimes: Mapping[str, Lifetime], staging: bool) -> dict[str, Buffer]:
+    def _lay_out(
+        self, lifetimes: Mapping[str, Lifetime], staging: bool, beside: int = 0
+    ) -> dict[str, Buffer]:
+        """`beside` are the bytes that the device must hold as well."""
         offsets, size = place(list(lifetimes.values()))
+        self.device.require_room(size + beside)
         if staging not in self._arenas or self._arenas[staging].size < size:
             # The old arena's recordings go first, so that two arenas are never held.
             self._replays.clear()
@@ -205,6 +215,16 @@ class Executor:
             self._arenas[staging] = self.device.allocate(size, staging)
         places = zip(lifetimes.items(), offsets, strict=True)
         return {name: self._arenas[staging].view(offset, tensor.size) for (name, tensor), offset in places}
+
+
+def fixed_bytes(ports: Iterable[Port]) -> int:
+    """Of those whose sizes are all numbers."""
+    shapes: list[tuple[Any, str]] = [(port.shape, port.dtype) for port in ports]
+    return sum(
+        math.prod(shape) * numpy_dtype(dtype).itemsize
+        for shape, dtype in shapes
+        if all(isinstance(size, int) for size in shape)
+    )
 
 
 def _lifetimes(trace: Trace, inputs: Mapping[str, int], outputs: Iterable[str]) -> dict[str, Lifetime]:

@@ -1,4 +1,4 @@
-"""The model file: a header, the plan as JSON, and the weights as safetensors. See docs/running.md."""
+"""The model file: a header, the plan as JSON, and the weights as safetensors. See docs/deployment.md."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from targets.vulkan.expression import frozen
 from targets.vulkan.files import replacing
 from targets.vulkan.kernel import Kernel
 from targets.vulkan.plan.steps import Plan, Port, Source, Step
+from targets.vulkan.plan.validation import validate
 
 MAGIC = b"RVKMODEL"
 # Version 2 only added kinds of step and a device feature, so one reader serves both.
@@ -26,6 +27,7 @@ VERSION = 2
 # Magic, version, bytes of plan, bytes of weights, and the SHA-256 of plan and weights.
 _HEADER = struct.Struct("<8sIQQ32s")
 _STEPS = {step.kind: step for step in get_args(Step)}
+_MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
 def write_model(path: str | os.PathLike[str], plan: Plan, weights: Mapping[str, np.ndarray]) -> None:
@@ -83,9 +85,12 @@ def decode_model(file: BinaryIO, name: str) -> tuple[Plan, dict[str, np.ndarray]
     if _digest(version, text, tensors) != digest:
         raise ModelError(f"{name} is damaged: its checksum does not match. {remedy}")
     try:
-        return _plan(json.loads(text)), safetensors.numpy.load(tensors)
-    except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
-        raise ModelError(f"{name} does not hold a valid plan ({error!r}). {remedy}") from error
+        plan, weights = _plan(json.loads(text)), safetensors.numpy.load(tensors)
+        validate(plan, weights)
+    except (*_MALFORMED, safetensors.SafetensorError) as error:
+        fault = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
+        raise ModelError(f"{name} does not hold a valid plan: {fault}. Compile the model again.") from error
+    return plan, weights
 
 
 def _digest(version: int, text: bytes, tensors: bytes) -> bytes:

@@ -1,6 +1,11 @@
 """The device: memory, pipelines and recordings. It needs tvm-ffi and NumPy, and not TVM."""
 
-from targets.vulkan.runtime.discovery import find_device, list_devices, take_validation_messages
+from targets.vulkan.runtime.discovery import (
+    find_device,
+    list_devices,
+    refuse_if_forked,
+    take_validation_messages,
+)
 from targets.vulkan.runtime.objects import ALIGNMENT, Buffer, Device, Pipeline, Recording, open_device
 
 __all__ = [
@@ -12,5 +17,6 @@ __all__ = [
     "find_device",
     "list_devices",
     "open_device",
+    "refuse_if_forked",
     "take_validation_messages",
 ]

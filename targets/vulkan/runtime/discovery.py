@@ -35,6 +35,7 @@ class PhysicalDevice:
     handle: Any
     info: DeviceInfo
     shares_host_memory: bool
+    memory_bytes: int
 
 
 def switch(name: str, choices: tuple[str, ...]) -> str | None:
@@ -65,6 +66,11 @@ def find_device(index: int) -> PhysicalDevice:
     return devices[index]
 
 
+def refuse_if_forked() -> None:
+    """Call it before taking a lock, which a thread that the fork left behind may hold."""
+    native.function("refuse_if_forked")()
+
+
 def take_validation_messages() -> list[str]:
     """What the validation layer has said since the last call."""
     return [str(message) for message in native.function("take_validation_messages")()]
@@ -76,9 +82,16 @@ def _discover() -> tuple[PhysicalDevice, ...]:
     loaders = [chosen] if chosen else _LOADERS.get(sys.platform, ["libvulkan.so.1", "libvulkan.so"])
     found = native.function("list_devices")(loaders, switch("VALIDATE", ("0", "1")) == "1")
     return tuple(
-        PhysicalDevice(handle, describe(report), report["deviceType"] in (_INTEGRATED, _CPU))
+        PhysicalDevice(handle, describe(report), report["deviceType"] in (_INTEGRATED, _CPU), _memory(report))
         for handle, report in sorted(found, key=lambda entry: _RANKING.index(entry[1]["deviceType"]))
     )
+
+
+def _memory(report: Mapping[str, Any]) -> int:
+    """The most that the device could hold. Software drivers state a nominal heap, and use the host's."""
+    if report["deviceType"] == _CPU and hasattr(os, "sysconf"):
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return report["localHeapBytes" if report["deviceType"] == _DISCRETE else "heapBytes"]
 
 
 def describe(report: Mapping[str, Any]) -> DeviceInfo:

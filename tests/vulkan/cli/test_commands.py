@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -99,14 +100,21 @@ def test_check_fails_on_a_wrong_answer(command, monkeypatch):
 @pytest.mark.device
 @pytest.mark.one_driver
 def test_bench(command):
-    timings = report(command, "bench model.onnx --runs 2 --baseline")["timings"]
+    result = report(command, "bench model.onnx --runs 2 --baseline")
+    Path("a.json").write_text(json.dumps(result))
+    kernels = report(command, "bench --compare a.json a.json")["kernels"]
+    assert kernels and all(kernel["ratio"] == 1 for kernel in kernels)
+    timings = result["timings"]
     assert {name: timing["runs"] for name, timing in timings.items()} == {"relax-vulkan": 2, "dlight": 2}
 
 
 @pytest.mark.device
 @pytest.mark.one_driver
 def test_profile(command):
-    result = report(command, "profile model.onnx -s x=64,4 --runs 1 --trace trace.json")
+    result = report(command, "profile model.onnx -s x=64,4 --runs 1 --trace trace.json --html")
+    shown = json.loads(re.search(r'id="data">(.*)</script>', Path("model.html").read_text())[1])
+    assert [row["name"] for row in shown["rows"]] == [kernel["name"] for kernel in result["kernels"]]
+    assert all("prim_func" in row["tir"] for row in shown["rows"])
     assert any("softmax" in kernel["operators"] for kernel in result["kernels"])
     assert all(kernel["bytes"] >= 2 * 64 * 4 * 4 for kernel in result["kernels"])
     assert min(result["limits"].values()) > 0
@@ -156,6 +164,7 @@ def test_compile_refuses(command, line, message):
         ("check model.onnx -i x=wide.npy", "shape [3, 5], but the model takes [n, 4]"),
         ("check custom.onnx", "custom.Warp"),
         ("check junk.rvk", "needs the ONNX or .pt2 file"),
+        ("bench model.onnx -s x=100000000000,4", "The model needs at least"),
         ("bench double.onnx -i ids.npy", "dtype int64, but the model takes float64"),
     ],
 )
@@ -178,5 +187,5 @@ def test_a_machine_without_vulkan_is_told_what_to_install(variable, message, tmp
     script = "from targets.vulkan.cli import main; main()"
     environment = {variable: str(tmp_path / "missing")}
     result = run_python("-c", script, "devices", folder=tmp_path, without=["tvm"], environment=environment)
-    assert_refused((result.returncode, result.stdout, result.stderr.strip()), message)
+    assert_refused((result.returncode, result.stdout, result.stderr.splitlines()[-1]), message)
     assert "apt install" in result.stderr

@@ -1,12 +1,13 @@
 import os
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
 from tvm import relax
 
 from targets import vulkan
-from targets.vulkan.plan.file import read_model
+from targets.vulkan.plan.file import VERSION, read_model
 from tests.vulkan.graphs import make_module, random
 
 
@@ -41,6 +42,45 @@ def test_no_changed_byte_and_no_cut_goes_unnoticed(path):
             path.write_bytes(damaged)
             with pytest.raises(vulkan.ModelError):
                 read_model(path)
+
+
+def test_a_thousand_corruptions_are_all_refused(path):
+    data = path.read_bytes()
+    for seed in range(1000):
+        generator, damaged = np.random.default_rng(seed), bytearray(data)
+        # A third fall in the header, which is read before the checksum is known.
+        start, length = generator.integers(60 if seed % 3 == 0 else len(data)), generator.integers(1, 65)
+        noise = generator.bytes(length)
+        if seed % 4 == 0:
+            damaged[start : start + length] = noise
+        elif seed % 4 == 1:
+            damaged[start] ^= 1 << generator.integers(8)
+        elif seed % 4 == 2:
+            damaged[start:start] = noise
+        else:
+            del damaged[start : start + length]
+        assert damaged != data
+        path.write_bytes(damaged)
+        with pytest.raises(vulkan.ModelError):
+            vulkan.load(path)
+
+
+RELEASED = Path(__file__).with_name("released")
+
+
+def test_a_file_of_each_version_is_kept():
+    for version in range(1, VERSION + 1):
+        assert (RELEASED / f"version{version}.rvk").read_bytes()[8:12] == struct.pack("<I", version)
+
+
+@pytest.mark.device
+def test_files_of_every_version_answer_rightly():
+    x = np.float32([[1, 1, 1], [-5, 5, -1]])
+    first, second = (vulkan.load(RELEASED / f"version{version}.rvk") for version in (1, 2))
+    np.testing.assert_array_equal(first(x), np.maximum(x + [1, -2, 3], 0))
+    # It branches on a tensor, which takes the steps `read` and `alias`.
+    np.testing.assert_array_equal(second(x, True), x + [1, -2, 3])
+    np.testing.assert_array_equal(second(x, False), -x)
 
 
 @pytest.mark.parametrize(

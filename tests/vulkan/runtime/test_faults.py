@@ -22,12 +22,12 @@ SCRIPT = """
     large = np.arange(1 << 22, dtype="f4")
 
     os.environ["FAIL"] = sys.argv[2]
-    if sys.argv[2] == "wait":
+    if sys.argv[2] == "WaitForFences":
         signal.signal(signal.SIGINT, signal.default_int_handler)
         # This thread runs only if the wait has let go of the GIL.
         threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
     try:
-        model(large if sys.argv[2] == "allocate" else large[:4])
+        model(large if sys.argv[2] == "AllocateMemory" else large[:4])
     except (vulkan.DeviceError, KeyboardInterrupt) as error:
         print(repr(error))
     del os.environ["FAIL"]
@@ -47,8 +47,55 @@ def folder(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("call", "message"),
-    [("submit", "the device was lost"), ("allocate", "out of device memory"), ("wait", "KeyboardInterrupt")],
+    [
+        ("QueueSubmit", "the device was lost"),
+        ("AllocateMemory", "out of device memory"),
+        ("WaitForFences", "KeyboardInterrupt"),
+    ],
 )
 def test_a_model_survives(folder, call, message):
     environment = {"RELAX_VULKAN_LOADER": str(folder / "loader.so")}
     assert message in run_script(SCRIPT, "negate.rvk", call, folder=folder, environment=environment)
+
+
+LEAKS = """
+    import ctypes, gc, os
+    import numpy as np
+    from targets import vulkan
+    from targets.vulkan.runtime import open_device
+
+    live_objects = ctypes.CDLL(os.environ["RELAX_VULKAN_LOADER"]).live_objects
+    small, large = np.arange(4, dtype="f4"), np.zeros(1 << 22, "f4")
+
+    def settled():
+        # What is left after a model has worked and has been dropped.
+        model = vulkan.load("negate.rvk")
+        assert (model(small) == -small).all()
+        holding = live_objects()
+        del model
+        gc.collect()
+        assert live_objects() < holding
+        return live_objects(), open_device().reserved_bytes
+
+    before = settled()
+    for call in (
+        "AllocateMemory CreateBuffer CreateFence CreateCommandPool CreateDescriptorPool CreateShaderModule "
+        "CreateDescriptorSetLayout CreatePipelineLayout CreatePipelineCache CreateComputePipelines "
+        "QueueSubmit"
+    ).split():
+        os.environ["FAIL"] = call
+        try:
+            vulkan.load("negate.rvk")(large if call in ("AllocateMemory", "CreateBuffer") else small)
+        except vulkan.DeviceError as error:
+            print(call, error)
+        else:
+            raise AssertionError(f"{call} did not fail")
+        del os.environ["FAIL"]
+        assert settled() == before, call
+"""
+
+
+@pytest.mark.one_driver
+def test_no_failed_call_leaks(folder):
+    output = run_script(LEAKS, folder=folder, environment={"RELAX_VULKAN_LOADER": str(folder / "loader.so")})
+    assert "CreateComputePipelines Vulkan could not build the kernel" in output

@@ -28,6 +28,7 @@ inline ffi::ObjectRef Wrap(Box::Value value) {
 
 template <typename Value>
 const Value& Unwrap(ffi::AnyView box) {
+  RefuseIfForked();
   return std::get<Value>(box.cast<const Box*>()->value);
 }
 

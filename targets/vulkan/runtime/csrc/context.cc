@@ -19,7 +19,9 @@ Context::Context(const PhysicalDevice& physical, Options options) : physical(phy
   vk.GetDeviceQueue(handle, physical.queue_family, 0, &queue_);
 }
 
-Context::~Context() { vk.DestroyDevice(handle, nullptr); }
+Context::~Context() {
+  if (!IsForked()) vk.DestroyDevice(handle, nullptr);
+}
 
 void Context::Check(VkResult result, const std::string& action) {
   if (result == VK_ERROR_DEVICE_LOST) lost = true;

@@ -58,7 +58,9 @@ class Owned {
   struct Deleter {
     VkDevice device;
     Destroy destroy;
-    void operator()(Handle handle) const { destroy(device, handle, nullptr); }
+    void operator()(Handle handle) const {
+      if (!IsForked()) destroy(device, handle, nullptr);
+    }
   };
   std::unique_ptr<std::remove_pointer_t<Handle>, Deleter> handle_{nullptr, Deleter{}};
 };

@@ -93,6 +93,7 @@ TVM_FFI_STATIC_INIT_BLOCK() {
       .def("relax_vulkan.list_devices", ListDevices)
       .def("relax_vulkan.take_validation_messages",
            [] { return Convert<Array<String>>(TakeValidationMessages()); })
+      .def("relax_vulkan.refuse_if_forked", RefuseIfForked)
       .def("relax_vulkan.open_device", OpenDevice)
       .def("relax_vulkan.is_lost", [](AnyView device) { return AsDevice(device).context->lost.load(); })
       .def("relax_vulkan.reserved_bytes",

@@ -82,6 +82,15 @@ ffi::Array<ffi::Array<int64_t>> MatrixShapes(const PhysicalDevice& device) {
   return shapes;
 }
 
+// Bytes of the heaps that have all of `flags`.
+int64_t HeapBytes(const VkPhysicalDeviceMemoryProperties& memory, VkMemoryHeapFlags flags) {
+  int64_t total = 0;
+  for (uint32_t i = 0; i < memory.memoryHeapCount; ++i) {
+    if ((memory.memoryHeaps[i].flags & flags) == flags) total += memory.memoryHeaps[i].size;
+  }
+  return total;
+}
+
 }  // namespace
 
 PhysicalDevice::PhysicalDevice(VkPhysicalDevice handle, uint32_t queue_family, uint32_t timestamp_bits)
@@ -144,6 +153,8 @@ ffi::Map<ffi::String, ffi::Any> PhysicalDevice::Describe() const {
       RELAX_VULKAN_NUMBER(subgroup_control, computeFullSubgroups),
       RELAX_VULKAN_NUMBER(memory_model, vulkanMemoryModel),
       RELAX_VULKAN_NUMBER(matrices, cooperativeMatrix),
+      {"heapBytes", HeapBytes(memory, 0)},
+      {"localHeapBytes", HeapBytes(memory, VK_MEMORY_HEAP_DEVICE_LOCAL_BIT)},
       {"matrixShapes", MatrixShapes(*this)},
       RELAX_VULKAN_NUMBER(limits, maxComputeWorkGroupInvocations),
       RELAX_VULKAN_NUMBER(limits, maxComputeSharedMemorySize),

@@ -52,6 +52,7 @@ Buffer Allocator::Allocate(uint64_t size) {
 }
 
 void Allocator::Release(Block* block, uint64_t offset, uint64_t size) {
+  if (IsForked()) return;
   std::lock_guard lock(mutex_);
   auto& free_sizes = block->free_sizes;
   if (auto after = free_sizes.find(offset + size); after != free_sizes.end()) {

@@ -25,6 +25,7 @@ Recording::Recording(std::shared_ptr<Context> context, std::shared_ptr<Allocator
 }
 
 Recording::~Recording() {
+  if (IsForked()) return;
   for (const Submit& submit : submits_) {
     VkFence fence = submit.fence;
     if (submit.in_flight) vk.WaitForFences(context_->handle, 1, &fence, VK_TRUE, UINT64_MAX);

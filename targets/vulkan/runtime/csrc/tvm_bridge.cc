@@ -30,6 +30,7 @@ class VulkanDeviceApi final : public tvm::runtime::DeviceAPI {
   }
 
   DevicePtr Open(int index) {
+    RefuseIfForked();
     {
       std::lock_guard lock(mutex_);
       if (DevicePtr device = devices_[index]; device && !device->context->lost) return device;
@@ -59,6 +60,7 @@ class VulkanDeviceApi final : public tvm::runtime::DeviceAPI {
  protected:
   void CopyDataFromTo(const void* from, size_t from_offset, void* to, size_t to_offset, size_t size,
                       DLDevice from_device, DLDevice to_device, DLDataType, TVMStreamHandle) final {
+    RefuseIfForked();
     const auto* source = static_cast<const Handle*>(from);
     const auto* destination = static_cast<const Handle*>(to);
     if (from_device.device_type != kDLVulkan) {

@@ -4,7 +4,12 @@
 #include <windows.h>
 #else
 #include <dlfcn.h>
+#include <pthread.h>
+#include <unistd.h>
 #endif
+
+#include <cstdio>
+#include <cstdlib>
 
 namespace relax_vulkan {
 
@@ -13,6 +18,15 @@ VulkanApi vk;
 namespace {
 
 PFN_vkGetInstanceProcAddr get_function = nullptr;
+bool forked = false;
+
+[[maybe_unused]] void NoteFork() {
+  forked = true;
+#ifdef __GLIBC__
+  // The driver's own exit handlers would wait for its threads for ever. This one runs before them.
+  on_exit([](int status, void*) { std::fflush(nullptr), _exit(status); }, nullptr);
+#endif
+}
 
 void* FindEntryPoint(const std::string& path) {
 #ifdef _WIN32
@@ -40,6 +54,9 @@ void LoadGlobalFunctions(const std::vector<std::string>& candidates) {
          "). Install it (on Debian and Ubuntu: apt install libvulkan1 mesa-vulkan-drivers), "
          "or set RELAX_VULKAN_LOADER to its path.");
   }
+#ifndef _WIN32
+  pthread_atfork(nullptr, nullptr, NoteFork);
+#endif
   VkInstance instance = VK_NULL_HANDLE;
   RELAX_VULKAN_GLOBAL_FUNCTIONS(RELAX_VULKAN_LOAD)
   if (!vk.EnumerateInstanceVersion) {
@@ -48,6 +65,15 @@ void LoadGlobalFunctions(const std::vector<std::string>& candidates) {
 }
 
 void LoadInstanceFunctions(VkInstance instance) { RELAX_VULKAN_INSTANCE_FUNCTIONS(RELAX_VULKAN_LOAD) }
+
+bool IsForked() { return forked; }
+
+void RefuseIfForked() {
+  if (!forked) return;
+  Fail(kDeviceError,
+       "This process was forked after Vulkan had started, and a driver does not survive that. Start workers "
+       "with multiprocessing's \"spawn\", or fork before the first use of a device.");
+}
 
 void Check(VkResult result, const std::string& action) {
   if (result >= VK_SUCCESS) return;

@@ -50,6 +50,11 @@ extern VulkanApi vk;
 void LoadGlobalFunctions(const std::vector<std::string>& candidates);
 void LoadInstanceFunctions(VkInstance instance);
 
+// Whether this process is a fork of the one that loaded the driver. The driver's threads and locks did not
+// come along, so every call into it may hang: work is refused, and objects are left to the system.
+bool IsForked();
+void RefuseIfForked();
+
 // Python maps each kind to the class of that name in errors.py.
 constexpr const char* kDeviceError = "relax_vulkan.DeviceError";
 constexpr const char* kInputError = "relax_vulkan.InputError";

@@ -1,0 +1,83 @@
+"""What building and running a model file need, and what they do without."""
+
+import re
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+from targets.vulkan import versions
+from tests.processes import ROOT, run_python, run_script
+from tests.vulkan.cli.test_commands import HEADER
+from tests.vulkan.plan.test_file import RELEASED
+
+COMMAND = "from targets.vulkan.cli import main; main()"
+# The transposed weight is prepared by code that is compiled for the host.
+PRODUCT = "g (float[2, 40] x) => (float[2, 40] y) { t = Transpose (w)  p = MatMul (x, t)  y = Relu (p) }"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    model = onnx.parser.parse_model(HEADER + PRODUCT)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(40, k=1, dtype="f4"), "w"))
+    onnx.save(model, tmp_path / "model.onnx")
+    return tmp_path
+
+
+def test_compiling_for_a_profile_needs_no_loader_and_no_program(folder):
+    bare = {"PATH": "", "CC": "missing", "CXX": "missing", "RELAX_VULKAN_LOADER": "missing"}
+    arguments = ["compile", "model.onnx", "--profile", "desktop"]
+    result = run_python("-c", COMMAND, *arguments, folder=folder, environment=bare)
+    assert result.returncode == 0 and "Preparing the weights" in result.stderr, result.stderr
+    assert (folder / "model.rvk").exists()
+
+
+@pytest.mark.device
+@pytest.mark.one_driver
+def test_a_model_file_runs_without_tvm_onnx_or_torch(tmp_path):
+    script = """
+        import sys
+        import numpy as np
+        from targets import vulkan
+        from targets.vulkan import cli
+
+        model = sys.argv[1]
+        np.save("x.npy", vulkan.load(model)([[0, 0, 0]]))
+        for line in ("run -i x.npy", "bench --json", "profile -o page.html"):
+            sys.argv[1:] = [*line.split(), model]
+            try:
+                cli.main()
+            except SystemExit as stop:
+                assert not stop.code, stop.code
+        assert not {"tvm", "onnx", "torch", "relax_passes"} & sys.modules.keys()
+
+        from importlib.util import find_spec
+        assert find_spec("torch")
+    """
+    # With the path of this process, on which all three can be found.
+    path = {"PYTHONPATH": str(ROOT)}
+    output = run_script(script, RELEASED / "version1.rvk", folder=tmp_path, environment=path)
+    assert "2.0 0.0 6.0" in output and "Measured limits" in output
+    assert "OpEntryPoint" in (tmp_path / "page.html").read_text()
+
+
+def test_the_versions_are_those_that_the_package_asks_for():
+    text = (ROOT / "pyproject.toml").read_text()
+    assert set(re.findall(r'"(apache-tvm[\w-]*)==([^"]+)"', text)) == set(versions.REQUIRED.values())
+
+
+@pytest.mark.parametrize("command", ["compile", "explain"])
+def test_another_tvm_is_named(folder, command):
+    (folder / "tvm.py").write_text("__version__ = '0.28.0'")
+    result = run_python("-c", COMMAND, command, "model.onnx", "--profile", "desktop", folder=folder)
+    assert result.returncode == 1
+    assert re.search(r"error: relax-vulkan needs apache-tvm 0\.27.* is 0\.28\.0\. Run `pip", result.stderr)
+
+
+def test_another_tvm_does_not_get_the_back_end(monkeypatch):
+    from targets import vulkan
+
+    monkeypatch.setattr(sys.modules["tvm"], "__version__", "0.26.0")
+    with pytest.raises(vulkan.UnsupportedError, match="is 0.26.0"):
+        vulkan.target("desktop")
