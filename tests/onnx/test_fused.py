@@ -27,6 +27,8 @@ def test_fused_layers():
     g.microsoft("FusedGemm", g.input(normal(3, 8)), normal(4, 8), normal(4), transB=1, activation="Relu")
     clip = dict(activation="Clip", activation_params=[-1.0, 2.0])
     g.microsoft("FusedConv", g.input(normal(1, 3, 5, 5)), normal(4, 3, 3, 3), normal(4), **clip)
+    g.microsoft("Trilu", x, upper=0)
+    g.microsoft("GatherND", x, np.int64([[0, 2], [1, 1]]))
     g.check()
 
 

@@ -133,7 +133,7 @@ class _Importer:
         name, schema = schemas.operator_name(proto), schemas.schema_of(proto, scope.opsets)
         attributes = schemas.with_defaults(proto, schema)
         attrs = {key: schemas.attribute_value(attribute) for key, attribute in attributes.items()}
-        opset = scope.opsets.get(schemas.domain_name(proto.domain), 1)
+        opset = scope.opsets.get(schemas.domain_of(proto), 1)
         node = Node(proto.op_type, inputs, attrs, list(proto.output), opset, context, call_graph)
         if name == "Constant" and "value" in attrs:
             return [context.store(attrs["value"], proto.output[0])]

@@ -10,13 +10,20 @@ import onnx
 from relax_passes.errors import Error
 from relax_passes.frontends.onnx.values import Value, dtype_of_value, shape_of_value
 
+# ONNX Runtime had these before ONNX did.
+_ADOPTED = {"GatherND", "GridSample", "Range", "Trilu"}
+
 
 def domain_name(domain: str) -> str:
     return "" if domain == "ai.onnx" else domain
 
 
+def domain_of(node: onnx.NodeProto) -> str:
+    return "" if node.domain == "com.microsoft" and node.op_type in _ADOPTED else domain_name(node.domain)
+
+
 def operator_name(node: onnx.NodeProto) -> str:
-    return f"{node.domain}.{node.op_type}" if domain_name(node.domain) else node.op_type
+    return f"{node.domain}.{node.op_type}" if domain_of(node) else node.op_type
 
 
 def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
@@ -24,7 +31,7 @@ def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 
 
 def schema_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
-    return _schema(node.op_type, domain_name(node.domain), opsets.get(domain_name(node.domain), 1))
+    return _schema(node.op_type, domain_of(node), opsets.get(domain_of(node), 1))
 
 
 @functools.lru_cache(maxsize=1024)

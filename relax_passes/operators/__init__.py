@@ -1,0 +1,1 @@
+"""Operators that Relax lacks or gets wrong, for every frontend."""
