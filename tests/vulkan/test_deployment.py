@@ -81,3 +81,20 @@ def test_another_tvm_does_not_get_the_back_end(monkeypatch):
     monkeypatch.setattr(sys.modules["tvm"], "__version__", "0.26.0")
     with pytest.raises(vulkan.UnsupportedError, match="is 0.26.0"):
         vulkan.target("desktop")
+
+
+def test_two_processes_share_a_cache(tmp_path):
+    script = """
+        import os
+        from targets.vulkan import cache
+
+        contents = [bytes([n]) * 100_000 * n for n in (1, 2)]
+        cache.write("entry.model", contents[0])
+        child = os.fork()
+        for _ in range(50):
+            cache.write("entry.model", contents[child == 0])
+            assert cache.read("entry.model") in contents
+        assert child == 0 or os.waitpid(child, 0)[1] == 0
+    """
+    run_script(script, folder=tmp_path, environment={"RELAX_VULKAN_CACHE": str(tmp_path / "cache")})
+    assert [path.name for path in (tmp_path / "cache").glob("*/*")] == ["entry.model"]
