@@ -80,8 +80,9 @@ def compile_request(
     except Exception as error:
         if not (names := values_wanted(error)):
             raise
-    from targets.vulkan.importing import declared_inputs
+    from targets.vulkan.importing import declared_inputs, with_own_model
 
+    request = with_own_model(request)
     return SpecializingModel(request, names, declared_inputs(request), build)
 
 

@@ -64,7 +64,7 @@ def cached_together(
     first, (plan, weights) = compiled = build()
     by_array = {id(array): name for name, array in first[1].items()}
     shared = {name: by_array[id(array)] for name, array in weights.items() if id(array) in by_array}
-    own = {name: array for name, array in weights.items() if name not in shared}
+    own = weights | {name: np.empty(0, weights[name].dtype) for name in shared}
     for name, parts in zip(
         names, (encode_model(*first), encode_model(plan, own), [json.dumps(shared).encode()]), strict=True
     ):

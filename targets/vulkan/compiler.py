@@ -58,19 +58,26 @@ def compile_functions(
         with target:
             mod = prepare(mod)
         progress("Preparing the weights")
-        weights = cpu.run(mod, transform, weights) if transform in mod else weights
+        prepared = cpu.run(mod, transform, weights) if transform in mod else weights
         if precision != Precision.FP32:
-            _check_range(weights, precision)
+            _check_range(weights, prepared, precision)
         for name, signature in functions.items():
             progress("Choosing kernels")
             with target:
                 scheduled = schedule(keep_reachable(mod, [name]))
-            plans.append(read_plan(scheduled, device, *signature, weights, progress, name))
+            plans.append(read_plan(scheduled, device, *signature, prepared, progress, name))
     return plans
 
 
-def _check_range(weights: Sequence[np.ndarray], precision: Precision) -> None:
-    if any(weight.dtype == np.float16 and np.isinf(weight).any() for weight in weights):
+def _check_range(weights: Sequence[np.ndarray], prepared: Sequence[np.ndarray], precision: Precision) -> None:
+    """An infinity is the model's own, as in a mask, if it had one and nothing else that could overflow."""
+    if not any(array.dtype == np.float16 and np.isinf(array).any() for array in prepared):
+        return
+    floats = [array for array in weights if array.dtype.kind == "f"]
+    may_overflow = any(
+        np.abs(array[np.isfinite(array)]).max(initial=0) > 65504 / 2 for array in floats if array.itemsize > 2
+    )
+    if may_overflow or not any(np.isinf(array).any() for array in floats):
         raise UnsupportedError(
             f"A weight is beyond ±65504, which {precision.value!r} cannot hold. Use 'fp32'."
         )

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,6 +56,13 @@ def declared_inputs(request: Request) -> list[Port]:
 
         variables = input_variables(read_model(request.model).graph, request.shapes or {})
     return [_port(name, variable.ty) for name, variable in variables.items() if name not in request.values]
+
+
+def with_own_model(request: Request) -> Request:
+    """For compiling later, when the ONNX file or the caller's object may have changed."""
+    from relax_passes.frontends.onnx.model import read_model
+
+    return replace(request, model=copy.deepcopy(read_model(request.model)))
 
 
 def _is_onnx(model: Any) -> bool:

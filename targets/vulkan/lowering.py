@@ -75,7 +75,7 @@ def schedule(target: Target, choose_config: ChooseConfig | None = None) -> Pass:
         LaunchPrograms(),
         FitBindings(device),
         UnnameBfloat16(),
-        *gpu_generic.legalize_passes(target),  # what no family took: TVM's fusion and dlight
+        *map(_unless_it_fuses_branches, gpu_generic.legalize_passes(target)),  # what no family took
         RefuseUnscheduled(),
         relax.transform.RewriteDataflowReshape(),
     ]
@@ -93,6 +93,11 @@ def pipeline(target: Target, lift_params: bool = False, precision: Precision = P
         *finish,
     ]
     return _under(target, passes, "vulkan.pipeline")
+
+
+def _unless_it_fuses_branches(step: Pass) -> Pass:
+    """TVM's fusion loses track of sizes that are read inside a branch."""
+    return _only_if(_has_no_branch, step) if step.info.name == "FuseOps" else step
 
 
 def _only_if(is_wanted: Callable[[tvm.IRModule], bool], step: Pass) -> Pass:

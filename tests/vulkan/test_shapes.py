@@ -62,7 +62,9 @@ def test_a_model_whose_axes_are_an_input_is_compiled_for_each(tmp_path):
         """<ir_version: 8, opset_import: ["": 18]> g (float[2, n] x, int64[1] axes) => (float[?] y) {
         y = ReduceSum <keepdims = 0> (x, axes) }"""
     )
-    model, x = vulkan.compile(proto), random(2, 3)
+    onnx.save(proto, tmp_path / "model.onnx")
+    model, x = vulkan.compile(tmp_path / "model.onnx"), random(2, 3)
+    (tmp_path / "model.onnx").unlink()
     assert [port.name for port in model.inputs] == ["x", "axes"]
     for axis in (0, 1, 0):
         assert_matches(model(x, [axis]), x.sum(axis))

@@ -74,7 +74,10 @@ class _Packer:
 
     def pack_all(self) -> None:
         graph = self._graph
-        nodes = [node for node in graph.body.nodes() if not self._is_known(node) and node.var is not None]
+        # Nothing is lifted out of a branch, so packing there would be done on every run.
+        nodes = [
+            node for block in graph.body.blocks for node in block.live_nodes() if not self._is_known(node)
+        ]
         products = {node for node in nodes if is_product(node) and self._has_fixed_weight(node)}
         tables = {
             n: WeightSource.of(graph, n.operands[0]).root.expr

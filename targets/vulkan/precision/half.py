@@ -13,7 +13,7 @@ import tvm
 from tvm import relax
 
 from relax_passes.rewrite import Graph, Node, function_pass
-from targets.vulkan.layout.ahead_of_time import known_ahead
+from targets.vulkan.layout.ahead_of_time import WeightSource, known_ahead
 from targets.vulkan.precision.products import is_product, is_table_lookup, product_like
 
 _NARROW = ("float16", "bfloat16")
@@ -94,7 +94,8 @@ class _Halver:
         call = node.value
         if is_product(node) and all(operand.dtype == "float32" for operand in node.operands):
             depth = (node.operands[0].shape or [0])[-1]
-            if node.op != "matmul" or not isinstance(depth, int) or depth >= _LEAST_DEPTH:
+            is_layer = node.op != "matmul" or not isinstance(depth, int) or depth >= _LEAST_DEPTH
+            if is_layer and not WeightSource.of(self._graph, node.operands[1]).grouping:
                 a, b = (self._half(node, operand) for operand in list(node.operands))
                 self._graph.replace(node, product_like(call, a, b, "float32"))
         elif is_table_lookup(node, self._is_known):
@@ -102,7 +103,7 @@ class _Halver:
             self._graph.replace(node, relax.op.astype(rows, "float32"))
         elif node.op.startswith("nn.attention"):
             for operand in node.operands[:3]:
-                while operand.op in _MOVES:
+                while _lets_the_cast_pass(operand):
                     operand = operand.operands[0]
                 self._round_for_all(operand)
 
@@ -110,7 +111,7 @@ class _Halver:
         """The cast goes before any moves, so that they still fold into the product's loads."""
         key = (value, place.block)
         if key not in self._halves:
-            if value.op in _MOVES and value.block is place.block and _keeps_its_padding(value):
+            if _lets_the_cast_pass(value) and value.block is place.block:
                 call = value.value
                 half = relax.Call(call.op, [self._half(place, value.operands[0]), *call.args[1:]], call.attrs)
             else:
@@ -133,5 +134,21 @@ def _is_widened_half(value: Node) -> bool:
     return value.op == "astype" and value.operands[0].dtype == "float16"
 
 
-def _keeps_its_padding(move: Node) -> bool:
-    return move.op != "nn.pad" or abs(move.attrs.pad_value) <= 65504 or math.isinf(move.attrs.pad_value)
+def _lets_the_cast_pass(node: Node) -> bool:
+    """Not a slice whose source has other parts, which may need their range, nor a pad by a large number."""
+    if node.op == "strided_slice":
+        return _is_only_multiplied(node.operands[0])
+    if node.op == "nn.pad":
+        return abs(node.attrs.pad_value) <= 65504 or math.isinf(node.attrs.pad_value)
+    return node.op in _MOVES
+
+
+def _is_only_multiplied(node: Node) -> bool:
+    def rounds_it(user: Node) -> bool:
+        if user.op.startswith("nn.attention"):
+            return node not in user.operands[3:]
+        return (
+            is_product(user) or user.dtype == "float16" or (user.op in _MOVES and _is_only_multiplied(user))
+        )
+
+    return _is_widened_half(node) or all(map(rounds_it, node.users))

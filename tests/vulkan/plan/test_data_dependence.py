@@ -1,6 +1,7 @@
 """Plans whose sizes and branches depend on what tensors hold."""
 
 import numpy as np
+import onnx.parser
 import pytest
 import tvm
 from tvm import relax
@@ -92,3 +93,16 @@ def test_a_requirement_speaks_in_its_own_words():
     assert model([1, 2, 3, 4]).tolist() == [-1, -2, -3, -4]
     with pytest.raises(vulkan.InputError, match=r"^Pass at most four\.$"):
         model([1, 2, 3, 4, 5])
+
+
+@pytest.mark.one_driver
+def test_sizes_may_be_read_inside_a_branch():
+    model = vulkan.compile(
+        onnx.parser.parse_model(
+            """<ir_version: 8, opset_import: ["": 18]> g (bool c, float[5] x) => (int64[1, ?] y) {
+            y = If <then_branch = a () => (p) { p = NonZero (x) },
+                    else_branch = b () => (q) { r = Relu (x)  q = NonZero (r) }> (c) }"""
+        )
+    )
+    x = np.float32([1, 0, -2, 3, 0])
+    assert [model(flag, x).tolist() for flag in (True, False)] == [[[0, 2, 3]], [[0, 3]]]

@@ -105,3 +105,18 @@ def test_a_narrow_model_keeps_its_dtypes_and_its_size_and_does_not_overflow(dtyp
     model, y = compile_graph(function, [x], [w]), x.astype(float) @ w.astype(float).T
     assert model(x).dtype == dtype and weight_bytes(model) == w.nbytes
     assert_matches(model(x).astype(float), y / np.linalg.norm(y, axis=-1, keepdims=True), 4e-3)
+
+
+@pytest.mark.device
+@pytest.mark.one_driver
+def test_what_lies_beside_an_operand_is_not_rounded_and_a_mask_is_no_overflow():
+    def function(x, w, mask):
+        x = relax.BlockBuilder.current().emit(op.abs(x))
+        features, ids = (op.strided_slice(x, [1], [a], [b]) for a, b in ((0, 8), (8, 9)))
+        return relax.Tuple([op.add(op.matmul(features, w), op.astype(mask, "float32")), ids])
+
+    x, w, mask = np.abs(random(3, 9)), random(8, 20), np.float16([0, -np.inf] * 10)
+    x[:, 8] = [100000, 2049, 7]
+    product, ids = compile_graph(function, [x], [w, mask], precision="fp16")(x)
+    np.testing.assert_allclose(product, x[:, :8] @ w + mask, atol=2e-2)
+    np.testing.assert_array_equal(ids, x[:, 8:])
