@@ -45,7 +45,7 @@ class Generation:
 class LanguageModel:
     """A Llama-family or GPT-2 checkpoint, from a folder or a hub name. The first `generate` compiles it.
 
-    `capacity` is the most tokens, of prompt and answer together, that its cache holds.
+    `capacity` is the most tokens that it reads: the prompt, and all of the answer but its last token.
     """
 
     def __init__(
@@ -104,6 +104,9 @@ class LanguageModel:
         self, generation: Generation, decoder: Decoder, sample: Sampler, max_tokens: int
     ) -> Iterator[str]:
         stream = optional("tokenizers.decoders").DecodeStream(skip_special_tokens=True)
+        # Some tokenizers drop the space before the first word that they decode.
+        for token in generation.prompt_tokens:
+            stream.step(self._checkpoint.tokenizer, token)
         while generation.stop_reason is None:
             start, tokens = time.perf_counter(), generation.prompt_tokens + generation.tokens
             with self._lock:

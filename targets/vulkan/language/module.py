@@ -12,6 +12,7 @@ from tvm.relax import op
 from targets.vulkan.compile_cache import Compiled
 from targets.vulkan.compiler import compile_functions
 from targets.vulkan.device import DeviceInfo
+from targets.vulkan.errors import ModelError
 from targets.vulkan.language.architectures import architecture_of
 from targets.vulkan.language.checkpoint import Checkpoint
 from targets.vulkan.language.layers import Architecture, Layers
@@ -35,7 +36,13 @@ def compile_decoder(
     weights = checkpoint.read_weights() | architecture.tables(capacity)
     builder, counts = relax.BlockBuilder(), {"prefill": tvm.ir.Var("count", "int64"), "decode": 1}
     for name, count in counts.items():
-        _add_function(builder, name, count, architecture, capacity, weights, every_logit)
+        try:
+            _add_function(builder, name, count, architecture, capacity, weights, every_logit)
+        except ValueError as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise ModelError(
+                f"config.json does not fit the weights: {cause}. Save the model again."
+            ) from error
     inputs = ["tokens", "position", *(f"cache{i}" for i in range(architecture.sizes.layers))]
     names = dict.fromkeys(counts, (inputs, ["logits"]))
     return compile_functions(

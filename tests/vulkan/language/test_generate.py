@@ -124,6 +124,16 @@ def test_a_bad_checkpoint_is_named(checkpoint, tmp_path, name, content, message)
         vulkan.LanguageModel(tmp_path).generate("Hello")
 
 
+@device
+@one_driver
+@pytest.mark.parametrize("change", [{"num_key_value_heads": 6}, {"head_dim": 4}])
+def test_a_config_that_does_not_fit_the_weights_is_refused(checkpoint, tmp_path, change):
+    shutil.copytree(checkpoint("llama")[0], tmp_path, dirs_exist_ok=True)
+    (tmp_path / "config.json").write_text(json.dumps(Checkpoint(tmp_path).config | change))
+    with pytest.raises(vulkan.ModelError, match="does not fit the weights"):
+        vulkan.LanguageModel(tmp_path).generate("Hello")
+
+
 @pytest.mark.parametrize(
     ("temperature", "top_p", "expected"),
     [
