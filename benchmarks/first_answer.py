@@ -35,11 +35,12 @@ _NCNN = "from benchmarks.peers.ncnn_peer import ENGINE\nrun = ENGINE.load({}, fo
 def _seconds_to_answer(program: str, folder: Path, expected: np.ndarray) -> float:
     """From before the process starts until its answer arrives."""
     command, start = [sys.executable, "-c", _PROGRAM.format(program), str(folder)], time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         assert process.stdout
         line, seconds = process.stdout.readline(), time.perf_counter() - start
-    if relative_error(np.array(line.split(), np.float32), expected.ravel()) > TOLERANCE:
-        sys.exit(f"error: no answer, or a wrong one, from\n{program}")
+        log = process.communicate()[1]
+    if (error := relative_error(np.array(line.split(), np.float32), expected.ravel())) > TOLERANCE:
+        sys.exit(f"{log}error: an answer that is {error:.1e} off, from\n{program}")
     return seconds
 
 

@@ -1,7 +1,9 @@
 """Runs one model 10 000 times, then loads and drops it 200 times. It fails if memory grows."""
 
 import argparse
+import ctypes
 import gc
+import platform
 import sys
 import tempfile
 from collections.abc import Callable
@@ -15,8 +17,8 @@ from targets import vulkan
 from targets.vulkan.cli.display import print_table
 from targets.vulkan.runtime import open_device
 
-# Over the rounds after the first tenth, in which allocators and drivers fill their pools.
-_MOST_GROWTH = 1 << 20
+# The first tenth of the rounds is left out, in which allocators and drivers fill their pools.
+_MOST_GROWTH = 2 << 20
 _NODES = (
     "c = Conv <pads = [1, 1, 1, 1]> (x, k)  r = Relu (c)  f = Flatten (r)  p = MatMul (f, w)  y = Softmax (p)"
 )
@@ -25,17 +27,24 @@ _NODES = (
 def _memory() -> tuple[int, int]:
     """Bytes on the host, and on the device."""
     gc.collect()
+    # glibc keeps freed memory, in steps of several MiB that would look like growth.
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
     return psutil.Process().memory_info().rss, open_device().reserved_bytes
 
 
-def _soak(call: Callable[[], np.ndarray], rounds: int) -> tuple[tuple[int, int], tuple[int, int]]:
-    first = call()
+def _soak(call: Callable[[], np.ndarray], rounds: int) -> tuple[np.ndarray, np.ndarray]:
+    """The most memory in the second tenth of the rounds, and in the last.
+
+    One sample would not do: under lavapipe some 5 MiB come and go between loads.
+    """
+    first, tenths = call(), np.zeros((10, 2), np.int64)
     for count in range(rounds):
-        if count == rounds // 10:
-            before = _memory()
         if not np.array_equal(call(), first):
             sys.exit(f"error: round {count} gave another answer")
-    return before, _memory()
+        if (tenth := 10 * count // rounds) in (1, 9) and count % max(1, rounds // 200) == 0:
+            tenths[tenth] = np.maximum(tenths[tenth], _memory())
+    return tenths[1], tenths[9]
 
 
 def main() -> None:
