@@ -204,7 +204,11 @@ std::vector<const PhysicalDevice*> CreateInstance(const std::vector<std::string>
                                               static_cast<uint32_t>(std::size(settings)), settings};
   if (validate) {
     extensions.push_back(VK_EXT_DEBUG_UTILS_EXTENSION_NAME);
-    info.pNext = &layer_settings;
+    // An older layer reports the settings themselves as an error.
+    auto of_layer = Names(Enumerate<VkExtensionProperties>([](uint32_t* count, auto items) {
+      vk.EnumerateInstanceExtensionProperties(kValidationLayer, count, items);
+    }));
+    if (of_layer.count(VK_EXT_LAYER_SETTINGS_EXTENSION_NAME)) info.pNext = &layer_settings;
     info.enabledLayerCount = 1;
     info.ppEnabledLayerNames = &kValidationLayer;
   }
