@@ -86,7 +86,14 @@ def written(write: Callable[[], None]) -> tirx.Stmt:
     # TVM's passes are quick on rolled loops, so unrolling is left to the code generator.
     with IRBuilder() as builder, T.prim_func(s_tir=True), T.attr(0, "pragma_unroll_explicit", 0):
         write()
-    return builder.get().body
+    return tvm_ffi.structural_map(builder.get().body, (tirx.SeqStmt, _keeping_scratch))
+
+
+def _keeping_scratch(sequence: tirx.SeqStmt) -> tirx.Stmt:
+    """TVM sees no use through a view, and would give all temporaries one place. It drops these later."""
+    buffers = [statement.buffer for statement in sequence.seq if isinstance(statement, tirx.AllocBuffer)]
+    uses = [tirx.call_pure_extern("int32", "keep", b.data) for b in buffers if b.scope() == "global"]
+    return tirx.SeqStmt([*sequence.seq, *map(tirx.Evaluate, uses)]) if uses else sequence
 
 
 def symbols_of(body: tirx.Stmt, buffers: Sequence[Buffer]) -> tuple[list[Var], list[Var]]:

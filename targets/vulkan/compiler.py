@@ -71,13 +71,13 @@ def compile_functions(
 
 def _check_range(weights: Sequence[np.ndarray], prepared: Sequence[np.ndarray], precision: Precision) -> None:
     """An infinity is the model's own, as in a mask, if it had one and nothing else that could overflow."""
-    if not any(array.dtype == np.float16 and np.isinf(array).any() for array in prepared):
+    if all(np.isfinite(array).all() for array in prepared if array.dtype == np.float16):
         return
     floats = [array for array in weights if array.dtype.kind == "f"]
-    may_overflow = any(
-        np.abs(array[np.isfinite(array)]).max(initial=0) > 65504 / 2 for array in floats if array.itemsize > 2
-    )
-    if may_overflow or not any(np.isinf(array).any() for array in floats):
+    may_overflow = any(np.abs(a[np.isfinite(a)]).max(initial=0) > 65504 / 2 for a in floats if a.itemsize > 2)
+    # A group's scale cannot span an infinity, so only what stays float16 is excused.
+    excused = [a for a in floats if precision == Precision.FP16 or a.dtype == np.float16]
+    if may_overflow or all(np.isfinite(array).all() for array in excused):
         raise UnsupportedError(
             f"A weight is beyond ±65504, which {precision.value!r} cannot hold. Use 'fp32'."
         )

@@ -70,7 +70,7 @@ class Layers:
         """
         sizes, count = self.sizes, qkv.ty.shape[0]
         if (width := (sizes.heads + 2 * sizes.key_heads) * sizes.head_width) != int(qkv.ty.shape[1]):
-            raise ValueError(f"its heads take {width} columns, and layer {layer} has {qkv.ty.shape[1]}")
+            raise ValueError(f"its heads take {width} columns, and layer {layer} has {int(qkv.ty.shape[1])}")
         inputs = [qkv, self._position, self._caches[layer], *([] if rotary is None else [rotary])]
         query_type = relax.TensorType([count, sizes.heads, sizes.head_width], "float32")
         both = self.emit(

@@ -34,7 +34,8 @@ def ChooseHalves(everywhere: bool, lift_params: bool) -> tvm.transform.Pass:
         is_known = known_ahead(graph, lift_params)
         were_half = _widen(graph, is_known)
         halver = _Halver(graph, is_known)
-        for node in list(graph.body.nodes()):
+        # Nothing is lifted out of a branch, so weights there would be cast on every run.
+        for node in [node for block in graph.body.blocks for node in block.live_nodes()]:
             is_chosen = (everywhere and node.dtype == "float32") or node in were_half
             if is_chosen and not node.is_removed and not is_known(node):
                 halver.rewrite(node)

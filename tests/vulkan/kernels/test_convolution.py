@@ -86,3 +86,14 @@ def test_symbolic_batch_and_image_size():
     for shape in [(1, 3, 1, 1), (3, 3, 10, 7)]:
         x, (a, b) = random(*shape), map(torch.from_numpy, weights)
         assert_matches(model(x), F.conv2d(F.conv2d(torch.from_numpy(x), a, None, 2, 1), b))
+
+
+@pytest.mark.one_driver
+@pytest.mark.parametrize("batch", [1, "n"])
+def test_winograds_temporaries_have_memory_of_their_own(batch):
+    """If they shared it, the answer would depend on the order in which a driver runs workgroups."""
+    x, weight = random(1, 64, 26, 26), random(64, 64, 3, 3)
+    model = compile_graph(op.nn.conv2d, [x], [weight], shapes=[(batch, 64, 26, 26)])
+    dispatches = [step for step in model._plan.steps if step.kind == "dispatch"]
+    assert [len(set(step.buffers)) for step in dispatches] == [2, 3, 2]
+    assert_matches(model(x), torch.conv2d(torch.from_numpy(x), torch.from_numpy(weight)), 1e-4)

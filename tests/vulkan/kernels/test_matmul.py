@@ -5,7 +5,6 @@ from tvm.relax import op
 
 from targets.vulkan.device import DeviceClass
 from tests.vulkan.graphs import assert_matches, check, compile_graph, device_as, each_device_class, random
-from tests.vulkan.spirv.harness import is_refused
 
 pytestmark = pytest.mark.device
 
@@ -65,15 +64,12 @@ def test_integers_are_exact():
 
 
 def test_half_precision_sums_in_single():
-    if not is_refused("float16"):
-        ones = np.ones((4, 4096), "float16")
-        assert (compile_graph(op.matmul, [ones, ones.T.copy()])(ones, ones.T.copy()) == 4096).all()
+    ones = np.ones((4, 4096), "float16")
+    assert (compile_graph(op.matmul, [ones, ones.T.copy()])(ones, ones.T.copy()) == 4096).all()
 
 
 @pytest.mark.parametrize(("m", "k", "n"), [(128, 64, 64), (67, 45, 70)])
 def test_half_precision_uses_matrix_units_where_there_are_any(m, k, n):
-    if is_refused("float16"):
-        return
     device = device_as(DeviceClass.DESKTOP)
     left, right = random(m, k, dtype="float16"), random(k, n, dtype="float16")
     model = compile_graph(lambda x, w: op.nn.relu(op.matmul(x, w)), [left], [right], device)

@@ -6,7 +6,6 @@ from tvm import relax
 from tvm.relax import op
 
 from tests.vulkan.graphs import assert_matches, check, compile_graph, device_as, each_device_class, random
-from tests.vulkan.spirv.harness import is_refused
 
 pytestmark = pytest.mark.device
 
@@ -70,9 +69,8 @@ def test_long_reduction_with_few_results():
 
 @pytest.mark.parametrize("shape", [(1, 3, 10, 20), (1, 3, 112, 112)], ids=str)
 def test_half_precision_mean_does_not_overflow(shape):
-    if not is_refused("float16"):
-        x = np.full(shape, 400, "float16")
-        assert (compile_graph(lambda x: op.nn.adaptive_avg_pool2d(x, 1), [x])(x) == 400).all()
+    x = np.full(shape, 400, "float16")
+    assert (compile_graph(lambda x: op.nn.adaptive_avg_pool2d(x, 1), [x])(x) == 400).all()
 
 
 def test_adaptive_pooling_with_uneven_windows():

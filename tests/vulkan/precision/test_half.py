@@ -120,3 +120,13 @@ def test_what_lies_beside_an_operand_is_not_rounded_and_a_mask_is_no_overflow():
     product, ids = compile_graph(function, [x], [w, mask], precision="fp16")(x)
     np.testing.assert_allclose(product, x[:, :8] @ w + mask, atol=2e-2)
     np.testing.assert_array_equal(ids, x[:, 8:])
+
+
+def test_an_infinite_weight_cannot_be_quantized():
+    mod, weight = (
+        make_module(op.matmul, [([8, 32], "float32"), ([32, 8], "float32")], num_input=1),
+        random(32, 8),
+    )
+    weight[3, 3] = -np.inf
+    with pytest.raises(vulkan.UnsupportedError, match="beyond ±65504, which 'int8'"):
+        vulkan.compile(mod, weights=[weight], precision="int8", device="mali")

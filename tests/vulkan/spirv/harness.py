@@ -10,7 +10,7 @@ from tvm import te
 from targets import vulkan
 from targets.vulkan.device import Feature
 
-FLOAT_FEATURES = {"float16": Feature.FLOAT16, "float64": Feature.FLOAT64}
+FLOAT_FEATURES = {"float64": Feature.FLOAT64}
 
 
 def device_target(bare=False):

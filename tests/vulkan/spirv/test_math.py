@@ -107,8 +107,6 @@ def test_whole_powers_are_exact():
 
 @pytest.mark.parametrize("bare", [False, True])
 def test_narrowing_to_half_rounds_to_even(bare):
-    if is_refused("float16"):
-        return
     x = np.float32([2049, 2051, 2049.5, -2051, 4099, 65503, 65519, 65520, 1e9, -np.inf, np.nan, 0.1, 1e-4])
     (result,) = elementwise(lambda value: [value.astype("float16")], x, bare=bare)
     np.testing.assert_array_equal(result, x.astype("float16"))
