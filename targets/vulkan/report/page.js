@@ -19,7 +19,7 @@ function add(parent, tag, attributes = {}, text = "") {
 const rate = (amount, row) => (amount && row.seconds ? amount / row.seconds / 1e9 : 0);
 const shown = (digits) => (number) => (number ? number.toFixed(digits) : "-");
 const mainOperator = (row) =>
-  row.operators.find((name) => /conv|matmul|attention|norm|softmax|pool/.test(name)) ?? row.operators[0] ?? "other";
+  row.operators.find((name) => /conv|winograd|matmul|attention|norm|softmax|pool/.test(name)) ?? row.operators[0] ?? "other";
 // The rows come slowest first, so the operators that matter get the colours.
 const coloured = [...new Set(data.rows.map(mainOperator))].slice(0, COLOURS.length);
 const colour = (row) => COLOURS[coloured.indexOf(mainOperator(row))] ?? OTHER;
