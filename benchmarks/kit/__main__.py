@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -60,8 +60,11 @@ def _split(arrays: Mapping[str, np.ndarray], carry_all: bool) -> tuple[dict[str,
     return {name: array for name, array in arrays.items() if name not in recipes}, recipes
 
 
-def write_packed(path: Path, plan: Plan, weights: Mapping[str, np.ndarray]) -> None:
-    """A model file in gzip, which takes a kernel to under a third of its size."""
+def write_packed(
+    path: Path, plan: Plan, weights: Mapping[str, np.ndarray], absent: Iterable[str] = ()
+) -> None:
+    """A model file in gzip, which takes a kernel to under a third of its size. `absent` weights are empty."""
+    weights = {**dict.fromkeys(absent, np.empty(0, np.uint8)), **weights}
     path.write_bytes(gzip.compress(b"".join(encode_model(plan, weights)), compresslevel=6, mtime=0))
 
 
@@ -74,7 +77,7 @@ def _write_case(kit: Path, stem: str, case_name: str) -> dict[str, Any]:
     for name, variant in variants_of(case_name).items():
         plan, weights = case.compile(variant.device, variant.baseline, variant.precision)
         weights, made_up_weights = _split(weights, carry_all=not timed)
-        write_packed(kit / f"{stem}-{name}.rvk.gz", plan, weights)
+        write_packed(kit / f"{stem}-{name}.rvk.gz", plan, weights, made_up_weights)
         if variant.answers_like:
             variants[name] = variants[variant.answers_like] | {"plan": f"{stem}-{name}.rvk.gz"}
             continue
@@ -120,7 +123,7 @@ def _write_sweep(
     for number, config in enumerate(configs[:limit]):
         plan, weights = plan_alone(kernel, config, device, inputs)
         carried, made_up_weights = _split(weights, carry_all=False)
-        write_packed(kit / f"{stem}-{number}.rvk.gz", plan, {} if number else carried)
+        write_packed(kit / f"{stem}-{number}.rvk.gz", plan, {} if number else carried, weights)
         trials.append({"config": asdict(config), "plan": f"{stem}-{number}.rvk.gz"})
     return {"made_up_weights": made_up_weights, "trials": trials}
 

@@ -9,6 +9,9 @@ from targets.vulkan.spirv.builder import Builder, Ref
 from targets.vulkan.spirv.grammar import Glsl, Op
 from targets.vulkan.spirv.values import Native, Value, as_bits, component, constant, vector
 
+# SwiftShader's own packing turns an infinity into NaN.
+_SIGN, _INFINITY = 0x8000, 0x7C00
+
 
 def is_emulated_half(builder: Builder, dtype: str) -> bool:
     return dtype == "float16" and not builder.module.offers(Feature.FLOAT16)
@@ -36,12 +39,15 @@ class Half(Value):
     def from_word(cls, word: Value) -> Half:
         builder, module = word.builder, word.builder.module
         pair = builder.pure(Op.ExtInst, module.type("float32", 2), module.glsl, Glsl.UnpackHalf2x16, word.ref)
-        return cls(component(builder, "float32", pair, 0))
+        infinite = as_bits((word & _SIGN) << 16 | 0x7F800000, "float32")
+        return cls(infinite.where((word & 0x7FFF).eq(_INFINITY), component(builder, "float32", pair, 0)))
 
     def word(self) -> Value:
         module, pair = self.builder.module, vector([self.single, self.single.like(0)])
         bits = self.builder.pure(Op.ExtInst, module.type("uint32"), module.glsl, Glsl.PackHalf2x16, pair)
-        return Native(self.builder, "uint32", bits)
+        single = as_bits(self.single, "uint32")
+        infinite = single >> 16 & _SIGN | _INFINITY
+        return infinite.where((single & 0x7FFFFFFF).eq(0x7F800000), Native(self.builder, "uint32", bits))
 
     @property
     def refs(self) -> tuple[Ref, ...]:

@@ -200,13 +200,8 @@ class Native(Value):
                 return constant(self.builder, dtype, fold(self.known, other.known))
             if (shortcut := self._shortcut(operation, other)) is not None:
                 return shortcut
-        # lavapipe folds all of these to zero, even where it is asked to keep NaN and infinity.
-        elif operation == "/" and other.known == 0:
-            return self * math.copysign(math.inf, other.known)
-        elif operation == "/" and self.known == 0:
-            return (-self).where(other < 0, self.where(other > 0, math.nan))
-        elif operation == "-" and self.ref == other.ref:
-            return abs(self) * 0
+        elif (special := self._unfolded(operation, other)) is not None:
+            return special
         op = instructions[_KINDS.index(self.dtype[0])]
         if op is None:
             assert self.dtype == "bool", f"{self.dtype} has no operator {operation}"
@@ -215,6 +210,20 @@ class Native(Value):
             return result if operation in _COMPARISONS else result.ne(0)
         ref = self.builder.pure(op, self.builder.module.type(dtype), self.ref, other.ref)
         return Native(self.builder, dtype, ref)
+
+    def _unfolded(self, operation: str, other: Value) -> Value | None:
+        """Float arithmetic that lavapipe folds to a constant, even where it is asked to keep NaN."""
+        if operation == "/" and other.known == 0:
+            infinity = self.like(math.copysign(math.inf, other.known))
+            return (-infinity).where(self < 0, infinity.where(self > 0, math.nan))
+        if operation == "/" and self.known == 0:
+            return (-self).where(other < 0, self.where(other > 0, math.nan))
+        if operation == "*" and 0 in (self.known, other.known):
+            zero, factor = (self, other) if self.known == 0 else (other, self)
+            return zero.like(-zero.known).where(factor < 0, zero).where(abs(factor) < math.inf, math.nan)
+        if operation == "-" and self.ref == other.ref:
+            return self.like(0).where(abs(self) < math.inf, math.nan)
+        return None
 
     def _shortcut(self, operation: str, other: Value) -> Value | None:
         if self.dtype == "bool" and operation in "&|":

@@ -111,7 +111,7 @@ def test_the_command_streams_and_reports(checkpoint):
     ("name", "content", "message"),
     [
         ("config.json", "{", "Cannot read .*config.json"),
-        ("config.json", '{"model_type": "t5", "n_positions": 9}', "model type 't5' is not supported"),
+        ("config.json", '{"model_type": "t5", "n_positions": 99}', "model type 't5' is not supported"),
         ("tokenizer.json", "[]", "Cannot read .*tokenizer.json"),
         ("model.safetensors", "junk", "Cannot read .*model.safetensors"),
         ("chat_template.jinja", "{{ messages.__class__.__mro__[1] }}", "chat template fails"),
