@@ -228,7 +228,11 @@ def test_weights_may_come_with_the_module():
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ({"weights": [W], "precision": "fp8"}, vulkan.UnsupportedError, "'fp8' is not supported. Use one of 'fp32'"),
+        (
+            {"weights": [W], "precision": "fp8"},
+            vulkan.UnsupportedError,
+            "'fp8' is not supported. Use one of 'fp32'",
+        ),
         ({}, vulkan.InputError, r"1 weights \(x1\), but 0 were given"),
         ({"weights": [W[:8]]}, vulkan.InputError, r"x1 is float32\[8, 16\]"),
         ({"weights": [W.astype("f8")]}, vulkan.InputError, "x1 is float64"),
