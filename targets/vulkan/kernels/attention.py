@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from tvm import relax, tirx
 
+from relax_passes.operators.compute import wide_type
 from targets.vulkan.device import DeviceClass, DeviceInfo
 from targets.vulkan.kernels.family import Anchor, shape_of, simd_lanes, thread_limit
 from targets.vulkan.kernels.operands import Operand, Result
@@ -17,7 +18,6 @@ from targets.vulkan.kernels.tir import (
     LANES,
     Buffer,
     Expr,
-    accumulator_type,
     allocate,
     assign,
     barrier,
@@ -63,7 +63,7 @@ class Attention(Anchor[AttentionConfig]):
         _, self._keys, key_heads, self._width = shape_of(inputs[1])
         self._heads_per_key = self._heads // key_heads
         self._scale, self._causal = scale, causal
-        self._sum_type = accumulator_type(self.dtype)
+        self._sum_type = wide_type(self.dtype)
 
     @classmethod
     def match(cls, call: relax.Call) -> Attention | None:

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from tvm import relax, tirx
 
+from relax_passes.operators.compute import wide_type
 from targets.vulkan.kernels.family import shape_of
 from targets.vulkan.kernels.gemm import Gemm, GemmConfig, GemmShape
 from targets.vulkan.kernels.gemm_configs import GemmAnchor
 from targets.vulkan.kernels.operands import Operand, Result, below
-from targets.vulkan.kernels.tir import LANES, Expr, accumulator_type, ceil_div, divides, index, unravel, when
+from targets.vulkan.kernels.tir import LANES, Expr, ceil_div, divides, index, unravel, when
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ class Convolution(GemmAnchor):
                 at = self.axes.place(image, group * self.outputs_each + n, places)
                 result.store_vector(at, self.axes.channel, value, config.width)
 
-        self.emit_product(Gemm(self.gemm_shape, accumulator_type(self.dtype), a, b, store), config)
+        self.emit_product(Gemm(self.gemm_shape, wide_type(self.dtype), a, b, store), config)
 
 
 class TransposedConvolution(Convolution):

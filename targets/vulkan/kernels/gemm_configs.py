@@ -8,11 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from relax_passes.operators.compute import wide_type
 from targets.vulkan.device import DeviceClass, DeviceInfo, Feature
 from targets.vulkan.kernels.family import Anchor, dtype_of, simd_lanes, thread_limit
 from targets.vulkan.kernels.gemm import BYTES_A_WORD, Gemm, GemmConfig, GemmShape, emit_gemm, in_words
 from targets.vulkan.kernels.matrix_units import SUBGROUPS_A_SIDE, MatrixShape
-from targets.vulkan.kernels.tir import LANES, Expr, accumulator_type, ceil_div, typical
+from targets.vulkan.kernels.tir import LANES, Expr, ceil_div, typical
 
 # Vulkan does not report a GPU's cores. Two workgroups for each of 32 keep most GPUs busy.
 _BUSY_GROUPS = {DeviceClass.DESKTOP: 64, DeviceClass.MOBILE: 16}
@@ -73,7 +74,7 @@ class _Chooser:
     def __init__(self, anchor: GemmAnchor, device: DeviceInfo) -> None:
         shape, dtype = anchor.gemm_shape, anchor.dtype
         self.is_half = dtype != "float64" and all(dtype_of(tensor) == "float16" for tensor in anchor.inputs)
-        self.device, self.itemsize = device, max(4, np.dtype(accumulator_type(dtype)).itemsize)
+        self.device, self.itemsize = device, max(4, np.dtype(wide_type(dtype)).itemsize)
         self.batch, self.m, self.n_vectors = (
             typical(shape.batch),
             typical(shape.m),

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tvm import relax, tirx
 
+from relax_passes.operators.compute import wide_type
 from relax_passes.operators.program import scratch, variable
 from targets.vulkan.device import DeviceInfo
 from targets.vulkan.kernels.formula import Applied, loads_in
 from targets.vulkan.kernels.operands import Indices, Operand, Result
 from targets.vulkan.kernels.tir import (
     Expr,
-    accumulator_type,
     assign,
     ceil_div,
     serial,
@@ -21,7 +21,7 @@ from targets.vulkan.kernels.tir import (
     unravel,
     when,
 )
-from targets.vulkan.kernels.window import Window, WindowConfig
+from targets.vulkan.kernels.window import Window, WindowConfig, is_load_of
 
 _COMBINERS = (tirx.Add, tirx.Mul, tirx.Max, tirx.Min, tirx.And, tirx.Or)
 _PARTS_OF_A_SYMBOLIC_LENGTH = 256
@@ -37,12 +37,10 @@ class LongReduction(Window):
         value, initial = anchor._stage.value, anchor._stage.initial
         if not isinstance(value, _COMBINERS) or not isinstance(initial, tirx.IntImm | tirx.FloatImm):
             return None
-        reads_own = [
-            [load for load in loads_in(side) if load.source.same_as(anchor._sums)]
-            for side in (value.a, value.b)
-        ]
         is_neutral = initial.value == {tirx.Add: 0, tirx.Mul: 1}.get(type(value), initial.value)
-        is_plain = len(reads_own[0]) == 1 and reads_own[0][0].same_as(value.a) and not reads_own[1]
+        is_plain = is_load_of(value.a, anchor._sums) and not any(
+            is_load_of(load, anchor._sums) for load in loads_in(value.b)
+        )
         return anchor if is_neutral and is_plain else None
 
     def can_pack(self, axis: int) -> bool:
@@ -57,7 +55,7 @@ class LongReduction(Window):
     def emit(self, operands: Sequence[Operand], result: Result, config: WindowConfig) -> None:
         formula, symbols, stage = self._applied.formula, self._applied.symbols, self._stage
         readers = self._applied.readers([operand.load for operand in operands])
-        length, dtype = math.prod(self._sizes), accumulator_type(str(self._sums.dtype))
+        length, dtype = math.prod(self._sizes), wide_type(str(self._sums.dtype))
         parts = math.isqrt(length) + 1 if isinstance(length, int) else _PARTS_OF_A_SYMBOLIC_LENGTH
         partial = scratch([*self.shape, parts], dtype)
 

@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 
 from tvm import relax
 
+from relax_passes.operators.compute import wide_type
 from targets.vulkan.kernels.family import shape_of
 from targets.vulkan.kernels.gemm import Gemm, GemmConfig, GemmShape
 from targets.vulkan.kernels.gemm_configs import GemmAnchor
 from targets.vulkan.kernels.operands import Operand, Result
-from targets.vulkan.kernels.tir import Expr, accumulator_type, unravel
+from targets.vulkan.kernels.tir import Expr, unravel
 
 
 class Matmul(GemmAnchor):
@@ -48,4 +49,4 @@ class Matmul(GemmAnchor):
         def store(batch: Expr, m: Expr, n: Expr, value: Callable[[Expr], Expr]) -> None:
             result.store_vector([*leading(batch, m), n], len(self.shape) - 1, value, config.width)
 
-        self.emit_product(Gemm(self.gemm_shape, accumulator_type(self.dtype), a, b, store), config)
+        self.emit_product(Gemm(self.gemm_shape, wide_type(self.dtype), a, b, store), config)

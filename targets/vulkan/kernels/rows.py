@@ -12,13 +12,13 @@ from dataclasses import dataclass
 import numpy as np
 from tvm import relax, tirx
 
+from relax_passes.operators.compute import wide_type
 from targets.vulkan.device import DeviceClass, DeviceInfo, Feature
 from targets.vulkan.kernels.family import Anchor, simd_lanes, thread_limit
 from targets.vulkan.kernels.operands import Indices, Operand, Result, below, replaced
 from targets.vulkan.kernels.tir import (
     LANES,
     Expr,
-    accumulator_type,
     allocate,
     assign,
     barrier,
@@ -55,7 +55,7 @@ class _Rows(Anchor[RowConfig]):
         super().__init__(call, call.args)
         self.sizes = list(self.shape)
         self.reduced = sorted(int(axis) % len(self.shape) for axis in axes)
-        self.sum_type = accumulator_type(self.dtype)
+        self.sum_type = wide_type(self.dtype)
 
     @property
     def signature(self) -> str:

@@ -62,10 +62,6 @@ def zero_unless(conditions: Sequence[Expr], value: Expr) -> Expr:
     return tirx.if_then_else(all_of(conditions), value, tirx.const(0, value.ty)) if conditions else value
 
 
-def accumulator_type(dtype: str) -> str:
-    return "float32" if dtype in ("float16", "bfloat16") else dtype
-
-
 def serial(extent: Expr) -> Any:
     return T.serial(index(extent))
 

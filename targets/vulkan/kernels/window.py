@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from tvm import relax, tirx
 
+from relax_passes.operators.compute import wide_type
 from targets.vulkan.device import DeviceClass, DeviceInfo
 from targets.vulkan.kernels.family import Anchor, simd_lanes, thread_limit
 from targets.vulkan.kernels.formula import Applied
@@ -22,7 +23,6 @@ from targets.vulkan.kernels.tir import (
     LANES,
     Buffer,
     Expr,
-    accumulator_type,
     allocate,
     assign,
     ceil_div,
@@ -175,7 +175,7 @@ class Window(_ThreadPerVector):
         def compute(indices: _ByCell[Indices], lanes: int) -> _ByCell[Expr]:
             cells = [config.pixels if len(self.shape) > 1 else 1, lanes]
             sums, values = (
-                allocate("sums", cells, accumulator_type(own_type)),
+                allocate("sums", cells, wide_type(own_type)),
                 allocate("values", cells, self.dtype),
             )
 
@@ -190,7 +190,7 @@ class Window(_ThreadPerVector):
             with ExitStack() as stack:
                 taps = dict(zip(stage.reduction_axes, self._enter_taps(stack), strict=True))
                 with unrolled(*cells) as cell:
-                    is_sum = isinstance(stage.value, tirx.Add) and _is_load_of(stage.value.a, self._sums)
+                    is_sum = isinstance(stage.value, tirx.Add) and is_load_of(stage.value.a, self._sums)
                     step = formula.evaluate(
                         stage.value.b if is_sum else stage.value, {**at(cell), **taps}, so_far(cell)
                     )
@@ -209,5 +209,5 @@ class Window(_ThreadPerVector):
             yield stack.enter_context(unrolled(size) if is_small else serial(size))
 
 
-def _is_load_of(expr: Expr, buffer: Buffer) -> bool:
+def is_load_of(expr: Expr, buffer: Buffer) -> bool:
     return hasattr(expr, "source") and expr.source.same_as(buffer)

@@ -38,10 +38,13 @@ class WeightSource:
         root, order = weight, list(range(weight.ndim))
         while root.op == "permute_dims" or (root.op == "astype" and _widens_floats(root)):
             if root.op == "permute_dims":
-                axes = [int(axis) % root.ndim for axis in root.attrs.axes or reversed(range(root.ndim))]
-                order = [axes[axis] for axis in order]
+                order = [permutation(root)[axis] for axis in order]
             root = root.operands[0]
         return cls(root, order, grouping_of(graph.builder, root.value))
+
+
+def permutation(transpose: Node) -> list[int]:
+    return [int(axis) % transpose.ndim for axis in transpose.attrs.axes or reversed(range(transpose.ndim))]
 
 
 def _widens_floats(cast: Node) -> bool:

@@ -10,7 +10,7 @@ from tvm import relax
 
 from relax_passes.rewrite import Graph, Node, function_pass
 from targets.vulkan.device import DeviceInfo
-from targets.vulkan.layout.ahead_of_time import WeightSource, known_ahead
+from targets.vulkan.layout.ahead_of_time import WeightSource, known_ahead, permutation
 
 # Packing pads a weight.
 _USABLE_SHARE = 15 / 16
@@ -60,7 +60,7 @@ class _Cutter:
     def _cut(self, place: Node, weight: Node, axis: int) -> list[relax.Expr]:
         """Through a transpose, so that a table and the matmul that is tied to it have the same pieces."""
         if weight.op == "permute_dims":
-            order = [int(a) % weight.ndim for a in weight.attrs.axes or reversed(range(weight.ndim))]
+            order = permutation(weight)
             pieces = self._cut(place, weight.operands[0], order[axis])
             return [self._graph.bind_before(place, relax.op.permute_dims(piece, order)) for piece in pieces]
         key = (weight.expr, place.block, axis)
