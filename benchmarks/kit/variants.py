@@ -1,9 +1,9 @@
 """The ways in which the kit compiles each case."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from benchmarks.kit.checks import CHECKS
-from targets.vulkan.device import DeviceInfo, Feature
+from targets.vulkan.device import DeviceInfo
 from targets.vulkan.measure import TOLERANCE
 from targets.vulkan.profiles import PROFILES
 from targets.vulkan.request import Precision
@@ -24,9 +24,7 @@ class Variant:
 
 
 _DESKTOP, _NVIDIA = PROFILES["desktop"], PROFILES["nvidia"]
-_MATRIX_UNITS = replace(
-    _NVIDIA, features=_NVIDIA.features | {Feature.COOPERATIVE_MATRIX}, matrix_shapes=((16, 16, 16),)
-)
+_MATRIX_UNITS = _NVIDIA.with_tensor_cores(*_NVIDIA.optional_mma_shapes)
 _PLAIN = {"desktop": Variant(_DESKTOP), "mobile": Variant(PROFILES["mobile"])}
 _NARROW = {
     "fp16": Variant(_DESKTOP, precision=Precision.FP16),

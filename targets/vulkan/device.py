@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import asdict, dataclass, replace
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from targets.vulkan.errors import UnsupportedError
 
@@ -18,6 +18,7 @@ class Feature(str, Enum):
 
     FLOAT16 = "shaderFloat16"
     FLOAT64 = "shaderFloat64"
+    INT8 = "shaderInt8"
     INT64 = "shaderInt64"
     STORAGE8 = "storageBuffer8BitAccess"
     STORAGE16 = "storageBuffer16BitAccess"
@@ -25,11 +26,15 @@ class Feature(str, Enum):
     PRESERVE_NAN16 = "shaderSignedZeroInfNanPreserveFloat16"
     PRESERVE_NAN32 = "shaderSignedZeroInfNanPreserveFloat32"
     PRESERVE_NAN64 = "shaderSignedZeroInfNanPreserveFloat64"
+    # Rounding to even can be set for float16 alone, or for floats of all widths together.
     ROUND_TO_EVEN16 = "shaderRoundingModeRTEFloat16"
+    ROUND_TO_EVEN = "shaderRoundingModeRTE"
     INTEGER_DOT = "shaderIntegerDotProduct"
     # Basic and arithmetic subgroup operations in compute shaders.
     SUBGROUP_ARITHMETIC = "subgroupArithmetic"
-    # With the Vulkan memory model and full subgroups.
+    # Shuffles in compute shaders, with full subgroups of a known size.
+    SUBGROUP_SHUFFLE = "subgroupShuffle"
+    # Tensor cores. With the Vulkan memory model and all that shuffles need.
     COOPERATIVE_MATRIX = "cooperativeMatrix"
 
 
@@ -41,6 +46,22 @@ class DeviceClass(str, Enum):
     CPU = "cpu"
 
 
+class MmaShape(NamedTuple):
+    """A product that a subgroup does on tensor cores: accumulator[m, n] += a[m, k] · b[k, n]."""
+
+    m: int
+    n: int
+    k: int
+    a: str = "float16"
+    b: str = "float16"
+    accumulator: str = "float32"
+
+
+# Kernels index tensors with signed 32-bit integers.
+MAX_ELEMENTS = 2**31 - 1
+_TENSOR_CORE_FEATURES = {Feature.COOPERATIVE_MATRIX, Feature.SUBGROUP_SHUFFLE, Feature.FLOAT16}
+
+
 @dataclass(frozen=True)
 class DeviceInfo:
     """Features and limits. The defaults are what Vulkan 1.1 guarantees."""
@@ -50,6 +71,10 @@ class DeviceInfo:
     device_class: DeviceClass = DeviceClass.MOBILE
     features: frozenset[Feature] = frozenset()
     subgroup_size: int = 1
+    # The other sizes that a kernel may ask for.
+    other_subgroup_sizes: tuple[int, ...] = ()
+    # NVIDIA's multiprocessors, AMD's compute units or Arm's shader cores, where the driver reports them.
+    cores: int | None = None
     max_invocations: int = 128
     max_workgroup_size: tuple[int, int, int] = (128, 128, 64)
     max_shared_bytes: int = 16384
@@ -58,10 +83,21 @@ class DeviceInfo:
     max_storage_buffer_bytes: int = 1 << 27
     # Loop iterations that one invocation may run before the driver silently leaves its loops.
     loop_budget: int | None = None
-    # (M, N, K) of a subgroup's cooperative matrix products, with fp16 operands and fp32 sums.
-    matrix_shapes: tuple[tuple[int, int, int], ...] = ()
+    mma_shapes: tuple[MmaShape, ...] = ()
+    # Of a profile: the shapes that some of its devices have, at the profile's subgroup size.
+    optional_mma_shapes: tuple[MmaShape, ...] = ()
     # The most that it could hold. A profile states none.
     memory_bytes: int | None = None
+
+    @property
+    def matrix_shapes(self) -> tuple[tuple[int, int, int], ...]:
+        """(M, N, K) of the products that take float16 and accumulate in float32."""
+        return tuple(shape[:3] for shape in self.mma_shapes if shape == MmaShape(*shape[:3]))
+
+    def with_tensor_cores(self, shape: MmaShape) -> DeviceInfo:
+        """Those of a profile's devices that have this one of its optional shapes."""
+        features = self.features | _TENSOR_CORE_FEATURES
+        return replace(self, features=features, mma_shapes=(shape,), optional_mma_shapes=())
 
     def require_room(self, size: int) -> None:
         """Drivers that overcommit would grant such memory, and the system would then end the process."""
@@ -72,7 +108,8 @@ class DeviceInfo:
             )
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"features": sorted(feature.value for feature in self.features)}
+        features = sorted(feature.value for feature in self.features)
+        return asdict(self) | {"features": features, "matrix_shapes": self.matrix_shapes}
 
     @classmethod
     def from_target(cls, target: Target) -> DeviceInfo:
@@ -88,12 +125,14 @@ class DeviceInfo:
             subgroup_size=int(extras.get("subgroup_size", 1)),
             max_invocations=threads,
             max_workgroup_size=(x, y, z),
-            matrix_shapes=tuple((m, n, k) for m, n, k in json.loads(extras.get("matrix_shapes", "[]"))),
+            other_subgroup_sizes=tuple(json.loads(extras.get("other_subgroup_sizes", "[]"))),
         )
         stated: dict[str, Any] = {
             field: type(getattr(device, field))(attrs[key]) for field, key in _ATTRS.items() if key in attrs
         }
         stated |= {field: int(extras[field]) for field in _OPTIONAL_LIMITS if field in extras}
+        for field in _SHAPE_LISTS:
+            stated[field] = tuple(MmaShape(*shape) for shape in json.loads(extras.get(field, "[]")))
         return replace(device, **stated)
 
     def to_target(self) -> Target:
@@ -105,7 +144,10 @@ class DeviceInfo:
             f"device_class={self.device_class.value}",
             f"subgroup_size={self.subgroup_size}",
             f"max_invocations={self.max_invocations}",
-            f"matrix_shapes={json.dumps(self.matrix_shapes)}",
+            *(
+                f"{name}={json.dumps(getattr(self, name))}"
+                for name in ("other_subgroup_sizes", *_SHAPE_LISTS)
+            ),
         ]
         extras += [f"{field}={limit}" for field in _OPTIONAL_LIMITS if (limit := getattr(self, field))]
         # TVM's own schedules take these two as the size to launch, not as a limit.
@@ -125,7 +167,8 @@ class DeviceInfo:
         )
 
 
-_OPTIONAL_LIMITS = ("loop_budget", "memory_bytes")
+_OPTIONAL_LIMITS = ("cores", "loop_budget", "memory_bytes")
+_SHAPE_LISTS = ("mma_shapes", "optional_mma_shapes")
 # The fields of TVM's target kind that hold our fields and features.
 _ATTRS = {
     "name": "device_name",

@@ -8,12 +8,14 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from targets.vulkan.device import DeviceInfo, Feature
+from targets.vulkan.device import DeviceInfo, Feature, MmaShape
 from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.expression import Expr, frozen
 
 # Workgroups along one grid axis that every device can launch at once.
 GUARANTEED_GRID = 65535
+# Of SPIR-V arithmetic, about.
+_BYTES_PER_INSTRUCTION = 20
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,11 @@ class Kernel:
     loop_iterations: Expr
     # If set, the kernel is built with full subgroups of exactly this size.
     subgroup_size: int | None = None
-    # (M, N, K) of the cooperative matrices that it uses.
+    # (M, N, K) of the cooperative matrices that it uses, and the types of A, B and the accumulator.
     matrix_shape: tuple[int, int, int] | None = None
+    matrix_types: tuple[str, str, str] = ("float16", "float16", "float32")
+    # Upper bound on the operations of one invocation, each about as long as a multiply-add.
+    work: Expr = 0
 
     def check_fits(self, device: DeviceInfo) -> None:
         """Raise unless `device` has the features and limits that this kernel needs."""
@@ -82,15 +87,16 @@ class Kernel:
             raise UnsupportedError(
                 f"The kernel {self.name} needs {names}, which {device.name} lacks. {remedy}"
             )
-        if self.subgroup_size not in (None, device.subgroup_size):
+        if self.subgroup_size not in (None, device.subgroup_size, *device.other_subgroup_sizes):
             raise UnsupportedError(
                 f"The kernel {self.name} needs subgroups of {self.subgroup_size}, "
                 f"but those of {device.name} have {device.subgroup_size}. {remedy}"
             )
-        if self.matrix_shape not in (None, *device.matrix_shapes):
+        if self.matrix_shape and MmaShape(*self.matrix_shape, *self.matrix_types) not in device.mma_shapes:
+            offered = [shape[:3] for shape in device.mma_shapes if shape[3:] == self.matrix_types]
             raise UnsupportedError(
-                f"The kernel {self.name} needs cooperative matrices of {self.matrix_shape}, "
-                f"but {device.name} has {list(device.matrix_shapes)}. {remedy}"
+                f"The kernel {self.name} needs cooperative matrices of {self.matrix_shape} for "
+                f"{self.matrix_types[0]}, but {device.name} has {offered}. {remedy}"
             )
         pushed = 0 if self.arguments_in_buffer else self.argument_bytes
         needs = [
@@ -110,6 +116,13 @@ class Kernel:
                     f"but {device.name} allows {limit}. {remedy}"
                 )
 
+    def fits(self, device: DeviceInfo) -> bool:
+        try:
+            self.check_fits(device)
+        except UnsupportedError:
+            return False
+        return True
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {
             "spirv": base64.b64encode(self.spirv).decode(),
@@ -123,4 +136,8 @@ class Kernel:
         fields["features"] = frozenset(map(Feature, data["features"]))
         fields["bindings"] = tuple(Binding(**binding) for binding in data["bindings"])
         fields["scalars"] = tuple(Scalar(**scalar) for scalar in data["scalars"])
+        if "work" not in fields:
+            # Formats 1 and 2 count only iterations. None of those can run more than the whole code.
+            instructions = len(fields["spirv"]) // _BYTES_PER_INSTRUCTION
+            fields["work"] = ("*", ("+", fields["loop_iterations"], 1), instructions)
         return cls(**fields)

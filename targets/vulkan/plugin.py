@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from tvm import IRModule
     from tvm.target import Target
 
-MODULE_VERSION = 1
+# Version 2 only added fields to kernels.
+MODULE_VERSION = 2
 
 
 def register(replace: bool = False) -> None:
@@ -61,7 +62,7 @@ def _read_module(payload: bytes) -> dict[str, Callable[[int], Any]]:
         data = json.loads(payload)
     except ValueError:
         data = {}
-    if data.get("version") != MODULE_VERSION:
+    if data.get("version") not in range(1, MODULE_VERSION + 1):
         raise ModelError(
             "This library's Vulkan kernels come from another compiler version. Compile it again."
         )

@@ -4,35 +4,13 @@ import pytest
 from tvm.target import Target
 
 from targets import vulkan
-from targets.vulkan.device import DeviceClass, DeviceInfo, Feature
+from targets.vulkan.device import DeviceClass, DeviceInfo, Feature, MmaShape
 from targets.vulkan.profiles import PROFILES
 from targets.vulkan.runtime.discovery import describe
-
-REPORT = {
-    "deviceName": "a GPU",
-    "driverName": "a driver",
-    "driverInfo": "1.0",
-    "deviceType": 2,
-    "vendorID": 1,
-    "subgroupSize": 32,
-    "maxComputeWorkGroupInvocations": 1024,
-    "maxComputeWorkGroupSize": [1024, 512, 64],
-    "maxComputeSharedMemorySize": 49152,
-    "maxPushConstantsSize": 256,
-    "maxPerStageDescriptorStorageBuffers": 2**32 - 1,
-    "maxStorageBufferRange": 2**32 - 1,
-    "heapBytes": 24 << 30,
-    "localHeapBytes": 8 << 30,
-    "roundingModeIndependence": 1,
-    "supportedOperations": 0b111,
-    "supportedStages": 0x20,
-    "vulkanMemoryModel": 1,
-    "computeFullSubgroups": 1,
-    "matrixShapes": [[16, 16, 16], [16, 8, 16]],
-} | {feature.value: 1 for feature in Feature}
+from tests.vulkan.reports import REPORT
 
 
-@pytest.mark.parametrize("device", [*PROFILES.values(), replace(describe(REPORT), loop_budget=9)])
+@pytest.mark.parametrize("device", [*PROFILES.values(), replace(describe(REPORT), loop_budget=9, cores=3)])
 def test_a_target_holds_the_whole_record(device):
     target = device.to_target()
     assert DeviceInfo.from_target(Target(str(target))) == device
@@ -50,6 +28,42 @@ def test_a_plain_target_has_only_the_features_that_it_states():
 def test_fp16_rounding_is_offered_only_if_it_can_be_set_alone(independence, offered):
     features = describe(REPORT | {"roundingModeIndependence": independence}).features
     assert (Feature.ROUND_TO_EVEN16 in features) == offered
+    assert Feature.ROUND_TO_EVEN in features
+    assert Feature.ROUND_TO_EVEN not in describe(REPORT | {"shaderRoundingModeRTEFloat64": 0}).features
+
+
+@pytest.mark.parametrize("name", ["shaderSMCount", "activeComputeUnitCount", "shaderCoreCount"])
+def test_each_vendors_core_count_is_read(name):
+    assert describe(REPORT | {name: 84}).cores == 84
+    assert describe(REPORT).cores is None
+
+
+def test_tensor_core_shapes_come_with_their_types():
+    device = describe(REPORT)
+    assert device.mma_shapes[1:] == (MmaShape(16, 8, 16), MmaShape(16, 16, 32, "int8", "int8", "int32"))
+    assert device.to_json()["matrix_shapes"] == ((16, 16, 16), (16, 8, 16))
+    assert describe(REPORT | {"computeFullSubgroups": 0}).mma_shapes == ()
+
+
+RDNA3 = {"integerDotProduct4x8BitPackedMixedSignednessAccelerated": 1}
+
+
+@pytest.mark.parametrize(
+    ("report", "is_trusted"),
+    [
+        pytest.param({"driverID": 1}, False, id="AMD's own on RDNA2"),
+        pytest.param({"driverID": 2}, False, id="AMDVLK on RDNA2"),
+        pytest.param({"driverID": 1} | RDNA3, True, id="AMD's own on RDNA3"),
+        pytest.param({"driverID": 3}, True, id="RADV"),
+        pytest.param({"driverID": 5, "minSubgroupSize": 8}, False, id="Intel's own on Alchemist"),
+        pytest.param({"driverID": 6, "minSubgroupSize": 8}, False, id="Mesa on Alchemist"),
+        pytest.param({"driverID": 6, "minSubgroupSize": 16}, True, id="Mesa on Xe2"),
+        pytest.param({"driverID": 8}, False, id="Adreno"),
+    ],
+)
+def test_tensor_cores_are_left_alone_where_drivers_misreport_them(report, is_trusted):
+    device = describe(REPORT | report)
+    assert (Feature.COOPERATIVE_MATRIX in device.features) == bool(device.mma_shapes) == is_trusted
 
 
 @pytest.mark.parametrize(

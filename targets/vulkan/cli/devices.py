@@ -32,6 +32,7 @@ def devices(
         print(f"{index}: {info.name}")
         print(f"   driver    {info.driver or 'unnamed'}")
         print(f"   configs   {info.device_class.value}")
+        print(f"   cores     {info.cores or 'not reported'}")
         print(f"   threads   {info.max_invocations} a workgroup, {info.subgroup_size} a subgroup")
         print(f"   shared    {info.max_shared_bytes >> 10} KiB a workgroup")
         print(f"   memory    {(info.memory_bytes or 0) >> 20} MiB")

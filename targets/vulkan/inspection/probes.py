@@ -46,7 +46,7 @@ def multiply_add(device: DeviceInfo) -> Kernel:
     for other in others:
         total = builder.pure(Op.FAdd, real, total, other)
     builder.effect(Op.Store, place, total)
-    return probe.kernel("multiply_add_probe", _PASSES)
+    return probe.kernel("multiply_add_probe", _PASSES, FLOPS_A_THREAD // 2)
 
 
 def copy(device: DeviceInfo) -> Kernel:
@@ -56,7 +56,7 @@ def copy(device: DeviceInfo) -> Kernel:
         index = probe.index(VECTORS_A_THREAD, turn)
         vector = probe.builder.ordered(Op.Load, probe.element, probe.pointer(0, index))
         probe.builder.effect(Op.Store, probe.pointer(1, index), vector)
-    return probe.kernel("copy_probe", 0)
+    return probe.kernel("copy_probe", 0, 32 * VECTORS_A_THREAD)
 
 
 class _Probe:
@@ -86,7 +86,7 @@ class _Probe:
         pointer = self.module.pointer(Storage.StorageBuffer, self.element)
         return self.builder.pure(Op.AccessChain, pointer, self._tensors[tensor], self.number(0), index)
 
-    def kernel(self, name: str, loop_iterations: int) -> Kernel:
+    def kernel(self, name: str, loop_iterations: int, work: int) -> Kernel:
         spirv = self.module.assemble(self.builder.finish(), (THREADS, 1, 1))
         return Kernel(
             name=name,
@@ -101,6 +101,7 @@ class _Probe:
             arguments_in_buffer=False,
             takes_grid_origin=False,
             loop_iterations=loop_iterations,
+            work=work,
         )
 
     def _along_x(self, builtin: BuiltIn) -> Ref:

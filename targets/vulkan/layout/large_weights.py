@@ -10,7 +10,7 @@ from tvm import relax
 
 from relax_passes.operators.sizes import is_fixed
 from relax_passes.rewrite import Graph, Node, function_pass
-from targets.vulkan.device import DeviceInfo
+from targets.vulkan.device import MAX_ELEMENTS, DeviceInfo
 from targets.vulkan.layout.ahead_of_time import WeightSource, known_ahead, permutation
 
 # Packing pads a weight.
@@ -21,7 +21,7 @@ _WHOLE_PANELS = 32
 def SplitLargeWeights(device: DeviceInfo, lift_params: bool) -> tvm.transform.Pass:
     def edit(_name: str, graph: Graph) -> None:
         is_known = known_ahead(graph, lift_params)
-        cutter = _Cutter(graph, int(device.max_storage_buffer_bytes * _USABLE_SHARE))
+        cutter = _Cutter(graph, device.max_storage_buffer_bytes)
         for node in list(graph.body.nodes()):
             if node.is_removed or not node.operands or is_known(node) or node.op in ("alias", "tuple_item"):
                 continue
@@ -40,8 +40,15 @@ class _Cutter:
         self._pieces: dict[tuple[object, ...], list[relax.Expr]] = {}
 
     def is_large(self, weight: Node) -> bool:
-        grouping = WeightSource.of(self._graph, weight).grouping if _bytes(weight) > self._limit else None
-        return _bytes(weight) * (grouping.bits / 32 if grouping else 1) > self._limit
+        if _bytes(weight) <= self._most_bytes(weight):
+            return False
+        grouping = WeightSource.of(self._graph, weight).grouping
+        return not grouping or _bytes(weight) > self._most_bytes(weight, 32 // grouping.bits)
+
+    def _most_bytes(self, weight: Node, compression: int = 1) -> int:
+        """What one binding holds and 32-bit indices reach, of a weight that is stored so much smaller."""
+        itemsize = tvm.DataType(weight.dtype or "uint8").itemsize
+        return int(_USABLE_SHARE * min(self._limit * compression, MAX_ELEMENTS * itemsize))
 
     def rewritten(self, node: Node, large: list[int]) -> relax.Expr:
         call = node.value
@@ -67,7 +74,7 @@ class _Cutter:
         key = (weight.expr, place.block, axis)
         if key not in self._pieces:
             size = int((weight.shape or [])[axis])
-            most = max(1, self._limit // (_bytes(weight) // size))
+            most = max(1, self._most_bytes(weight) // (_bytes(weight) // size))
             step = most - most % _WHOLE_PANELS or most
             slices = [
                 relax.op.strided_slice(weight.expr, [axis], [i], [i + step]) for i in range(0, size, step)

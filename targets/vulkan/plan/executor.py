@@ -12,7 +12,7 @@ import numpy as np
 from targets.vulkan.expression import evaluate
 from targets.vulkan.plan.arena import Lifetime, least_bytes, place, weight_bytes
 from targets.vulkan.plan.attached import Attached
-from targets.vulkan.plan.steps import Plan, Port, numpy_dtype
+from targets.vulkan.plan.steps import Plan, Port, dispatched_kernels, numpy_dtype
 from targets.vulkan.plan.trace import Trace
 from targets.vulkan.runtime import Buffer, Device, Recording
 from targets.vulkan.tensor import Tensor
@@ -60,10 +60,11 @@ class Executor:
         uploaded: dict[int, Buffer] | None = None,
     ) -> None:
         """Executors with one `uploaded` share the device's copy of each array that they have in common."""
-        self.plan, self.device = plan, device
+        self.plan, self.device = plan.resolved_for(device.info), device
         self._weight_bytes = weight_bytes(weights)
         device.info.require_room(least_bytes(plan, weights))
-        self._pipelines = device.build_all(plan.kernels)
+        used = sorted(dispatched_kernels(self.plan.steps))
+        self._pipelines = dict(zip(used, device.build_all([plan.kernels[i] for i in used]), strict=True))
         uploaded = {} if uploaded is None else uploaded
         for array in weights.values():
             if id(array) not in uploaded:
@@ -164,22 +165,20 @@ class Executor:
         device_outputs = {name: tensors[name].view(0, size) for name, size in outputs.items()}
 
         recording = self.device.record(timed)
-        if self.device.unified_memory:
-            host_inputs, host_outputs = device_inputs, device_outputs
-        else:
-            staged = self._lay_out(
-                {n: Lifetime(size, 0, 0) for n, size in {**inputs, **outputs}.items()}, True
-            )
-            host_inputs, host_outputs = ({name: staged[name] for name in side} for side in (inputs, outputs))
-            for name in inputs:
-                recording.copy(host_inputs[name], device_inputs[name])
+        staged_inputs = {} if self.device.unified_memory else inputs
+        staged_outputs = {n: size for n, size in outputs.items() if not device_outputs[n].is_read_in_place}
+        to_stage = {name: Lifetime(size, 0, 0) for name, size in {**staged_inputs, **staged_outputs}.items()}
+        staged = self._lay_out(to_stage, staging=True) if to_stage else {}
+        host_inputs = device_inputs | {name: staged[name] for name in staged_inputs}
+        host_outputs = device_outputs | {name: staged[name] for name in staged_outputs}
+        for name in staged_inputs:
+            recording.copy(host_inputs[name], device_inputs[name])
         self._record_launches(recording, trace, tensors, lifetimes)
         for name, destination in destinations:
             if tensors[name] is not destination:
                 recording.copy(tensors[name].view(0, destination.size), destination)
-        if not self.device.unified_memory:
-            for name in outputs:
-                recording.copy(device_outputs[name], host_outputs[name])
+        for name in staged_outputs:
+            recording.copy(device_outputs[name], host_outputs[name])
         carried = {name: tensors[name] for name in needed if name in tensors}
         return Replay(
             recording, trace, attached, tensors, lifetimes, carried, host_inputs, host_outputs, output_shapes

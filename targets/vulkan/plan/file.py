@@ -23,8 +23,8 @@ from targets.vulkan.plan.validation import validate
 from targets.vulkan.plan.weights import decode_weights, encode_weights
 
 MAGIC = b"RVKMODEL"
-# Version 2 only added kinds of step and a device feature, so one reader serves both.
-VERSION = 2
+# Each version only added kinds of step, device features and fields of kernels, so one reader serves all.
+VERSION = 3
 # Magic, version, bytes of plan, bytes of weights, and the SHA-256 of plan and weights.
 _HEADER = struct.Struct("<8sIQQ32s")
 _STEPS = {step.kind: step for step in get_args(Step)}

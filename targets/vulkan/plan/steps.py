@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
+from targets.vulkan.device import DeviceInfo
 from targets.vulkan.expression import Expr, spell
 from targets.vulkan.kernel import Kernel
 
@@ -107,7 +108,16 @@ class Branch:
     kind: Literal["branch"] = "branch"
 
 
-Step = Let | Require | Allocate | Alias | Read | Dispatch | Loop | Branch
+@dataclass(frozen=True)
+class Prefer:
+    """Two ways to one result. A device that can run every kernel of `body` takes that one."""
+
+    body: tuple[Step, ...]
+    otherwise: tuple[Step, ...]
+    kind: Literal["prefer"] = "prefer"
+
+
+Step = Let | Require | Allocate | Alias | Read | Dispatch | Loop | Branch | Prefer
 
 
 def all_steps(steps: Iterable[Step]) -> Iterator[Step]:
@@ -115,6 +125,10 @@ def all_steps(steps: Iterable[Step]) -> Iterator[Step]:
     for step in steps:
         yield step
         yield from all_steps((*getattr(step, "body", ()), *getattr(step, "otherwise", ())))
+
+
+def dispatched_kernels(steps: Iterable[Step]) -> set[int]:
+    return {step.kernel for step in all_steps(steps) if isinstance(step, Dispatch)}
 
 
 @dataclass(frozen=True)
@@ -137,3 +151,22 @@ class Plan:
     kernels: tuple[Kernel, ...]
     sources: tuple[Source, ...]
     steps: tuple[Step, ...]
+
+    def resolved_for(self, device: DeviceInfo) -> Plan:
+        """The plan with each `Prefer` replaced by the side that `device` takes."""
+
+        def resolved(steps: Iterable[Step]) -> Iterator[Step]:
+            for step in steps:
+                match step:
+                    case Prefer():
+                        fits = all(self.kernels[i].fits(device) for i in dispatched_kernels(step.body))
+                        yield from resolved(step.body if fits else step.otherwise)
+                    case Branch():
+                        body, otherwise = (tuple(resolved(side)) for side in (step.body, step.otherwise))
+                        yield Branch(step.condition, body, otherwise)
+                    case Loop():
+                        yield replace(step, body=tuple(resolved(step.body)))
+                    case _:
+                        yield step
+
+        return replace(self, steps=tuple(resolved(self.steps)))

@@ -20,6 +20,7 @@ from targets.vulkan.plan.steps import (
     Loop,
     Plan,
     Port,
+    Prefer,
     Read,
     Require,
     Step,
@@ -99,7 +100,10 @@ def _check_kernel(kernel: Kernel) -> None:
     inside = all(0 <= offset <= kernel.argument_bytes - size for offset, size in places)
     _need(inside, f"{about} has an argument outside its block")
     scalars = {scalar.name for scalar in kernel.scalars}
-    _need(scalars >= _names_in(kernel.loop_iterations), f"{about} counts its loops by a scalar that it lacks")
+    counted_by = _names_in(kernel.loop_iterations) | _names_in(kernel.work)
+    _need(scalars >= counted_by, f"{about} counts its loops by a scalar that it lacks")
+    for binding in kernel.bindings:
+        _check_dtype(binding.dtype)
 
 
 def _is_whole_spirv(spirv: bytes) -> bool:
@@ -153,6 +157,8 @@ class _Walk:
                     self.follow(step.body)
                 case Branch():
                     self._use([step.condition])
+                    self.follow([*step.body, *step.otherwise])
+                case Prefer():
                     self.follow([*step.body, *step.otherwise])
 
     def _check_dispatch(self, step: Dispatch) -> None:

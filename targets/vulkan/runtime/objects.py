@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -13,18 +13,27 @@ from typing import Any
 import numpy as np
 
 from targets.vulkan import cache
-from targets.vulkan.device import DeviceClass
-from targets.vulkan.expression import evaluate
+from targets.vulkan.device import DeviceClass, DeviceInfo
+from targets.vulkan.expression import Expr, evaluate
 from targets.vulkan.kernel import Kernel
 from targets.vulkan.runtime import native
 from targets.vulkan.runtime.discovery import find_device, refuse_if_forked, switch
+from targets.vulkan.runtime.float_controls import preserving_special_values
+from targets.vulkan.runtime.memory_types import staging_memory_types, tensor_memory_types
 
 # A view that a kernel binds starts at a multiple of this.
 ALIGNMENT = 256
 
-# Loop iterations, over all invocations, that one submit may hold. At some tens of multiply-adds an
-# iteration, this is a fraction of a second, and drivers reset a GPU after about two.
-_SUBMIT_WORK = {DeviceClass.DESKTOP: 2.0**30, DeviceClass.MOBILE: 2.0**27, DeviceClass.CPU: 2.0**27}
+# Operations that a submit may hold for each core. A slow core does these in about 30 ms, and drivers reset
+# a GPU after about two seconds.
+_WORK_PER_CORE = 1e9
+_MOST_SUBMIT_WORK = 1e11
+
+
+def submit_budget(device: DeviceInfo, shares_host_memory: bool) -> float:
+    """A device that does not report its cores is taken for a small one of its kind."""
+    assumed = {DeviceClass.DESKTOP: 2 if shares_host_memory else 8, DeviceClass.MOBILE: 1, DeviceClass.CPU: 8}
+    return min(_WORK_PER_CORE * (device.cores or assumed[device.device_class]), _MOST_SUBMIT_WORK)
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,11 @@ class Buffer:
 
     def view(self, offset: int, size: int) -> Buffer:
         return Buffer(self.device, native.function("view")(self.handle, offset, size), size)
+
+    @property
+    def is_read_in_place(self) -> bool:
+        """Otherwise it is quicker, or necessary, to copy it to staging memory first."""
+        return native.function("reads_in_place")(self.device.handle, self.handle)
 
     def write(self, array: np.ndarray) -> None:
         """Copy `array` to the start of the buffer."""
@@ -113,7 +127,9 @@ class Device:
             self.unified_memory,
             self.poisons_memory,
             self.info.loop_budget or 0,
-            submit_work or _SUBMIT_WORK[self.info.device_class],
+            submit_work or submit_budget(self.info, physical.shares_host_memory),
+            tensor_memory_types(physical.report, self.unified_memory),
+            staging_memory_types(physical.report),
         )
 
     @property
@@ -160,15 +176,23 @@ class Device:
     def _interface(self, kernel: Kernel) -> dict[str, Any]:
         kernel.check_fits(self.info)
         record = asdict(kernel) | {"features": None}
-        if not isinstance(kernel.loop_iterations, int):
-            names = [scalar.name for scalar in kernel.scalars]
-            record["loop_iterations"] = lambda *scalars: min(
-                math.ceil(evaluate(kernel.loop_iterations, dict(zip(names, scalars, strict=True)))), 1 << 62
-            )
-        return record
+        record["spirv"] = preserving_special_values(kernel.spirv, self.info)
+        for binding in record["bindings"]:
+            binding["element_bytes"] = np.dtype(binding["dtype"]).itemsize
+        return record | {name: _counter(kernel, record[name]) for name in ("loop_iterations", "work")}
 
     def record(self, timed: bool = False) -> Recording:
         return Recording(native.function("new_recording")(self.handle, timed))
+
+
+def _counter(kernel: Kernel, count: Expr) -> int | Callable[..., int]:
+    """A count as the C++ side takes it: an int64, or a function of the kernel's scalars that gives one."""
+    names = [scalar.name for scalar in kernel.scalars]
+
+    def at(*scalars: int | float) -> int:
+        return min(math.ceil(evaluate(count, dict(zip(names, scalars, strict=False)))), 1 << 62)
+
+    return at() if isinstance(count, int) else at
 
 
 _shared: dict[int, Device] = {}

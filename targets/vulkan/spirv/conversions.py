@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from targets.vulkan.device import Feature
 from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.spirv.builder import Builder
 from targets.vulkan.spirv.grammar import Glsl, Op
@@ -171,5 +170,5 @@ def _to_half(value: Value) -> Value:
     if is_emulated_half(value.builder, "float16"):
         return Half(rounded_to_half(value))
     # Unless the driver promises how it rounds, hand it a number that needs no rounding.
-    rounds_well = value.builder.module.offers(Feature.ROUND_TO_EVEN16)
+    rounds_well = value.builder.module.half_rounding
     return (value if rounds_well else rounded_to_half(value)).unary(Op.FConvert, "float16")

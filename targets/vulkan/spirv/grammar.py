@@ -169,7 +169,6 @@ class BuiltIn(IntEnum):
 
 class ExecutionMode(IntEnum):
     LocalSize = 17
-    SignedZeroInfNanPreserve = 4461
     RoundingModeRTE = 4462
 
 

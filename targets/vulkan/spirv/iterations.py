@@ -1,16 +1,25 @@
-"""How many loop iterations one invocation runs at most. Some drivers silently stop at a budget."""
+"""Bounds on what one invocation does: its loop iterations, and its work.
+
+Some drivers silently leave loops after a budget of iterations, and all reset a GPU that one submit keeps busy.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tvm
 import tvm_ffi
 from tvm import tirx
 
+from relax_passes.exprs import op_name
+from relax_passes.ir_search import find_all
 from targets.vulkan.expression import Expr
 
+# In multiply-adds: an access to a tensor, and a math function.
+_ACCESS_COST, _FUNCTION_COST = 4, 16
+_FREE_CALLS = ("tirx.if_then_else", "tirx.reinterpret")
 _OPERATORS = {
     tirx.Add: "+",
     tirx.Sub: "-",
@@ -26,7 +35,26 @@ _OPERATORS = {
 
 def loop_iterations(body: tirx.Stmt, scalars: Mapping[tirx.Var, str], *, unrolls: bool) -> Expr:
     """A bound in terms of the scalars' names. A loop whose length depends on data counts as one pass."""
-    return _Counter(scalars, unrolls).count(body)
+    return _Counter(scalars, unrolls, lambda _: 0).count(body)
+
+
+def work(body: tirx.Stmt, scalars: Mapping[tirx.Var, str], subgroup_size: int) -> Expr:
+    """The same kind of bound on operations, each about as long as a multiply-add."""
+
+    def cost(node: Any) -> int:
+        if isinstance(node, tirx.BufferStore | tvm.ir.TensorLoad):
+            buffer = node.buffer if isinstance(node, tirx.BufferStore) else node.source
+            return _ACCESS_COST if buffer.scope() == "global" else 0
+        name = getattr(node.args[0], "value", None) if node.args else None
+        if name == "fragment_mma":
+            return math.prod(int(size) for size in node.args[1:4]) // subgroup_size
+        return _FUNCTION_COST if "float" in str(node.ty) and op_name(node) not in _FREE_CALLS else 0
+
+    def statement_cost(statement: tirx.Stmt) -> int:
+        nodes = find_all(statement, (tirx.BufferStore, tvm.ir.TensorLoad, tvm.ir.Call))
+        return isinstance(statement, tirx.BufferStore) + sum(map(cost, nodes))
+
+    return _Counter(scalars, True, statement_cost).count(body)
 
 
 def _combine(operator: str, a: Expr, b: Expr) -> Expr:
@@ -38,8 +66,11 @@ def _combine(operator: str, a: Expr, b: Expr) -> Expr:
 
 
 class _Counter:
-    def __init__(self, scalars: Mapping[tirx.Var, str], unrolls: bool) -> None:
-        self._scalars, self._unrolls = scalars, unrolls
+    def __init__(
+        self, scalars: Mapping[tirx.Var, str], unrolls: bool, cost: Callable[[tirx.Stmt], int]
+    ) -> None:
+        """It counts one for each iteration of a loop, and `cost` for each statement that holds no other."""
+        self._scalars, self._unrolls, self._cost = scalars, unrolls, cost
         self._bindings: dict[tirx.Var, tvm.ir.Expr] = {}
         self._ranges: dict[tirx.Var, tvm.sym.IntSet] = {}
 
@@ -68,7 +99,11 @@ class _Counter:
             return self.count(statement.body)
         if isinstance(statement, tirx.Bind):
             self._bindings[statement.var] = statement.value
-        return 0
+        return (
+            self._cost(statement)
+            if isinstance(statement, tirx.Bind | tirx.BufferStore | tirx.Evaluate)
+            else 0
+        )
 
     def _expand(self, expr: tvm.ir.Expr) -> Any:
         def inline(variable: tirx.Var) -> tvm.ir.Expr:

@@ -29,9 +29,7 @@ _DECLARATIONS: dict[Feature, tuple[Capability, str | None]] = {
     Feature.SUBGROUP_ARITHMETIC: (Capability.GroupNonUniformArithmetic, None),
     Feature.COOPERATIVE_MATRIX: (Capability.CooperativeMatrixKHR, "SPV_KHR_cooperative_matrix"),
     Feature.INTEGER_DOT: (Capability.DotProduct, "SPV_KHR_integer_dot_product"),
-    Feature.PRESERVE_NAN16: (Capability.SignedZeroInfNanPreserve, _FLOAT_CONTROLS),
-    Feature.PRESERVE_NAN32: (Capability.SignedZeroInfNanPreserve, _FLOAT_CONTROLS),
-    Feature.PRESERVE_NAN64: (Capability.SignedZeroInfNanPreserve, _FLOAT_CONTROLS),
+    Feature.ROUND_TO_EVEN: (Capability.RoundingModeRTE, _FLOAT_CONTROLS),
     Feature.ROUND_TO_EVEN16: (Capability.RoundingModeRTE, _FLOAT_CONTROLS),
 }
 
@@ -45,13 +43,7 @@ _TYPE_FEATURES = {
     "uint16": Feature.STORAGE16,
 }
 
-# Set for each float type that a kernel uses, where the device offers it.
-_FLOAT_MODES = (
-    ("float16", Feature.PRESERVE_NAN16, ExecutionMode.SignedZeroInfNanPreserve),
-    ("float32", Feature.PRESERVE_NAN32, ExecutionMode.SignedZeroInfNanPreserve),
-    ("float64", Feature.PRESERVE_NAN64, ExecutionMode.SignedZeroInfNanPreserve),
-    ("float16", Feature.ROUND_TO_EVEN16, ExecutionMode.RoundingModeRTE),
-)
+_ROUNDED_WIDTHS = {Feature.ROUND_TO_EVEN16: (16,), Feature.ROUND_TO_EVEN: (16, 32, 64)}
 
 
 def instruction(op: Op, *operands: int) -> list[int]:
@@ -98,6 +90,11 @@ class Module:
     def has_vulkan_memory_model(self) -> bool:
         """Cooperative matrices need it. It asks each access to say whether other threads take part."""
         return Feature.COOPERATIVE_MATRIX in self.features
+
+    @property
+    def half_rounding(self) -> Feature | None:
+        """The feature by which conversions to float16 round to even, if the device has one."""
+        return next(filter(self.offers, _ROUNDED_WIDTHS), None)
 
     def require(self, feature: Feature, purpose: str) -> None:
         if not self.offers(feature):
@@ -188,10 +185,10 @@ class Module:
         void = self.declare_type(Op.TypeVoid)
         signature, main = self.declare_type(Op.TypeFunction, void), self.new_id()
         modes = instruction(Op.ExecutionMode, main, ExecutionMode.LocalSize, *workgroup_size)
-        for dtype, feature, mode in _FLOAT_MODES:
-            if dtype in self._interned and self.offers(feature):
-                self.features.add(feature)
-                modes += instruction(Op.ExecutionMode, main, mode, bits_of(dtype))
+        if "float16" in self._interned and self.half_rounding:
+            self.features.add(self.half_rounding)
+            for bits in _ROUNDED_WIDTHS[self.half_rounding]:
+                modes += instruction(Op.ExecutionMode, main, ExecutionMode.RoundingModeRTE, bits)
 
         words = [MAGIC, _VERSION_1_3, 0, self._last_id + 1, 0]
         declared = [_DECLARATIONS[feature] for feature in self.features]

@@ -20,7 +20,7 @@ from targets.vulkan.spirv.conversions import cast
 from targets.vulkan.spirv.expressions import Expressions, retyped
 from targets.vulkan.spirv.grammar import Op
 from targets.vulkan.spirv.interface import Interface, element_type
-from targets.vulkan.spirv.iterations import loop_iterations
+from targets.vulkan.spirv.iterations import loop_iterations, work
 from targets.vulkan.spirv.lockstep import separate_reads_from_writes
 from targets.vulkan.spirv.memory import barrier
 from targets.vulkan.spirv.module import Module
@@ -100,6 +100,7 @@ class _Statements:
             loop_iterations=loop_iterations(self._func.body, names, unrolls=self._may_unroll),
             subgroup_size=module.device.subgroup_size if subgroups.matrix_shape else None,
             matrix_shape=subgroups.matrix_shape,
+            work=work(self._func.body, names, module.device.subgroup_size),
         )
 
     def _run(self, statement: tirx.Stmt) -> None:

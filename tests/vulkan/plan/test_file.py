@@ -84,7 +84,7 @@ def test_files_of_every_version_answer_rightly():
     ("damage", "message"),
     [
         (lambda data: b"PK" + data, "not a relax-vulkan model"),
-        (lambda data: data[:8] + struct.pack("<I", 3) + data[12:], "format version 3, .* versions up to 2"),
+        (lambda data: data[:8] + struct.pack("<I", 4) + data[12:], "format version 4, .* versions up to 3"),
         (lambda data: data[:-1], "cut short"),
         (lambda data: data[:10], "cut short"),
         (lambda data: data + b"\0", "damaged"),

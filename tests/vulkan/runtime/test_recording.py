@@ -50,7 +50,7 @@ def test_barriers_stand_at_hazards_and_nowhere_else(device, pipeline, moves, bar
 
 
 def test_a_long_recording_is_cut_into_submits_and_replays():
-    device = runtime.Device(0, submit_work=150)
+    device = runtime.Device(0, submit_work=2.5 * 64 * (1 + kernel_of(add).work))
     pipeline, recording = device.build(kernel_of(add)), device.record()
     _, (a, b, *_) = quarters(device)
     for _ in range(5):
@@ -60,6 +60,16 @@ def test_a_long_recording_is_cut_into_submits_and_replays():
     recording.run()
     assert recording.submits == 5
     assert (a.read([64], "int32") == 20).all()
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_a_long_dispatch_is_cut_too(timed):
+    device = runtime.Device(0, submit_work=10 * (1 + kernel_of(add).work))
+    numbers, result, recording = np.arange(95, dtype=np.int32), device.allocate(4 * 95), device.record(timed)
+    record_add(recording, device.build(kernel_of(add)), device.upload(numbers), result, 7)
+    recording.run()
+    assert recording.submits == 10 and len(recording.times()) == timed
+    np.testing.assert_array_equal(result.read([95], "int32"), numbers + 7)
 
 
 def test_more_dispatches_than_one_pool_of_descriptors_or_queries(device, pipeline):

@@ -14,7 +14,9 @@ struct Options {
   bool unified_memory;  // map device memory, instead of copying through staging buffers
   bool poison_memory;   // fill fresh memory with NaN
   int64_t loop_budget;  // 0 if the driver has none
-  double submit_work;   // loop iterations, over all invocations, after which a submit is cut
+  double submit_work;   // operations, over all invocations, after which a submit is cut
+  // Indices of memory types, best first: for tensors, and for what only the host and copies touch.
+  std::vector<uint32_t> device_memory_types, host_memory_types;
 };
 
 class Context {

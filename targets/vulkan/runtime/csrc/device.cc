@@ -1,30 +1,28 @@
 #include "device.h"
 
-#include <cstring>
-
 namespace relax_vulkan {
 namespace {
 
-constexpr VkMemoryPropertyFlags kLocal = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
-constexpr VkMemoryPropertyFlags kCached = VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
-// Every device has coherent memory, so mapped ranges never need flushing.
-constexpr VkMemoryPropertyFlags kMapped =
-    VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
-
 constexpr uint64_t kStagingPiece = 4 << 20;
 constexpr size_t kLongestStream = 1024;
-
-std::vector<VkMemoryPropertyFlags> DeviceMemoryChoices(bool unified) {
-  if (unified) return {kLocal | kMapped | kCached, kLocal | kMapped, kMapped};
-  return {kLocal};
-}
 
 }  // namespace
 
 Device::Device(const PhysicalDevice& physical, Options options)
     : context(std::make_shared<Context>(physical, options)),
-      device_memory_(std::make_shared<Allocator>(context, DeviceMemoryChoices(options.unified_memory))),
-      host_memory_(std::make_shared<Allocator>(context, std::vector{kMapped | kCached, kMapped})) {}
+      device_memory_(
+          std::make_shared<Allocator>(context, options.device_memory_types, options.unified_memory)),
+      host_memory_(std::make_shared<Allocator>(context, options.host_memory_types, true)) {
+  for (uint32_t type : options.host_memory_types) {
+    if (physical.memory.memoryTypes[type].propertyFlags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT) {
+      has_cached_memory_ = true;
+    }
+  }
+}
+
+bool Device::ReadsInPlace(const Buffer& buffer) const {
+  return has_cached_memory_ ? buffer.IsHostCached() : buffer.IsMapped();
+}
 
 Buffer Device::Allocate(uint64_t size) {
   Buffer buffer = device_memory_->Allocate(size);
@@ -44,10 +42,10 @@ void Device::Write(const void* from, const Buffer& to) {
   if (to.size == 0) return;
   std::lock_guard lock(stream_mutex_);
   Flush();
-  if (to.Mapped()) return void(std::memcpy(to.Mapped(), from, to.size));
+  if (to.IsMapped()) return to.WriteMapped(from);
   for (uint64_t done = 0; done < to.size; done += kStagingPiece) {
     Buffer staging = AllocateStaging(std::min(kStagingPiece, to.size - done));
-    std::memcpy(staging.Mapped(), static_cast<const char*>(from) + done, staging.size);
+    staging.WriteMapped(static_cast<const char*>(from) + done);
     Pending().Copy(staging, to.View(done, staging.size));
     Flush();
   }
@@ -56,15 +54,15 @@ void Device::Write(const void* from, const Buffer& to) {
 void Device::Read(const Buffer& from, void* to) {
   if (from.size == 0) return;
   std::lock_guard lock(stream_mutex_);
-  if (from.Mapped()) {
+  if (ReadsInPlace(from)) {
     Flush();
-    return void(std::memcpy(to, from.Mapped(), from.size));
+    return from.ReadMapped(to);
   }
   for (uint64_t done = 0; done < from.size; done += kStagingPiece) {
     Buffer staging = AllocateStaging(std::min(kStagingPiece, from.size - done));
     Pending().Copy(from.View(done, staging.size), staging);
     Flush();
-    std::memcpy(static_cast<char*>(to) + done, staging.Mapped(), staging.size);
+    staging.ReadMapped(static_cast<char*>(to) + done);
   }
 }
 

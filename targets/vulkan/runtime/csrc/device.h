@@ -16,6 +16,8 @@ class Device {
   uint64_t Reserved() const { return device_memory_->Reserved() + host_memory_->Reserved(); }
   std::shared_ptr<Recording> NewRecording(bool timed) const;
 
+  // Whether `Read` takes this buffer as it lies, without a copy to staging memory.
+  bool ReadsInPlace(const Buffer& buffer) const;
   // These two come after everything in the stream, and are complete when they return.
   void Write(const void* from, const Buffer& to);
   void Read(const Buffer& from, void* to);
@@ -32,6 +34,7 @@ class Device {
   void Flush();
 
   std::shared_ptr<Allocator> device_memory_, host_memory_;
+  bool has_cached_memory_ = false;
   std::mutex stream_mutex_;
   std::shared_ptr<Recording> pending_, running_;
 };

@@ -24,7 +24,8 @@ Interface ReadInterface(const Record& kernel) {
   signature.name = kernel["name"].cast<std::string>();
   for (const Record& binding : kernel["bindings"].cast<Array<Record>>()) {
     signature.bindings.push_back(
-        {binding["writes"].cast<bool>(), binding["address_offset"].try_cast<int64_t>()});
+        {binding["writes"].cast<bool>(), binding["address_offset"].try_cast<int64_t>(),
+         binding["element_bytes"].cast<uint64_t>()});
   }
   for (const Record& scalar : kernel["scalars"].cast<Array<Record>>()) {
     signature.scalars.push_back({scalar["name"].cast<std::string>(), scalar["dtype"].cast<DLDataType>(),
@@ -38,6 +39,7 @@ Interface ReadInterface(const Record& kernel) {
   signature.arguments_in_buffer = kernel["arguments_in_buffer"].cast<bool>();
   signature.takes_grid_origin = kernel["takes_grid_origin"].cast<bool>();
   signature.loop_iterations = kernel["loop_iterations"];
+  signature.work = kernel["work"];
   return signature;
 }
 
@@ -50,8 +52,10 @@ Array<ffi::Any> ListDevices(Array<String> loaders, bool validate) {
 }
 
 ffi::ObjectRef OpenDevice(AnyView physical, bool unified, bool poison, int64_t loop_budget,
-                          double submit_work) {
-  Options options{unified, poison, loop_budget, submit_work};
+                          double submit_work, Array<int64_t> device_types, Array<int64_t> host_types) {
+  using Types = std::vector<uint32_t>;
+  Options options{
+      unified, poison, loop_budget, submit_work, Convert<Types>(device_types), Convert<Types>(host_types)};
   return Wrap(std::make_shared<Device>(*Unwrap<const PhysicalDevice*>(physical), options));
 }
 
@@ -104,6 +108,8 @@ TVM_FFI_STATIC_INIT_BLOCK() {
            })
       .def("relax_vulkan.view", [](AnyView buffer, int64_t offset,
                                    int64_t size) { return Wrap(AsBuffer(buffer).View(offset, size)); })
+      .def("relax_vulkan.reads_in_place",
+           [](AnyView device, AnyView buffer) { return AsDevice(device).ReadsInPlace(AsBuffer(buffer)); })
       .def("relax_vulkan.write",
            [](AnyView device, intptr_t from, AnyView to) {
              AsDevice(device).Write(reinterpret_cast<const void*>(from), AsBuffer(to));

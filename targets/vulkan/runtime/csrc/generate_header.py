@@ -9,6 +9,10 @@ from vulkan_object.reg import Registry
 from vulkan_object.vkconventions import VulkanConventions
 
 EXTENSIONS = [
+    "VK_AMD_shader_core_properties",
+    "VK_AMD_shader_core_properties2",
+    "VK_ARM_shader_core_builtins",
+    "VK_NV_shader_sm_builtins",
     "VK_EXT_debug_utils",
     "VK_EXT_layer_settings",
     "VK_EXT_subgroup_size_control",

@@ -63,9 +63,11 @@ const PhysicalDevice* Usable(VkPhysicalDevice handle) {
   return nullptr;
 }
 
-// (M, N, K) of the matrix products that a subgroup does on fp16 operands with fp32 sums.
-ffi::Array<ffi::Array<int64_t>> MatrixShapes(const PhysicalDevice& device) {
-  ffi::Array<ffi::Array<int64_t>> shapes;
+using Table = ffi::Array<ffi::Array<int64_t>>;
+
+// M, N, K and the component types of A, B and the accumulator, for each product that a subgroup does.
+Table MmaShapes(const PhysicalDevice& device) {
+  Table shapes;
   if (!device.matrices.cooperativeMatrix) return shapes;
   auto list = [&](uint32_t* count, auto items) {
     Check(vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(device.handle, count, items),
@@ -73,22 +75,29 @@ ffi::Array<ffi::Array<int64_t>> MatrixShapes(const PhysicalDevice& device) {
   };
   for (const auto& m : Enumerate(
            list, VkCooperativeMatrixPropertiesKHR{VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR})) {
-    constexpr auto kHalf = VK_COMPONENT_TYPE_FLOAT16_KHR, kSingle = VK_COMPONENT_TYPE_FLOAT32_KHR;
-    if (m.scope == VK_SCOPE_SUBGROUP_KHR && m.AType == kHalf && m.BType == kHalf && m.CType == kSingle &&
-        m.ResultType == kSingle) {
-      shapes.push_back({m.MSize, m.NSize, m.KSize});
+    if (m.scope == VK_SCOPE_SUBGROUP_KHR && m.CType == m.ResultType && !m.saturatingAccumulation) {
+      shapes.push_back({m.MSize, m.NSize, m.KSize, int64_t{m.AType}, int64_t{m.BType}, int64_t{m.CType}});
     }
   }
   return shapes;
 }
 
-// Bytes of the heaps that have all of `flags`.
-int64_t HeapBytes(const VkPhysicalDeviceMemoryProperties& memory, VkMemoryHeapFlags flags) {
-  int64_t total = 0;
-  for (uint32_t i = 0; i < memory.memoryHeapCount; ++i) {
-    if ((memory.memoryHeaps[i].flags & flags) == flags) total += memory.memoryHeaps[i].size;
+// The property flags and the heap of each.
+Table MemoryTypes(const VkPhysicalDeviceMemoryProperties& memory) {
+  Table types;
+  for (uint32_t i = 0; i < memory.memoryTypeCount; ++i) {
+    types.push_back({memory.memoryTypes[i].propertyFlags, memory.memoryTypes[i].heapIndex});
   }
-  return total;
+  return types;
+}
+
+// The flags and the size of each.
+Table MemoryHeaps(const VkPhysicalDeviceMemoryProperties& memory) {
+  Table heaps;
+  for (uint32_t i = 0; i < memory.memoryHeapCount; ++i) {
+    heaps.push_back({memory.memoryHeaps[i].flags, static_cast<int64_t>(memory.memoryHeaps[i].size)});
+  }
+  return heaps;
 }
 
 }  // namespace
@@ -108,7 +117,10 @@ PhysicalDevice::PhysicalDevice(VkPhysicalDevice handle, uint32_t queue_family, u
   Chain(properties, allocation);
   if (enable(VK_KHR_8BIT_STORAGE_EXTENSION_NAME)) Chain(features, storage8);
   if (enable(VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME)) Chain(features, narrow_types);
-  if (enable(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME)) Chain(features, dot_products);
+  if (enable(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME)) {
+    Chain(features, dot_products);
+    Chain(properties, dot_speeds);
+  }
   if (enable(VK_KHR_BUFFER_DEVICE_ADDRESS_EXTENSION_NAME)) Chain(features, addresses);
   if (enable(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME)) {
     Chain(features, subgroup_control);
@@ -119,6 +131,10 @@ PhysicalDevice::PhysicalDevice(VkPhysicalDevice handle, uint32_t queue_family, u
   if (enable(VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME)) Chain(features, executables);
   if (enable(VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME)) Chain(properties, driver);
   if (enable(VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME)) Chain(properties, floats);
+  // These are only asked for their properties, which needs no enabling.
+  if (offered.count(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)) Chain(properties, nvidia_cores);
+  if (offered.count(VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME)) Chain(properties, amd_cores);
+  if (offered.count(VK_ARM_SHADER_CORE_BUILTINS_EXTENSION_NAME)) Chain(properties, arm_cores);
   vk.GetPhysicalDeviceFeatures2(handle, &features);
   vk.GetPhysicalDeviceProperties2(handle, &properties);
   vk.GetPhysicalDeviceMemoryProperties(handle, &memory);
@@ -153,9 +169,18 @@ ffi::Map<ffi::String, ffi::Any> PhysicalDevice::Describe() const {
       RELAX_VULKAN_NUMBER(subgroup_control, computeFullSubgroups),
       RELAX_VULKAN_NUMBER(memory_model, vulkanMemoryModel),
       RELAX_VULKAN_NUMBER(matrices, cooperativeMatrix),
-      {"heapBytes", HeapBytes(memory, 0)},
-      {"localHeapBytes", HeapBytes(memory, VK_MEMORY_HEAP_DEVICE_LOCAL_BIT)},
-      {"matrixShapes", MatrixShapes(*this)},
+      {"memoryTypes", MemoryTypes(memory)},
+      {"memoryHeaps", MemoryHeaps(memory)},
+      {"mmaShapes", MmaShapes(*this)},
+      RELAX_VULKAN_NUMBER(driver, driverID),
+      RELAX_VULKAN_NUMBER(nvidia_cores, shaderSMCount),
+      RELAX_VULKAN_NUMBER(amd_cores, activeComputeUnitCount),
+      RELAX_VULKAN_NUMBER(arm_cores, shaderCoreCount),
+      RELAX_VULKAN_NUMBER(subgroup_control, subgroupSizeControl),
+      RELAX_VULKAN_NUMBER(subgroup_sizes, requiredSubgroupSizeStages),
+      RELAX_VULKAN_NUMBER(subgroup_sizes, minSubgroupSize),
+      RELAX_VULKAN_NUMBER(subgroup_sizes, maxSubgroupSize),
+      RELAX_VULKAN_NUMBER(dot_speeds, integerDotProduct4x8BitPackedMixedSignednessAccelerated),
       RELAX_VULKAN_NUMBER(limits, maxComputeWorkGroupInvocations),
       RELAX_VULKAN_NUMBER(limits, maxComputeSharedMemorySize),
       RELAX_VULKAN_NUMBER(limits, maxPushConstantsSize),
@@ -165,6 +190,7 @@ ffi::Map<ffi::String, ffi::Any> PhysicalDevice::Describe() const {
       RELAX_VULKAN_NUMBER(features.features, shaderFloat64),
       RELAX_VULKAN_NUMBER(features.features, shaderInt64),
       RELAX_VULKAN_NUMBER(narrow_types, shaderFloat16),
+      RELAX_VULKAN_NUMBER(narrow_types, shaderInt8),
       RELAX_VULKAN_NUMBER(dot_products, shaderIntegerDotProduct),
       RELAX_VULKAN_NUMBER(storage8, storageBuffer8BitAccess),
       RELAX_VULKAN_NUMBER(storage16, storageBuffer16BitAccess),
@@ -173,6 +199,8 @@ ffi::Map<ffi::String, ffi::Any> PhysicalDevice::Describe() const {
       RELAX_VULKAN_NUMBER(floats, shaderSignedZeroInfNanPreserveFloat32),
       RELAX_VULKAN_NUMBER(floats, shaderSignedZeroInfNanPreserveFloat64),
       RELAX_VULKAN_NUMBER(floats, shaderRoundingModeRTEFloat16),
+      RELAX_VULKAN_NUMBER(floats, shaderRoundingModeRTEFloat32),
+      RELAX_VULKAN_NUMBER(floats, shaderRoundingModeRTEFloat64),
       RELAX_VULKAN_NUMBER(floats, roundingModeIndependence),
   };
 }

@@ -1,6 +1,7 @@
 #include "memory.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace relax_vulkan {
 namespace {
@@ -11,7 +12,26 @@ bool IsUnused(const Block& block) {
   return !block.free_sizes.empty() && block.free_sizes.begin()->second == block.size;
 }
 
+// Flushes or invalidates the host's cache where it is not coherent. No atom is larger than kAlignment.
+void SynchronizeHostCache(const Buffer& buffer, PFN_vkFlushMappedMemoryRanges call) {
+  if (buffer.block->properties & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT) return;
+  const uint64_t start = buffer.offset / kAlignment * kAlignment;
+  VkMappedMemoryRange range{VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, nullptr, buffer.block->memory, start,
+                            RoundUp(buffer.offset + buffer.size, kAlignment) - start};
+  Check(call(buffer.block->device, 1, &range), "copy between the host and the device");
+}
+
 }  // namespace
+
+void Buffer::WriteMapped(const void* from) const {
+  std::memcpy(block->mapped + offset, from, size);
+  SynchronizeHostCache(*this, vk.FlushMappedMemoryRanges);
+}
+
+void Buffer::ReadMapped(void* to) const {
+  SynchronizeHostCache(*this, vk.InvalidateMappedMemoryRanges);
+  std::memcpy(to, block->mapped + offset, size);
+}
 
 Buffer Buffer::View(uint64_t start, uint64_t length) const {
   if (start > size || length > size - start) {
@@ -20,8 +40,8 @@ Buffer Buffer::View(uint64_t start, uint64_t length) const {
   return {block, offset + start, length};
 }
 
-Allocator::Allocator(std::shared_ptr<Context> context, std::vector<VkMemoryPropertyFlags> choices)
-    : context_(std::move(context)), choices_(std::move(choices)) {}
+Allocator::Allocator(std::shared_ptr<Context> context, std::vector<uint32_t> types, bool maps)
+    : context_(std::move(context)), types_(std::move(types)), maps_(maps) {}
 
 Buffer Allocator::Allocate(uint64_t size) {
   uint64_t limit = context_->physical.allocation.maxMemoryAllocationSize / kAlignment * kAlignment;
@@ -80,16 +100,22 @@ uint64_t Allocator::Reserved() {
   return total;
 }
 
-std::pair<uint32_t, VkMemoryPropertyFlags> Allocator::ChooseType(uint32_t allowed_types) const {
+std::vector<uint32_t> Allocator::TypesToTry(const VkMemoryRequirements& needs) const {
   const VkPhysicalDeviceMemoryProperties& memory = context_->physical.memory;
-  for (VkMemoryPropertyFlags wanted : choices_) {
-    for (uint32_t type = 0; type < memory.memoryTypeCount; ++type) {
-      if ((allowed_types >> type & 1) && (memory.memoryTypes[type].propertyFlags & wanted) == wanted) {
-        return {type, wanted};
-      }
-    }
+  std::vector<uint32_t> types;
+  std::copy_if(types_.begin(), types_.end(), std::back_inserter(types),
+               [&](uint32_t type) { return needs.memoryTypeBits >> type & 1; });
+  if (types.empty()) {
+    Fail(kDeviceError, "The device has no memory type for storage buffers. Update its driver.");
   }
-  Fail(kDeviceError, "The device has no memory type for storage buffers. Update its driver.");
+  // A full heap is still tried last, since software drivers state a nominal size.
+  std::stable_partition(types.begin(), types.end(), [&](uint32_t type) {
+    const uint32_t heap = memory.memoryTypes[type].heapIndex;
+    uint64_t used = needs.size;
+    for (const Block& block : blocks_) used += block.heap == heap ? block.size : 0;
+    return used <= memory.memoryHeaps[heap].size;
+  });
+  return types;
 }
 
 Block Allocator::NewBlock(uint64_t size) {
@@ -110,15 +136,24 @@ Block Allocator::NewBlock(uint64_t size) {
 
   VkMemoryRequirements needs;
   vk.GetBufferMemoryRequirements(context.handle, block.buffer, &needs);
-  auto [type, properties] = ChooseType(needs.memoryTypeBits);
   VkMemoryAllocateFlagsInfo flags{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO, nullptr,
                                   VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
   VkMemoryAllocateInfo memory{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, addressable ? &flags : nullptr,
-                              needs.size, type};
-  block.memory = {context, vk.AllocateMemory, vk.FreeMemory, memory, action};
+                              needs.size};
+  auto allocate = [&, types = TypesToTry(needs)](VkDevice device, auto, auto callbacks, auto* handle) {
+    VkResult result = VK_ERROR_OUT_OF_DEVICE_MEMORY;
+    for (size_t i = 0; i < types.size() && result == VK_ERROR_OUT_OF_DEVICE_MEMORY; ++i) {
+      memory.memoryTypeIndex = types[i];
+      result = vk.AllocateMemory(device, &memory, callbacks, handle);
+    }
+    return result;
+  };
+  block.memory = {context, allocate, vk.FreeMemory, memory, action};
+  block.heap = context.physical.memory.memoryTypes[memory.memoryTypeIndex].heapIndex;
+  block.properties = context.physical.memory.memoryTypes[memory.memoryTypeIndex].propertyFlags;
   context.Check(vk.BindBufferMemory(context.handle, block.buffer, block.memory, 0), action);
 
-  if (properties & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT) {
+  if (maps_) {
     void* mapped;
     context.Check(vk.MapMemory(context.handle, block.memory, 0, VK_WHOLE_SIZE, 0, &mapped), action);
     block.mapped = static_cast<char*>(mapped);

@@ -19,6 +19,8 @@ struct Block {
   Owned<VkBuffer> buffer;
   uint64_t size = 0;
   uint64_t address = 0;
+  uint32_t heap = 0;
+  VkMemoryPropertyFlags properties = 0;
   char* mapped = nullptr;
   std::map<uint64_t, uint64_t> free_sizes;  // by offset
 };
@@ -32,13 +34,18 @@ struct Buffer {
   Buffer View(uint64_t start, uint64_t length) const;
   // Kernels read whole vectors, and element 0 of an empty tensor.
   uint64_t BoundSize() const { return RoundUp(std::max<uint64_t>(size, 1), 16); }
-  char* Mapped() const { return block->mapped ? block->mapped + offset : nullptr; }
+  bool IsMapped() const { return block->mapped; }
+  // The host reads uncached memory many times slower than the device copies it.
+  bool IsHostCached() const { return IsMapped() && block->properties & VK_MEMORY_PROPERTY_HOST_CACHED_BIT; }
+  // These two copy the whole of a mapped buffer.
+  void WriteMapped(const void* from) const;
+  void ReadMapped(void* to) const;
 };
 
 class Allocator : public std::enable_shared_from_this<Allocator> {
  public:
-  // Takes memory with the first of `choices` that the device has. Host-visible memory is mapped.
-  Allocator(std::shared_ptr<Context> context, std::vector<VkMemoryPropertyFlags> choices);
+  // Takes each block from the first of the memory `types` that has room for it.
+  Allocator(std::shared_ptr<Context> context, std::vector<uint32_t> types, bool maps);
 
   Buffer Allocate(uint64_t size);
   // Bytes taken from the driver.
@@ -46,11 +53,12 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
 
  private:
   Block NewBlock(uint64_t size);
-  std::pair<uint32_t, VkMemoryPropertyFlags> ChooseType(uint32_t allowed_types) const;
+  std::vector<uint32_t> TypesToTry(const VkMemoryRequirements& needs) const;
   void Release(Block* block, uint64_t offset, uint64_t size);
 
   std::shared_ptr<Context> context_;
-  std::vector<VkMemoryPropertyFlags> choices_;
+  std::vector<uint32_t> types_;
+  bool maps_;
   std::mutex mutex_;
   std::list<Block> blocks_;
 };

@@ -26,6 +26,11 @@ bool Fits(int64_t value) {
   return value >= std::numeric_limits<Integer>::min() && value <= std::numeric_limits<Integer>::max();
 }
 
+int64_t Count(ffi::Any count, ffi::PackedArgs scalars) {
+  if (auto function = count.as<ffi::Function>()) function->CallPacked(scalars, &(count = nullptr));
+  return std::max<int64_t>(count.cast<int64_t>(), 0);
+}
+
 }  // namespace
 
 Pipeline::Pipeline(std::shared_ptr<Context> owner, const ffi::Bytes& spirv, Interface description,
@@ -67,6 +72,7 @@ Pipeline::Pipeline(std::shared_ptr<Context> owner, const ffi::Bytes& spirv, Inte
                 shader,
                 "main"};
   info.layout = layout;
+  info.flags = VK_PIPELINE_CREATE_DISPATCH_BASE_BIT;
   const PhysicalDevice& physical = context->physical;
   // A kernel whose workgroup is one subgroup may number its threads by their place in it.
   const uint32_t subgroup = physical.subgroups.subgroupSize;
@@ -76,14 +82,15 @@ Pipeline::Pipeline(std::shared_ptr<Context> owner, const ffi::Bytes& spirv, Inte
   }
   // Where no size can be required, full subgroups have the size that the device reports.
   VkPipelineShaderStageRequiredSubgroupSizeCreateInfo required{
-      VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, nullptr, subgroup};
+      VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, nullptr,
+      static_cast<uint32_t>(signature.subgroup_size.value_or(subgroup))};
   if (signature.subgroup_size && physical.subgroup_control.subgroupSizeControl &&
       (physical.subgroup_sizes.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT)) {
     info.stage.pNext = &required;
   }
   if (inspectable && physical.executables.pipelineExecutableInfo) {
-    info.flags = VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR |
-                 VK_PIPELINE_CREATE_CAPTURE_INTERNAL_REPRESENTATIONS_BIT_KHR;
+    info.flags |= VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR |
+                  VK_PIPELINE_CREATE_CAPTURE_INTERNAL_REPRESENTATIONS_BIT_KHR;
   }
 
   VkPipelineCacheCreateInfo cache_info{VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO, nullptr, 0, cache.size(),
@@ -161,7 +168,8 @@ Launch Pipeline::Bind(std::vector<Buffer> tensors, ffi::PackedArgs values) const
   for (size_t i = 0; i < launch.tensors.size(); ++i) PackTensor(i, launch);
   for (size_t i = 0; i < scalars; ++i) PackScalar(signature.scalars[i], values[i], launch);
   auto [x, y, z] = signature.workgroup_size;
-  launch.workgroup_work = (1.0 + CountIterations(values.Slice(0, scalars))) * x * y * z;
+  CheckLoopBudget(values.Slice(0, scalars));
+  launch.workgroup_work = (1.0 + Count(signature.work, values.Slice(0, scalars))) * x * y * z;
   return launch;
 }
 
@@ -186,6 +194,11 @@ void Pipeline::PackTensor(size_t index, Launch& launch) const {
   if (tensor.BoundSize() > limit) {
     Fail(kUnsupportedError, "The kernel ", signature.name, " needs a tensor of ", tensor.size,
          " bytes, but the device binds at most ", limit, ". Use smaller inputs or another device.");
+  }
+  const uint64_t elements = tensor.size / signature.bindings[index].element_bytes;
+  if (elements > std::numeric_limits<int32_t>::max()) {
+    Fail(kUnsupportedError, "The kernel ", signature.name, " needs a tensor of ", elements,
+         " elements, but its indices are signed 32-bit integers. Use smaller inputs.");
   }
   if (auto offset = signature.bindings[index].address_offset) {
     Store<uint64_t>(launch, *offset, tensor.block->address + tensor.offset);
@@ -212,16 +225,14 @@ void Pipeline::PackScalar(const Interface::Scalar& scalar, ffi::AnyView value, L
   Store(launch, scalar.offset, static_cast<uint32_t>(*integer));
 }
 
-int64_t Pipeline::CountIterations(ffi::PackedArgs scalars) const {
-  ffi::Any count = signature.loop_iterations;
-  if (auto function = count.as<ffi::Function>()) function->CallPacked(scalars, &(count = nullptr));
-  int64_t iterations = std::max<int64_t>(count.cast<int64_t>(), 0), budget = context->options.loop_budget;
-  if (budget && iterations > budget) {
+void Pipeline::CheckLoopBudget(ffi::PackedArgs scalars) const {
+  const int64_t budget = context->options.loop_budget;
+  const int64_t iterations = budget ? Count(signature.loop_iterations, scalars) : 0;
+  if (iterations > budget) {
     Fail(kUnsupportedError, "The kernel ", signature.name, " may run ", iterations,
          " loop iterations in one invocation, but this driver silently stops loops after ", budget,
          ". Use smaller inputs or a newer driver.");
   }
-  return iterations;
 }
 
 }  // namespace relax_vulkan

@@ -17,6 +17,7 @@ struct Interface {
   struct Binding {
     bool writes;
     std::optional<int64_t> address_offset;
+    uint64_t element_bytes;
   };
   struct Scalar {
     std::string name;
@@ -33,8 +34,8 @@ struct Interface {
   int64_t argument_bytes;
   bool arguments_in_buffer;
   bool takes_grid_origin;
-  // An integer, or a function of the scalars.
-  ffi::Any loop_iterations;
+  // Each is an integer, or a function of the scalars.
+  ffi::Any loop_iterations, work;
 };
 
 constexpr uint32_t kGuaranteedGrid = 65535;
@@ -44,7 +45,7 @@ struct Launch {
   std::vector<Buffer> tensors;
   std::vector<char> arguments;
   std::array<uint32_t, 3> grid{1, 1, 1};
-  // Loop iterations of one workgroup, over all its invocations.
+  // Operations of one workgroup, over all its invocations.
   double workgroup_work = 0;
 
   bool Empty() const { return grid[0] == 0 || grid[1] == 0 || grid[2] == 0; }
@@ -73,7 +74,7 @@ class Pipeline {
   void PackScalar(const Interface::Scalar& scalar, ffi::AnyView value, Launch& launch) const;
   void PackTensor(size_t index, Launch& launch) const;
   void SetExtent(const std::string& tag, int64_t extent, Launch& launch) const;
-  int64_t CountIterations(ffi::PackedArgs scalars) const;
+  void CheckLoopBudget(ffi::PackedArgs scalars) const;
 };
 
 }  // namespace relax_vulkan

@@ -1,6 +1,8 @@
 #include "recording.h"
 
+#include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace relax_vulkan {
 namespace {
@@ -11,6 +13,31 @@ constexpr VkAccessFlags kWrites = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFE
 constexpr VkAccessFlags kReads = VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT;
 constexpr size_t kDescriptorsPerPool = 256;
 constexpr uint32_t kQueriesPerPool = 256;
+
+using Grid = std::array<uint32_t, 3>;
+
+// Calls `visit` with the first workgroup and the size of each piece of `grid`.
+template <typename Visit>
+void ForEachPiece(Grid grid, Grid step, Visit visit) {
+  Grid first;
+  auto size = [&](int axis) { return std::min(step[axis], grid[axis] - first[axis]); };
+  for (first[2] = 0; first[2] < grid[2]; first[2] += step[2]) {
+    for (first[1] = 0; first[1] < grid[1]; first[1] += step[1]) {
+      for (first[0] = 0; first[0] < grid[0]; first[0] += step[0]) {
+        visit(first, Grid{size(0), size(1), size(2)});
+      }
+    }
+  }
+}
+
+// A piece of at most `workgroups`, or else of one. It spans the earlier axes before it grows along the later.
+Grid LargestPiece(Grid grid, double workgroups) {
+  for (uint32_t& size : grid) {
+    size = static_cast<uint32_t>(std::clamp<double>(workgroups, 1, size));
+    workgroups /= size;
+  }
+  return grid;
+}
 
 }  // namespace
 
@@ -44,31 +71,30 @@ void Recording::Dispatch(std::shared_ptr<const Pipeline> pipeline, Launch launch
   }
   if (signature.arguments_in_buffer) {
     launch.tensors.push_back(host_memory_->Allocate(launch.arguments.size()));
-    std::memcpy(launch.tensors.back().Mapped(), launch.arguments.data(), launch.arguments.size());
+    launch.tensors.back().WriteMapped(launch.arguments.data());
   }
   VkDescriptorSet set = Describe(*pipeline, launch.tensors);
   buffers_.insert(buffers_.end(), launch.tensors.begin(), launch.tensors.end());
   pipelines_.push_back(pipeline);
 
-  std::array<uint32_t, 3> origin;
-  auto piece = [&](int axis) { return std::min(kGuaranteedGrid, launch.grid[axis] - origin[axis]); };
-  for (origin[2] = 0; origin[2] < launch.grid[2]; origin[2] += kGuaranteedGrid) {
-    for (origin[1] = 0; origin[1] < launch.grid[1]; origin[1] += kGuaranteedGrid) {
-      for (origin[0] = 0; origin[0] < launch.grid[0]; origin[0] += kGuaranteedGrid) {
-        VkCommandBuffer commands = Prepare(accesses, launch.workgroup_work * piece(0) * piece(1) * piece(2));
-        if (timed_ && origin == std::array<uint32_t, 3>{}) Timestamp();
-        vk.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline->handle);
-        vk.CmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline->layout, 0, 1, &set, 0,
-                                 nullptr);
-        if (signature.takes_grid_origin) std::memcpy(launch.arguments.data(), origin.data(), sizeof(origin));
-        if (pipeline->push_constant_bytes) {
-          vk.CmdPushConstants(commands, pipeline->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
-                              pipeline->push_constant_bytes, launch.arguments.data());
-        }
-        vk.CmdDispatch(commands, piece(0), piece(1), piece(2));
+  // The kernel adds an origin itself only where the grid passes what a device must launch.
+  const double affordable = context_->options.submit_work / launch.workgroup_work;
+  bool is_first = true;
+  ForEachPiece(launch.grid, {kGuaranteedGrid, kGuaranteedGrid, kGuaranteedGrid}, [&](Grid origin, Grid grid) {
+    if (signature.takes_grid_origin) std::memcpy(launch.arguments.data(), origin.data(), sizeof(origin));
+    ForEachPiece(grid, LargestPiece(grid, affordable), [&](Grid base, Grid piece) {
+      VkCommandBuffer commands = Prepare(accesses, launch.workgroup_work * piece[0] * piece[1] * piece[2]);
+      if (std::exchange(is_first, false) && timed_) Timestamp();
+      vk.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline->handle);
+      vk.CmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline->layout, 0, 1, &set, 0,
+                               nullptr);
+      if (pipeline->push_constant_bytes) {
+        vk.CmdPushConstants(commands, pipeline->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                            pipeline->push_constant_bytes, launch.arguments.data());
       }
-    }
-  }
+      vk.CmdDispatchBase(commands, base[0], base[1], base[2], piece[0], piece[1], piece[2]);
+    });
+  });
   if (timed_) Timestamp();
 }
 
@@ -77,13 +103,13 @@ void Recording::Copy(const Buffer& from, const Buffer& to) {
     Fail(kInputError, "Cannot copy ", from.size, " bytes to a buffer of ", to.size, ".");
   if (from.size == 0) return;
   VkBufferCopy region{from.offset, to.offset, from.size};
-  vk.CmdCopyBuffer(Prepare({{from, false}, {to, true}}, from.size / 16), from.block->buffer, to.block->buffer,
+  vk.CmdCopyBuffer(Prepare({{from, false}, {to, true}}, from.size), from.block->buffer, to.block->buffer,
                    1, &region);
   buffers_.insert(buffers_.end(), {from, to});
 }
 
 void Recording::Poison(const Buffer& buffer) {
-  vk.CmdFillBuffer(Prepare({{buffer, true}}, buffer.size / 16), buffer.block->buffer, buffer.offset,
+  vk.CmdFillBuffer(Prepare({{buffer, true}}, buffer.size), buffer.block->buffer, buffer.offset,
                    buffer.BoundSize(), kPoison);
   buffers_.push_back(buffer);
 }

@@ -1,0 +1,126 @@
+"""What the runtime decides for real GPUs, on made-up reports of them."""
+
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from tvm.relax import op
+
+from targets import vulkan
+from targets.vulkan.device import DeviceInfo, Feature
+from targets.vulkan.expression import evaluate
+from targets.vulkan.plan.file import read_model
+from targets.vulkan.runtime.discovery import describe
+from targets.vulkan.runtime.float_controls import preserving_special_values
+from targets.vulkan.runtime.memory_types import staging_memory_types, tensor_memory_types
+from targets.vulkan.runtime.objects import submit_budget
+from tests.processes import run_script
+from tests.vulkan.graphs import make_module
+from tests.vulkan.plan.released import RELEASED
+from tests.vulkan.reports import CACHED, GIB, LOCAL, MAPPED, REPORT, VISIBLE
+
+AMD_DEVICE_COHERENT = 0x40
+INTEGRATED_AMD = {
+    "memoryHeaps": [[LOCAL, GIB // 4], [0, 8 * GIB]],
+    "memoryTypes": [
+        [LOCAL, 0],
+        [MAPPED, 1],
+        [LOCAL | MAPPED, 0],
+        [MAPPED | CACHED, 1],
+        [LOCAL | MAPPED | AMD_DEVICE_COHERENT, 0],
+    ],
+}
+DISCRETE = {
+    "memoryHeaps": [[LOCAL, 8 * GIB], [0, 16 * GIB], [LOCAL, GIB // 4]],
+    "memoryTypes": [[LOCAL | MAPPED, 2], [MAPPED, 1], [MAPPED | CACHED, 1], [LOCAL, 0]],
+}
+PHONE = {
+    "memoryHeaps": [[LOCAL, 4 * GIB]],
+    "memoryTypes": [[LOCAL | MAPPED, 0], [LOCAL | VISIBLE | CACHED, 0]],
+}
+
+
+@pytest.mark.parametrize(
+    ("report", "unified", "tensors", "staging"),
+    [
+        (INTEGRATED_AMD, True, [1, 3, 2], [3, 1, 2]),
+        (DISCRETE, False, [3, 1, 2, 0], [2, 1, 0]),
+        (PHONE, True, [0], [1, 0]),
+    ],
+    ids=["integrated AMD", "discrete", "phone"],
+)
+def test_small_heaps_come_last_and_outputs_are_staged_in_cached_memory(report, unified, tensors, staging):
+    assert tensor_memory_types(report, unified) == tensors
+    assert staging_memory_types(report) == staging
+
+
+@pytest.mark.device
+@pytest.mark.one_driver
+def test_a_full_heap_gives_way_and_uncached_outputs_are_copied(tmp_path):
+    source = Path(__file__).with_name("small_heap_loader.c")
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", tmp_path / "loader.so", "-ldl"], check=True)
+    script = """
+        import ctypes, os, sys
+        import numpy as np
+        from targets import vulkan
+        from targets.vulkan import runtime
+
+        loader, device = ctypes.CDLL(os.environ["RELAX_VULKAN_LOADER"]), runtime.Device(0)
+        def counts():
+            return [loader.allocations_of(memory_type) for memory_type in range(3)]
+
+        held = [device.allocate(200 << 20) for _ in range(3)]
+        assert counts() == [1, 2, 0], counts()
+        held.clear()
+        os.environ["FULL"] = "1"
+        device.allocate(200 << 20)
+        assert counts() == [2, 2, 0], counts()
+
+        del os.environ["FULL"]
+        assert vulkan.load(sys.argv[1])(np.float32([[1, 1, 1]] * 2)).tolist() == [[2, 0, 4]] * 2
+        assert counts() == [2, 3, 1] and loader.invalidated() == 1, counts()
+    """
+    environment = {"RELAX_VULKAN_LOADER": str(tmp_path / "loader.so"), "RELAX_VULKAN_POISON": "0"}
+    run_script(script, RELEASED / "version1.rvk", folder=tmp_path, environment=environment)
+
+
+def test_a_submit_is_budgeted_by_the_size_of_the_device():
+    integrated = submit_budget(describe(REPORT | {"deviceType": 1, "vendorID": 0x8086}), True)
+    small, large, huge = (submit_budget(describe(REPORT | {"shaderSMCount": n}), False) for n in (8, 80, 800))
+    assert integrated < small == large / 10 and large < huge <= 1e11
+
+
+@pytest.mark.parametrize("profile", ["desktop", "mobile"])
+def test_the_work_of_a_kernel_follows_its_multiply_adds(profile):
+    module = make_module(op.matmul, [((1024, "k"), "float32"), (("k", 1024), "float32")])
+    plan = vulkan.compile(module, device=profile)._plan
+    step = max((s for s in plan.steps if s.kind == "dispatch"), key=lambda s: len(s.buffers))
+    kernel, numbers = plan.kernels[step.kernel], [evaluate(number, {"k": 4096}) for number in step.numbers]
+    work = evaluate(kernel.work, dict(zip((scalar.name for scalar in kernel.scalars), numbers, strict=False)))
+    for extent in numbers[len(kernel.scalars) :]:
+        work *= extent
+    assert 1 <= work / (1024 * 1024 * 4096) < 4
+
+
+def test_kernels_of_older_files_get_a_bound_on_their_work():
+    assert evaluate(read_model(RELEASED / "version1.rvk")[0].kernels[0].work, {}) > 10
+
+
+def test_a_kernel_for_a_profile_preserves_special_values_where_the_device_can():
+    def modes(spirv):
+        subprocess.run(["spirv-val", "--target-env", "vulkan1.1", "-"], input=spirv, check=True)
+        text = subprocess.run(
+            ["spirv-dis", "-"], input=spirv, capture_output=True, check=True
+        ).stdout.decode()
+        return [line.split()[-1] for line in text.splitlines() if "Mode" in line and "NanPreserve" in line]
+
+    module = make_module(lambda x: op.astype(op.exp(x), "float16"), [((8,), "float32")])
+    (kernel,) = vulkan.compile(module, device="nvidia")._plan.kernels
+    able = describe(REPORT)
+    preserving = preserving_special_values(kernel.spirv, able)
+    assert sorted(modes(preserving)) == ["16", "32"]
+    assert preserving_special_values(preserving, able) == preserving
+    only_single = replace(able, features=frozenset({Feature.PRESERVE_NAN32}))
+    assert modes(preserving_special_values(kernel.spirv, only_single)) == ["32"]
+    assert modes(preserving_special_values(kernel.spirv, DeviceInfo())) == []
