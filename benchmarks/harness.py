@@ -23,7 +23,7 @@ from targets.vulkan.request import Precision
 
 OURS, BASELINE = "relax-vulkan", "dlight"
 # The least cosine similarity with the float32 reference at which a narrow precision counts as right.
-_SIMILARITY = {Precision.FP16: 0.999, Precision.INT8: 0.99, Precision.INT4: 0.8}
+_SIMILARITY = {p: {None: 0.999, 8: 0.99, 4: 0.8}[p.weight_bits] for p in Precision if p != Precision.FP32}
 
 
 def _contender(precision: Precision) -> str:
@@ -116,7 +116,7 @@ def main(
         "--configs", choices=[c.value for c in DeviceClass], help="another class's kernel configs"
     )
     parser.add_argument(
-        "--precisions", nargs="*", type=Precision, default=narrow, help="also run these: fp16, int8, int4"
+        "--precisions", nargs="*", type=Precision, default=narrow, help="also run these, such as fp16 or int4"
     )
     parser.add_argument("--json", type=Path, help="also write the results to this file")
     arguments = parser.parse_args()

@@ -20,6 +20,7 @@ from targets.vulkan.kernels import records
 from targets.vulkan.measure import TOLERANCE, interleave, largest_error
 from targets.vulkan.model import open_model
 from targets.vulkan.tuning import search
+from targets.vulkan.tuning.subjects import subjects_of
 
 
 def main() -> None:
@@ -33,8 +34,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as os.environ["RELAX_VULKAN_TUNING"]:
         models = {"defaults": open_model(*compiler.compile_plan(imported, device), 0)}
         # Families list their least promising candidates last.
-        anchors = [kernel.anchor for kernel in search.kernels_of(imported.module, device)]
-        records.store(device, {a.signature: asdict(list(a.candidates(device))[-1]) for a in anchors})
+        subjects = subjects_of(imported.module, device)
+        records.store(device, {subject.signature: asdict(subject.configs[-1]) for subject in subjects})
         models["bad configs"] = open_model(*compiler.compile_plan(imported, device), 0)
         search.tune(imported.module, device, 0, arguments.budget)
         models["tuned from those"] = open_model(*compiler.compile_plan(imported, device), 0)

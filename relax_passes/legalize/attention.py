@@ -1,11 +1,9 @@
 """Attention as two products and a softmax. TVM's lowering mixes up shared key heads."""
 
-import math
-
-from tvm import relax, te, tirx
+from tvm import relax, te
 from tvm.ir import Call, Expr
 
-from relax_passes.errors import Error
+from relax_passes.operators.attention import Attention
 from relax_passes.operators.compute import (
     Indices,
     Scalar,
@@ -19,9 +17,7 @@ from relax_passes.operators.compute import (
 
 
 def attention(builder: relax.BlockBuilder, call: Call) -> Expr:
-    attrs, (q, k, v, *biases) = call.attrs, call.args
-    if attrs.window_size is not None or attrs.causal_mask not in (None, "TopLeft", "BottomRight"):
-        raise Error("nn.attention is supported with no window_size, and the masks TopLeft and BottomRight")
+    description, (q, k, v, *biases) = Attention.of_operator(call), call.args
     batch, queries, heads, width = sizes(q)
     _, keys, key_heads, _ = sizes(k)
     wide = wide_type(dtype(q))
@@ -33,12 +29,9 @@ def attention(builder: relax.BlockBuilder, call: Call) -> Expr:
         )
 
     def score(at: Indices, products: te.Tensor, *added: te.Tensor) -> Scalar:
-        scale = 1 / tirx.sqrt(relax.prim_value(width).astype(wide)) if attrs.scale is None else attrs.scale
-        value = sum((spread(bias, at).astype(wide) for bias in added), products(*at) * scale.astype(wide))
-        if attrs.causal_mask is None:
-            return value
-        last = at[2] + (keys - queries if attrs.causal_mask == "BottomRight" else 0)
-        return tirx.Select(at[3] <= last, value, tirx.const(-math.inf, wide))
+        is_seen = description.sees(description.first_position(queries, keys, None) + at[2], at[3])
+        bias = spread(added[0], at) if added else None
+        return description.score(products(*at) * description.factor(width, wide), bias, is_seen)
 
     k, v = (by_head(x, heads // key_heads) for x in (k, v))
     products = builder.emit(relax.op.matmul(by_head(q, 1), relax.op.permute_dims(k, [0, 1, 3, 2])))

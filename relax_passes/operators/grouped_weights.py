@@ -29,6 +29,11 @@ class Grouping:
     size: int
     divisor: int = 1
 
+    @property
+    def full_scale(self) -> float:
+        """What turns a scale into the factor of `code / 2**bits`."""
+        return (1 << self.bits) / self.divisor
+
     def value(self, code: Any, scale: Any, offset: Any) -> Any:
         step = scale.astype("float32") * tirx.const(1 / self.divisor, "float32")
         return code.astype("int32").astype("float32") * step + offset.astype("float32")

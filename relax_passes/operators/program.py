@@ -68,7 +68,7 @@ def written(write: Callable[[], None]) -> tirx.Stmt:
 def _keeping_scratch(sequence: tirx.SeqStmt) -> tirx.Stmt:
     """TVM sees no use through a view, and would give all temporaries one place. It drops these later."""
     buffers = [statement.buffer for statement in sequence.seq if isinstance(statement, tirx.AllocBuffer)]
-    uses = [tirx.call_pure_extern("int32", "keep", b.data) for b in buffers if b.scope() == "global"]
+    uses = [tirx.call_pure_extern("int32", "keep", b.data) for b in buffers if b.scope() != "local"]
     return tirx.SeqStmt([*sequence.seq, *map(tirx.Evaluate, uses)]) if uses else sequence
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from targets.vulkan import runtime, versions
@@ -13,12 +15,14 @@ from targets.vulkan.errors import InputError
 from targets.vulkan.model import Model, open_model
 from targets.vulkan.plan.file import read_model
 from targets.vulkan.profiles import PROFILES
-from targets.vulkan.request import Precision, Request
+from targets.vulkan.request import Precision, Request, checked_hints
 from targets.vulkan.specializing import SpecializingModel, values_wanted
 
 if TYPE_CHECKING:
     from tvm.target import Target
     from tvm.transform import Pass
+
+    from targets.vulkan.tuning.search import Outcome
 
 
 def devices() -> list[DeviceInfo]:
@@ -36,7 +40,13 @@ def target(device: int | str = 0) -> Target:
     return result
 
 
-def pipeline(target: Target, lift_params: bool = False, precision: str = "fp32") -> Pass:
+def pipeline(
+    target: Target,
+    lift_params: bool = False,
+    precision: str = "fp32",
+    *,
+    typical: Mapping[str, int] | None = None,
+) -> Pass:
     """The tuned Relax pipeline, for `tvm.compile(mod, target, relax_pipeline=...)`.
 
     With `lift_params`, weight packing moves to a function of its own, as in `LiftTransformParams`.
@@ -44,7 +54,7 @@ def pipeline(target: Target, lift_params: bool = False, precision: str = "fp32")
     versions.require_tvm()
     from targets.vulkan import lowering
 
-    return lowering.pipeline(target, lift_params, Precision.named(precision))
+    return lowering.pipeline(target, lift_params, Precision.named(precision), checked_hints(typical))
 
 
 def compile(
@@ -55,22 +65,38 @@ def compile(
     weights: Sequence[Any] | None = None,
     values: Mapping[str, Any] | None = None,
     device: int | str = 0,
+    typical: Mapping[str, int] | None = None,
+    tune: float = 0,
 ) -> Model:
     """Compile an ONNX path or `ModelProto`, an `ExportedProgram` or its `.pt2` path, or an `IRModule`.
 
     `shapes` fixes the shapes of inputs by name, and `values` the contents of ONNX inputs. `weights` are the
     arrays for the last parameters of an `IRModule`'s `main`. `device` is the index of a local device, or the
     name of a profile; a model compiled for one needs no device until it is called, and then takes device 0.
+
+    Kernels are chosen for the `typical` value of each symbolic size; other values still run. `tune` first
+    searches for faster kernels for so many seconds, and keeps them in the device's tuning records.
     """
-    return compile_request(Request(model, shapes, weights, values or {}, Precision.named(precision)), device)
+    if not isinstance(tune, Real) or isinstance(tune, bool) or not 0 <= float(tune) < math.inf:
+        raise InputError(f"`tune` is {tune!r}. Give the seconds to search for, as in tune=60.")
+    if tune and isinstance(device, str):
+        raise InputError(
+            f"Tuning times kernels on a device, and {device!r} is a profile. Give a device's index."
+        )
+    request = Request(
+        model, shapes, weights, values or {}, Precision.named(precision), checked_hints(typical)
+    )
+    return compile_request(request, device, tune=tune)
 
 
 def compile_request(
-    request: Request, device: int | str, progress: Callable[[str], None] = lambda stage: None
+    request: Request, device: int | str, progress: Callable[[str], None] = lambda stage: None, tune: float = 0
 ) -> Model:
     info = device_info(device)
 
     def build(request: Request) -> Model:
+        if tune:
+            tune_request(request, int(device), tune, progress)
         plan, prepared = compile_cached(request, info, progress)
         progress("Building pipelines")
         return Model(plan, prepared) if isinstance(device, str) else open_model(plan, prepared, device)
@@ -84,6 +110,20 @@ def compile_request(
 
     request = with_own_model(request)
     return SpecializingModel(request, names, declared_inputs(request), build)
+
+
+def tune_request(
+    request: Request, device: int, seconds: float, progress: Callable[[str], None]
+) -> list[Outcome]:
+    versions.require_tvm()
+    from targets.vulkan.compiler import explaining_tvm_errors
+    from targets.vulkan.importing import import_request
+    from targets.vulkan.tuning import search
+
+    progress("Reading the model")
+    mod, info = import_request(request).module, device_info(device)
+    with explaining_tvm_errors():
+        return search.tune(mod, info, device, seconds, progress, request.precision, request.typical)
 
 
 def load(path: str | os.PathLike[str], *, device: int = 0) -> Model:

@@ -38,10 +38,12 @@ def compile_cached(
         return decode_model(io.BytesIO(stored), name)
     versions.require_tvm()
     from targets.vulkan.compiler import compile_plan
-    from targets.vulkan.importing import import_model
+    from targets.vulkan.importing import import_request
 
-    imported = import_model(request.model, request.shapes, request.weights, request.values)
-    plan, prepared = compile_plan(imported, device, progress, precision=request.precision)
+    imported = import_request(request)
+    plan, prepared = compile_plan(
+        imported, device, progress, precision=request.precision, typical=request.typical
+    )
     # The file may have been replaced while it was compiled.
     if name and name == _entry_name(request, device):
         cache.write(name, b"".join(encode_model(plan, prepared)))
@@ -93,7 +95,9 @@ def _entry_name(request: Request, device: DeviceInfo) -> str | None:
         content = Path(request.model).read_bytes()
         if _EXTERNAL_DATA not in content:
             exporter = version("torch") if is_torch_program(request.model) else None
-            return _name(content, [repr(request.shapes), request.precision, exporter], device)
+            return _name(
+                content, [repr(request.shapes), request.precision, request.typical, exporter], device
+            )
     return None
 
 

@@ -35,11 +35,12 @@ def compile_plan(
     progress: Callable[[str], None] = lambda stage: None,
     baseline: bool = False,
     precision: Precision = Precision.FP32,
+    typical: Mapping[str, int] | None = None,
 ) -> tuple[Plan, dict[str, np.ndarray]]:
     """With `baseline`, TVM's own passes and dlight schedules stand in for ours, for benchmarks."""
     main = {"main": (imported.input_names, imported.output_names)}
     (compiled,) = compile_functions(
-        imported.module, imported.weights, main, device, progress, baseline, precision
+        imported.module, imported.weights, main, device, progress, baseline, precision, typical
     )
     return compiled
 
@@ -52,13 +53,18 @@ def compile_functions(
     progress: Callable[[str], None],
     baseline: bool = False,
     precision: Precision = Precision.FP32,
+    typical: Mapping[str, int] | None = None,
 ) -> list[tuple[Plan, dict[str, np.ndarray]]]:
     """A plan for each function. All take the same weights, and are given the same prepared arrays."""
     target, is_shared = device.to_target(), len(functions) > 1
-    prepare, schedule = _baseline_passes(target) if baseline else _tuned_passes(target, precision, is_shared)
+    if baseline:
+        prepare, schedule = _baseline_passes(target)
+    else:
+        prepare = lowering.prepare(target, True, precision, is_shared, typical)
+        schedule = lowering.schedule(target, typical)
     transform = "transform_params" if is_shared else f"{next(iter(functions))}_transform_params"
     plans = []
-    with _explaining_tvm_errors():
+    with explaining_tvm_errors():
         progress("Optimizing the graph")
         with target:
             mod = prepare(mod)
@@ -77,12 +83,6 @@ def compile_functions(
     return plans
 
 
-def _tuned_passes(
-    target: tvm.target.Target, precision: Precision, is_shared: bool
-) -> tuple[tvm.transform.Pass, tvm.transform.Pass]:
-    return lowering.prepare(target, True, precision, is_shared), lowering.schedule(target)
-
-
 def _baseline_passes(target: tvm.target.Target) -> tuple[tvm.transform.Pass, tvm.transform.Pass]:
     prepare = [relax.transform.DecomposeOpsForInference(), rp.LiftTransformParams(keep_compact=True)]
     schedule = [
@@ -95,7 +95,7 @@ def _baseline_passes(target: tvm.target.Target) -> tuple[tvm.transform.Pass, tvm
 
 
 @contextmanager
-def _explaining_tvm_errors() -> Iterator[None]:
+def explaining_tvm_errors() -> Iterator[None]:
     try:
         yield
     except (Error, rp.Error):

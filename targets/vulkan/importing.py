@@ -13,6 +13,7 @@ import tvm
 from tvm import relax
 
 from relax_passes.dead_code import keep_reachable
+from relax_passes.exprs import variables
 from relax_passes.frontends import Imported, NeedsValues
 from targets.vulkan.errors import InputError, UnsupportedError
 from targets.vulkan.plan.inputs import convert_input
@@ -45,6 +46,19 @@ def import_model(
     from relax_passes.frontends.onnx import import_onnx
 
     return import_onnx(model, shapes, _typed(values, Request(model, shapes)) if values else None)
+
+
+def import_request(request: Request) -> Imported:
+    imported = import_model(request.model, request.shapes, request.weights, request.values)
+    inputs = list(imported.module["main"].params)[: len(imported.input_names)]
+    symbols = [symbol.name for symbol in variables([tensor.ty for tensor in inputs])]
+    symbols += [scalar.name for scalar in inputs if isinstance(scalar.ty, tvm.ir.PrimType)]
+    if unknown := [name for name in request.typical if name not in symbols]:
+        raise InputError(
+            f"`typical` names {unknown[0]!r}, which is no symbolic size of an input. "
+            f"Those are: {', '.join(dict.fromkeys(symbols)) or 'none'}."
+        )
+    return imported
 
 
 def import_for_feeds(model: Any, feeds: Mapping[str, np.ndarray]) -> Imported:

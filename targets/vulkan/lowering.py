@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import tvm
 from tvm import relax
@@ -19,9 +19,8 @@ from relax_passes.legalize.bfloat16 import UnnameBfloat16
 from relax_passes.legalize.sums import WidenSums
 from targets.vulkan.device import DeviceInfo, Feature
 from targets.vulkan.errors import UnsupportedError
-from targets.vulkan.fusion.assembly import GroupKernel
 from targets.vulkan.fusion.bindings import FitBindings
-from targets.vulkan.fusion.build_kernels import BuildKernels, ChooseConfig, RefuseUnscheduled
+from targets.vulkan.fusion.build_kernels import BuildKernels, RefuseUnscheduled
 from targets.vulkan.fusion.empty_reads import RefuseEmptyReads
 from targets.vulkan.fusion.programs import LaunchPrograms
 from targets.vulkan.kernels import records
@@ -37,13 +36,22 @@ from targets.vulkan.request import Precision
 
 
 def prepare(
-    target: Target, lift_params: bool, precision: Precision = Precision.FP32, shared_transform: bool = False
+    target: Target,
+    lift_params: bool,
+    precision: Precision = Precision.FP32,
+    shared_transform: bool = False,
+    typical: Mapping[str, int] | None = None,
+    tuned: records.Records | None = None,
 ) -> Pass:
-    """Graph rewrites. With `lift_params`, what depends on weights alone moves to `*_transform_params`."""
+    """Graph rewrites. With `lift_params`, what depends on weights alone moves to `*_transform_params`.
+
+    `tuned` stands in for the device's own tuning records.
+    """
     device = DeviceInfo.from_target(target)
-    if precision == Precision.FP16 and not device.features & {Feature.FLOAT16, Feature.STORAGE16}:
+    tuned = records.load(device) if tuned is None else tuned
+    if precision.multiplies_halves and not device.features & {Feature.FLOAT16, Feature.STORAGE16}:
         raise UnsupportedError(
-            f"The precision 'fp16' needs {Feature.STORAGE16.value} or {Feature.FLOAT16.value}, and "
+            f"The precision {precision.value!r} needs {Feature.STORAGE16.value} or {Feature.FLOAT16.value}, and "
             f"{device.name} has neither. Use 'fp32', or 'int8' to save memory."
         )
     passes = [
@@ -54,22 +62,17 @@ def prepare(
         relax.transform.LambdaLift(),
         Canonicalize(device),
         JoinParallelMatmuls(device, lift_params),
-        ChooseHalves(precision == Precision.FP16, lift_params),
+        ChooseHalves(precision, lift_params),
         SplitLargeWeights(device, lift_params),
-        PackWeights(device, lift_params, precision),  # last, so that it packs the folded and joined weights
+        # Last, so that it packs the folded and joined weights.
+        PackWeights(device, lift_params, precision, typical, tuned),
         *([rp.LiftTransformParams(shared_transform, keep_compact=True)] if lift_params else []),
     ]
     return Sequential(passes, name="prepare")
 
 
-def schedule(target: Target, choose_config: ChooseConfig | None = None) -> Pass:
-    """Operators to kernels. It leaves dataflow blocks of `call_tir` and reshapes."""
-    device = DeviceInfo.from_target(target)
-    tuned = records.load(device)
-
-    def tuned_config(kernel: GroupKernel) -> Any:
-        return records.config_for(kernel.anchor, device, tuned)
-
+def legalize(target: Target) -> Pass:
+    """Every operator that no kernel family takes becomes TIR."""
     passes = [
         WidenSums(keep=_has_family),  # the families sum in float32 by themselves
         *gpu_generic.library_dispatch_passes(target),
@@ -77,7 +80,19 @@ def schedule(target: Target, choose_config: ChooseConfig | None = None) -> Pass:
         RefuseEmptyReads(),
         FoldConstants(),  # packs constant weights; stop_lift_params keeps them packed
         LegalizeOps(keep=_has_family),
-        BuildKernels(device, choose_config or tuned_config),
+    ]
+    return _under(target, passes, "legalize")
+
+
+def schedule(target: Target, typical: Mapping[str, int] | None = None, for_plan: bool = True) -> Pass:
+    """Operators to kernels. It leaves dataflow blocks of `call_tir` and reshapes."""
+    device = DeviceInfo.from_target(target)
+    if not for_plan:
+        # TVM's host code cannot ask a device whether it has tensor cores.
+        device = replace(device, optional_mma_shapes=())
+    passes = [
+        legalize(target),
+        BuildKernels(device, typical, records.load(device)),
         rp.RemoveDeadCode(),
         LaunchPrograms(),
         FitBindings(device),
@@ -89,11 +104,16 @@ def schedule(target: Target, choose_config: ChooseConfig | None = None) -> Pass:
     return _under(target, passes, "schedule")
 
 
-def pipeline(target: Target, lift_params: bool = False, precision: Precision = Precision.FP32) -> Pass:
+def pipeline(
+    target: Target,
+    lift_params: bool = False,
+    precision: Precision = Precision.FP32,
+    typical: Mapping[str, int] | None = None,
+) -> Pass:
     plan_memory, *finish = gpu_generic.finalize_passes(target)
     passes = [
-        prepare(target, lift_params, precision),
-        schedule(target),
+        prepare(target, lift_params, precision, typical=typical),
+        schedule(target, typical, for_plan=False),
         *gpu_generic.dataflow_lower_passes(target),
         # It lets one branch of an `if` use storage that only the other allocates.
         _only_if(_has_no_branch, plan_memory),

@@ -3,25 +3,33 @@
 import json
 import re
 
+import pytest
+
 from benchmarks.radv import main_loop
 from tests.processes import run_python, run_script
 
+pytestmark = pytest.mark.radv
 ENVIRONMENT = {"RELAX_VULKAN_VALIDATE": "0", "RELAX_VULKAN_POISON": "0"}
 
 
-def test_the_main_loop_is_the_innermost_one_with_the_most_fmas():
+def test_the_main_loop_is_the_innermost_one_with_the_most_multiply_adds():
     assembly = """BB0:
         v_fmac_f32 v0, v1, v2
     BB1:
         v_fma_f32 v0, v1, v2, v3
         s_cbranch_scc1 BB3 ; forward
+        buffer_load_b128 v[4:7], v8
         v_fmac_f32_e32 v0, v1, v2
+        s_waitcnt vmcnt(0)
         v_mad_u32_u24 v0, v1, v2, v3
         s_branch BB1
     BB3:
         s_branch BB0"""
-    assert main_loop(assembly) == (2, 5)
-    assert main_loop("v_fma_f32 v0, v1, v2, v3") == (0, 0)
+    loop = main_loop(assembly)
+    assert (len(loop.code), loop.multiply_adds(64), loop.prefetched_share) == (7, 128, 0.5)
+    # Beside tensor cores, FMAs are overhead.
+    assert main_loop(assembly.replace("v_fma_f32", "v_wmma_f32_16x16x16_f16")).multiply_adds(64) == 4096
+    assert main_loop("v_fma_f32 v0, v1, v2, v3") is None
 
 
 def test_a_large_matmul_does_not_spill(tmp_path):

@@ -27,13 +27,15 @@ def compile(
     ] = None,
     precision: options.Precision = None,
     as_json: options.Json = False,
+    typical: options.Typical = None,
 ) -> None:
     """Compile a model into one file that runs without TVM."""
     options.require_source(path, "compiling")
     output = output or path.with_suffix(".rvk")
     options.check_output(output, path)
     sizes, fixed = options.parse_shapes(shapes), options.parse_values(values)
-    request = Request(path, sizes, values=fixed, precision=options.parse_precision(precision))
+    chosen, hints = options.parse_precision(precision), options.parse_typical(typical)
+    request = Request(path, sizes, values=fixed, precision=chosen, typical=hints)
     info = device_info(profile or device)
 
     start = time.perf_counter()

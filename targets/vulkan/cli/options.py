@@ -31,7 +31,16 @@ Shapes = Annotated[
 ]
 DeviceIndex = Annotated[int, typer.Option("--device", "-d", help="An index from `relax-vulkan devices`.")]
 Precision = Annotated[
-    str | None, typer.Option(help="fp32, which is the default; fp16; or for weights alone int8 or int4.")
+    str | None,
+    typer.Option(
+        help="fp32, the default; fp16; for weights alone int8 or int4; or both, as int8-fp16 or int4-fp16."
+    ),
+]
+Typical = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME=SIZE", help="The usual value of a symbolic size, as in batch=8. Others still run."
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 
@@ -50,6 +59,16 @@ def parse_shapes(entries: list[str] | None) -> dict[str, tuple[int | str, ...]]:
             raise InputError(f"Cannot read the shape {entry!r}. Write it like --shape image=1,3,224,224.")
         shapes[name] = tuple(int(size) if size.isdecimal() else size for size in sizes)
     return shapes
+
+
+def parse_typical(entries: list[str] | None) -> dict[str, int]:
+    hints = {}
+    for entry in entries or ():
+        name, _, size = entry.rpartition("=")
+        if not name or not size.isdecimal():
+            raise InputError(f"Cannot read the size {entry!r}. Write it like --typical batch=8.")
+        hints[name] = int(size)
+    return request.checked_hints(hints)
 
 
 def parse_values(entries: list[str] | None) -> dict[str, Any]:

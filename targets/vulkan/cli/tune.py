@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from targets.vulkan.api import device_info
+from targets.vulkan.api import device_info, tune_request
 from targets.vulkan.cli import display, options
 from targets.vulkan.kernels import records
+from targets.vulkan.request import Request
 
 
 def tune(
@@ -17,17 +18,17 @@ def tune(
     precision: options.Precision = None,
     device: options.DeviceIndex = 0,
     as_json: options.Json = False,
+    typical: options.Typical = None,
 ) -> None:
     """Search for faster kernel configs on this device. Later compiles use what is found."""
     options.require_source(path, "tuning")
-    chosen, info = options.parse_precision(precision), device_info(device)
+    sizes, chosen = options.parse_shapes(shapes), options.parse_precision(precision)
+    request, info = (
+        Request(path, sizes, precision=chosen, typical=options.parse_typical(typical)),
+        device_info(device),
+    )
     with display.progress() as progress:
-        progress("Reading the model")
-        from targets.vulkan.importing import import_model
-        from targets.vulkan.tuning import search
-
-        imported = import_model(path, options.parse_shapes(shapes))
-        outcomes = search.tune(imported.module, info, device, budget, progress, chosen)
+        outcomes = tune_request(request, device, budget, progress)
 
     stored = records.path_for(info)
     if as_json:

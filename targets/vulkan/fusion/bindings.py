@@ -19,7 +19,8 @@ from relax_passes.operators.program import written
 from relax_passes.operators.sizes import ravel
 from relax_passes.operators.statements import scratch
 from targets.vulkan.device import DeviceInfo
-from targets.vulkan.kernels.tir import Buffer, Expr, assign, fixed, index, thread_for_each, typical_product
+from targets.vulkan.kernels.scenario import SizeHints
+from targets.vulkan.kernels.tir import Buffer, Expr, assign, fixed, index, thread_for_each
 
 _THREADS = 64
 
@@ -46,7 +47,7 @@ def _within(dispatch: tirx.Stmt, limit: int) -> tirx.Stmt:
     tensors = [buffer for buffer in read | stored if buffer.scope() == "global"]
     excess = len(tensors) - limit
     by_dtype: dict[str, list[Buffer]] = {}
-    for buffer in sorted(tensors, key=lambda buffer: typical_product(buffer.shape)):
+    for buffer in sorted(tensors, key=lambda buffer: SizeHints().of(math.prod(buffer.shape))):
         if buffer not in stored:
             by_dtype.setdefault(str(buffer.dtype), []).append(buffer)
     for buffers in by_dtype.values():

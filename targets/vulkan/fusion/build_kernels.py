@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,19 +18,33 @@ from targets.vulkan.device import DeviceInfo
 from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.fusion.assembly import GroupKernel
 from targets.vulkan.fusion.channels import choose_packed
+from targets.vulkan.fusion.choices import choose
 from targets.vulkan.fusion.grouping import Group, find_groups
 from targets.vulkan.kernels.family import dtype_of, shape_of
 from targets.vulkan.kernels.operands import storage_order
+from targets.vulkan.kernels.records import Records
+from targets.vulkan.kernels.scenario import SizeHints
 
-ChooseConfig = Callable[[GroupKernel], Any]
 
-
-def BuildKernels(device: DeviceInfo, choose_config: ChooseConfig) -> tvm.transform.Pass:
+def BuildKernels(
+    device: DeviceInfo, typical: Mapping[str, int] | None, records: Records
+) -> tvm.transform.Pass:
     def edit(_name: str, graph: Graph) -> None:
-        groups = find_groups(graph.builder.get(), graph, device.max_storage_buffers)
-        _replace_groups(graph, groups, choose_config)
+        hints = SizeHints.for_inputs((param.var for param in graph.params), typical)
+        kernels = group_kernels(graph, device, hints)
+        # All are built before the graph changes under them.
+        built = [kernel.build(choose(kernel, device, hints, records)) for kernel in kernels]
+        stored: dict[relax.Expr, relax.Var] = {}
+        for kernel, (func, scalars) in zip(kernels, built, strict=True):
+            _replace_group(graph, kernel, func, scalars, stored)
 
     return function_pass("BuildKernels", edit)
+
+
+def group_kernels(graph: Graph, device: DeviceInfo, hints: SizeHints) -> list[GroupKernel]:
+    groups = find_groups(graph.builder.get(), graph, device.max_storage_buffers, hints)
+    packed = choose_packed(groups)
+    return [GroupKernel(group, packed) for group in groups if not _is_view(group, packed)]
 
 
 def RefuseUnscheduled() -> tvm.transform.Pass:
@@ -55,23 +69,24 @@ def _is_unscheduled(func: Any) -> bool:
     return takes_tensors and not contains(func.body, tirx.IterVar, lambda axis: axis.thread_tag)
 
 
-def _replace_groups(graph: Graph, groups: list[Group], choose_config: ChooseConfig) -> None:
-    packed = choose_packed(groups)
-    # All are built before the graph changes under them.
-    kernels = [(group, GroupKernel(group, packed)) for group in groups if not _is_view(group, packed)]
-    built = [kernel.build(choose_config(kernel)) for _, kernel in kernels]
-    stored: dict[relax.Expr, relax.Var] = {}
-    for (group, kernel), (func, scalars) in zip(kernels, built, strict=True):
-        node, result = group.root.node, kernel.result
-        arguments = [*(stored.get(tensor, tensor) for tensor in kernel.tensors), *scalars]
-        result_type = relax.TensorType(kernel.stored_shape(result), dtype_of(result), result.ty.vdevice)
-        call = relax.call_tir(graph.builder.add_func(func, kernel.name), arguments, result_type)
-        if result in packed:
-            # The unpacking keeps the graph true until the last reader has its own kernel.
-            graph.replace(node, _unpacked(call, result, packed[result]))
-            stored[result] = node.inserted[0].var
-        else:
-            graph.replace(node, call)
+def _replace_group(
+    graph: Graph,
+    kernel: GroupKernel,
+    func: tirx.PrimFunc,
+    scalars: list[Any],
+    stored: dict[relax.Expr, relax.Var],
+) -> None:
+    """`stored` holds the packed form of each earlier result that has one."""
+    node, result = kernel.group.root.node, kernel.result
+    arguments = [*(stored.get(tensor, tensor) for tensor in kernel.tensors), *scalars]
+    result_type = relax.TensorType(kernel.stored_shape(result), dtype_of(result), result.ty.vdevice)
+    call = relax.call_tir(graph.builder.add_func(func, kernel.name), arguments, result_type)
+    if kernel.packed_axis is None:
+        graph.replace(node, call)
+        return
+    # The unpacking keeps the graph true until the last reader has its own kernel.
+    graph.replace(node, _unpacked(call, result, kernel.packed_axis))
+    stored[result] = node.inserted[0].var
 
 
 def _unpacked(stored: relax.Expr, logical: relax.Var, axis: int) -> relax.Expr:

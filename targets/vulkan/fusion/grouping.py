@@ -14,13 +14,17 @@ from targets.vulkan.kernels.catalog import find_anchor
 from targets.vulkan.kernels.family import Anchor, has_known_layout, shape_of
 from targets.vulkan.kernels.formula import Applied, Formula
 from targets.vulkan.kernels.long_reduction import LongReduction
+from targets.vulkan.kernels.scenario import SizeHints
 from targets.vulkan.kernels.window import Window
-from targets.vulkan.layout.weights import ZERO_PADDED_SHAPE
+from targets.vulkan.layout.encodings import ZERO_PADDED_SHAPE
 
 # Index expressions can triple with each map, as a reflect pad's do.
 _LONGEST_CHAIN_OF_MAPS = 6
 _MOST_INPUTS_OF_A_MAP = 4
 _MOST_MEMBERS = 64
+_WITHOUT_KERNEL = ("param", "tuple_item", "match_cast")
+# A longer kernel would lose more by converting in its main loop than a dispatch costs.
+_FLOPS_OF_A_SHORT_KERNEL = 1 << 30
 
 
 @dataclass(eq=False)
@@ -79,13 +83,13 @@ def is_immediate(tensor: relax.Expr) -> bool:
     return is_constant and all(size == 1 for size in shape_of(tensor))
 
 
-def find_groups(mod: tvm.IRModule, graph: Graph, max_bindings: int) -> list[Group]:
+def find_groups(mod: tvm.IRModule, graph: Graph, max_bindings: int, hints: SizeHints) -> list[Group]:
     """The groups, in order of execution. Bindings that no family can compute are in none."""
     read_formula = cache(lambda gvar: Formula.read(mod[gvar]))
 
     def classify(node: Node) -> Operator | None:
-        if anchor := find_anchor(node.value):
-            is_placeholder = node.op == "call_dps_packed"
+        if anchor := find_anchor(node.value, mod):
+            is_placeholder = node.op in ("call_dps_packed", "call_tir")
             return Operator(node, anchor.family if is_placeholder else node.op.removeprefix("nn."), anchor)
         if node.op != "call_tir" or not has_known_layout(node.value):
             return None
@@ -100,7 +104,7 @@ def find_groups(mod: tvm.IRModule, graph: Graph, max_bindings: int) -> list[Grou
         window = Window.match(node.value, applied) or LongReduction.match(node.value, applied)
         return Operator(node, name, window) if window else None
 
-    grouper = _Grouper(max_bindings - 1)
+    grouper = _Grouper(max_bindings - 1, hints)
     for node in reversed(list(graph.body.nodes())):
         if node.var is not None and node.op != "match_cast" and (operator := classify(node)):
             grouper.place(operator)
@@ -115,9 +119,9 @@ def operator_name(function_name: str) -> str:
 class _Grouper:
     """Places operators last to first, so that each knows all its readers and a group has one result."""
 
-    def __init__(self, max_tensors: int) -> None:
+    def __init__(self, max_tensors: int, hints: SizeHints) -> None:
         self.groups: list[Group] = []
-        self._max_tensors = max_tensors
+        self._max_tensors, self._hints = max_tensors, hints
         self._operators: dict[Node, Operator] = {}
         self._member_of: dict[Node, Group] = {}
         self._read_by: dict[relax.Expr, dict[Group, None]] = {}
@@ -134,7 +138,7 @@ class _Grouper:
         self._operators[node] = operator
         if may_vanish and len(readers) == 1 and self._may_join(readers[0], operator):
             self._join(readers[0], operator)
-        elif may_vanish and self._may_inline(operator):
+        elif may_vanish and self._may_inline(operator, readers):
             for group in readers:
                 group.maps[node.var] = operator
                 self._bind_inputs(group, operator)
@@ -154,18 +158,34 @@ class _Grouper:
             for user in node.users
         )
 
-    def _may_inline(self, operator: Operator) -> bool:
+    def _may_inline(self, operator: Operator, readers: list[Group]) -> bool:
         node = operator.node
         length = 1 + max(self._chain_length.get(user, 0) for user in node.users)
         if operator.applied is None or operator.func is None:
             return False
         # Unpacking may dequantize. It is still cheaper in the loads than the weight would be in memory.
         is_map = operator.applied.formula.is_index_map or ZERO_PADDED_SHAPE in operator.func.attrs
+        is_map = is_map or self._is_lone_cast(operator, readers)
         if not is_map or length > _LONGEST_CHAIN_OF_MAPS or len(operator.tensors) > _MOST_INPUTS_OF_A_MAP:
             return False
         # Each load through a concatenation reads all its parts, so those count double.
         self._chain_length[node] = length + 2 * (len(operator.tensors) > 1)
         return True
+
+    def _is_lone_cast(self, operator: Operator, readers: list[Group]) -> bool:
+        """A cast that no kernel before it can take, and that is quicker to repeat in loads than to dispatch."""
+        if operator.name != "cast":
+            return False
+        sources = [read for read in operator.node.reads if read.var is not None]
+        has_own_producer = all(read.op not in _WITHOUT_KERNEL and len(read.users) == 1 for read in sources)
+        anchors = [group.kernel_anchor for group in readers]
+        # Before a convolution, the cast's kernel also packs the channels.
+        return not has_own_producer and all(
+            anchor
+            and anchor.channel_axis is None
+            and self._hints.of(anchor.flops) <= _FLOPS_OF_A_SHORT_KERNEL
+            for anchor in anchors
+        )
 
     def _join(self, group: Group, operator: Operator) -> None:
         if operator.anchor:

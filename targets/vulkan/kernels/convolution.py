@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tvm import relax, tirx
 
-from relax_passes.operators.compute import is_inside, wide_type
+from relax_passes.operators.compute import is_inside
 from relax_passes.operators.sizes import is_fixed
 from targets.vulkan.kernels.family import shape_of
-from targets.vulkan.kernels.gemm import Gemm, GemmConfig, GemmShape
-from targets.vulkan.kernels.gemm_configs import GemmAnchor
-from targets.vulkan.kernels.operands import Operand, Result, below
+from targets.vulkan.kernels.gemm.anchor import GemmAnchor
+from targets.vulkan.kernels.gemm.config import GemmConfig
+from targets.vulkan.kernels.gemm.problem import GemmShape, Matrix
+from targets.vulkan.kernels.operands import Layout, Operand, Result, below
 from targets.vulkan.kernels.tir import LANES, Expr, ceil_div, divides, index, unravel, when
 
 
@@ -52,12 +53,14 @@ class Convolution(GemmAnchor):
         self.window = [weight[axis] for axis in self.weight_axes.spatial]
         self.input_sizes = [data[axis] for axis in self.axes.spatial]
         self.output_sizes = [self.shape[axis] for axis in self.axes.spatial]
-        self.inputs_each = data[self.axes.channel] // self.groups
-        self.outputs_each = self.shape[self.axes.channel] // self.groups
+        self.in_channels_per_group = data[self.axes.channel] // self.groups
+        self.out_channels_per_group = self.shape[self.axes.channel] // self.groups
         self._phases, self._taps, self._pixels = self._decompose()
         self._row_sizes = [self.shape[self.axes.outer], *self._pixels]
         batch, rows = self.groups * math.prod(self._phases), math.prod(self._row_sizes)
-        self.gemm_shape = GemmShape(batch, rows, self.outputs_each, self.inputs_each, math.prod(self._taps))
+        self.gemm_shape = GemmShape(
+            batch, rows, self.out_channels_per_group, self.in_channels_per_group, math.prod(self._taps)
+        )
 
     @classmethod
     def match(cls, call: relax.Call) -> Convolution | None:
@@ -67,7 +70,7 @@ class Convolution(GemmAnchor):
         if is_blocked or attrs.data_layout != attrs.out_layout or not is_fixed(*shape_of(call.args[1])):
             return None
         anchor = cls(call)
-        return anchor if anchor.groups == 1 or divides(LANES, anchor.outputs_each) else None
+        return anchor if anchor.groups == 1 or divides(LANES, anchor.out_channels_per_group) else None
 
     @property
     def signature(self) -> str:
@@ -87,37 +90,44 @@ class Convolution(GemmAnchor):
         self, weight: Operand, group: Expr, phases: Sequence[Expr], taps: Sequence[Expr], k: Expr, n: Expr
     ) -> Expr:
         axes = self.weight_axes
-        at = axes.place(group * self.outputs_each + n, k, taps)
+        at = axes.place(group * self.out_channels_per_group + n, k, taps)
         return weight.load_or_zero(at, axes.outer, axes.channel)
 
-    def emit(self, operands: Sequence[Operand], result: Result, config: GemmConfig) -> None:
+    def layouts(self, operands: Sequence[Operand]) -> tuple[Layout, Layout]:
         data, weight = operands
+        return (
+            data.layout(self.axes.spatial[-1], self.axes.channel),
+            weight.layout(self.weight_axes.outer, self.weight_axes.channel),
+        )
+
+    def emit(self, operands: Sequence[Operand], result: Result, config: GemmConfig) -> None:
         batch_sizes = [self.groups, *self._phases]
 
-        def a(batch: Expr, m: Expr, tap: Expr, k: Expr) -> Expr:
+        def read_a(data: Operand, batch: Expr, m: Expr, tap: Expr, k: Expr) -> Expr:
             (group, *phases), (image, *pixels) = unravel(batch, batch_sizes), unravel(m, self._row_sizes)
             along_axes = enumerate(zip(phases, pixels, unravel(tap, self._taps), strict=True))
             sources = [self._source(axis, *positions) for axis, positions in along_axes]
             tests = [is_inside(sources, self.input_sizes)]
             if self.groups > 1:
-                tests.append(below(k, self.inputs_each))
-            at = self.axes.place(image, group * self.inputs_each + k, sources)
+                tests.append(below(k, self.in_channels_per_group))
+            at = self.axes.place(image, group * self.in_channels_per_group + k, sources)
             return data.load_or_zero(at, self.axes.channel, only_if=tests)
 
-        def b(batch: Expr, tap: Expr, k: Expr, n: Expr) -> Expr:
+        def read_b(weight: Operand, batch: Expr, n: Expr, tap: Expr, k: Expr) -> Expr:
             group, *phases = unravel(batch, batch_sizes)
             return self._weight(weight, group, phases, unravel(tap, self._taps), k, n)
 
-        def store(batch: Expr, m: Expr, n: Expr, value: Callable[[Expr], Expr]) -> None:
+        def store(batch: Expr, m: Expr, n: Expr, value: Callable[[Expr], Expr], width: int) -> None:
             (group, *phases), (image, *pixels) = unravel(batch, batch_sizes), unravel(m, self._row_sizes)
             places = [
                 self._destination(axis, *pair) for axis, pair in enumerate(zip(phases, pixels, strict=True))
             ]
             with when(is_inside(places, self.output_sizes)):
-                at = self.axes.place(image, group * self.outputs_each + n, places)
-                result.store_vector(at, self.axes.channel, value, config.width)
+                at = self.axes.place(image, group * self.out_channels_per_group + n, places)
+                result.store_vector(at, self.axes.channel, value, width)
 
-        self.emit_product(Gemm(self.gemm_shape, wide_type(self.dtype), a, b, store), config)
+        a, b = map(Matrix, operands, self.layouts(operands), (read_a, read_b))
+        self.emit_product(a, b, store, result, config)
 
 
 class TransposedConvolution(Convolution):
@@ -133,6 +143,11 @@ class TransposedConvolution(Convolution):
         ]
         spans = zip(self.output_sizes, self.padding, self.strides, strict=True)
         return self.strides, taps, [ceil_div(size + pad % stride, stride) for size, pad, stride in spans]
+
+    def emit(self, operands: Sequence[Operand], result: Result, config: GemmConfig) -> None:
+        data, weight = operands
+        # A later group's channels may start in the middle of a word of codes.
+        super().emit([data, weight if self.groups == 1 else replace(weight, quantized=None)], result, config)
 
     def _destination(self, axis: int, phase: Expr, pixel: Expr) -> Expr:
         # Phases count from the padded origin, so that a phase is also its first tap.
@@ -156,6 +171,6 @@ class TransposedConvolution(Convolution):
         ]
         tests = [position < size for position, size in zip(positions, self.window, strict=True)]
         if self.groups > 1:
-            tests.append(below(k, self.inputs_each))
-        at = axes.place(n, group * self.inputs_each + k, positions)
+            tests.append(below(k, self.in_channels_per_group))
+        at = axes.place(n, group * self.in_channels_per_group + k, positions)
         return weight.load_or_zero(at, axes.outer, axes.channel, only_if=tests)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 from tvm import relax
@@ -12,6 +12,7 @@ from relax_passes.operators import compute
 from relax_passes.operators.sizes import is_empty
 from targets.vulkan.device import DeviceInfo
 from targets.vulkan.kernels.operands import Operand, Result
+from targets.vulkan.kernels.scenario import Scenario
 from targets.vulkan.kernels.tir import Expr
 
 Config = TypeVar("Config")
@@ -51,16 +52,30 @@ class Anchor(ABC, Generic[Config]):
     def flops(self) -> Expr:
         return 0
 
+    @property
+    def multiplies_halves(self) -> bool:
+        return False
+
+    def typical_integers(self) -> dict[relax.Expr, Expr]:
+        """What to fill those inputs with whose values decide how long the kernel runs."""
+        return {}
+
     def can_pack(self, axis: int) -> bool:
         """Whether it can store its result with `axis` last and padded."""
         return axis == self.channel_axis
 
     @abstractmethod
-    def default_config(self, device: DeviceInfo) -> Config: ...
+    def configs(self, scenario: Scenario) -> Sequence[Config]:
+        """Those that fit the device and are worth timing, most promising first. The first is the default."""
 
-    @abstractmethod
-    def candidates(self, device: DeviceInfo) -> Iterator[Config]:
-        """The configs that fit the device and are worth timing."""
+    @property
+    def varying_size(self) -> Expr:
+        """A symbolic size on which the best config depends widely, if the family has a cost model."""
+        return 1
+
+    def cycles(self, config: Config, scenario: Scenario) -> float:
+        """The cost model's estimate, for a config of any scenario on the same device."""
+        raise NotImplementedError
 
     @abstractmethod
     def emit(self, operands: Sequence[Operand], result: Result, config: Config) -> None:

@@ -211,3 +211,8 @@ class Applied:
 
     def value(self, indices: Indices, reads: Sequence[Reader]) -> Expr:
         return self.formula.value(indices, self.symbols, self.readers(reads))
+
+    def stage_value(self, name: str, indices: Indices, reads: Sequence[Reader]) -> Expr:
+        """An element of one of the tensors that the formula computes on its way."""
+        (buffer,) = (buffer for buffer in self.formula.stages if buffer.name == name)
+        return self.formula._element(buffer, indices, self.symbols, self.readers(reads))

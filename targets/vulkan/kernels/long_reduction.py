@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from tvm import relax, tirx
 
 from relax_passes.operators.compute import wide_type
 from relax_passes.operators.statements import scratch, variable
-from targets.vulkan.device import DeviceInfo
 from targets.vulkan.kernels.formula import Applied, is_load_of, loads_in
 from targets.vulkan.kernels.operands import Indices, Operand, Result
+from targets.vulkan.kernels.scenario import Scenario
 from targets.vulkan.kernels.tir import Expr, assign, ceil_div, serial, thread_for_each, unravel, when
 from targets.vulkan.kernels.window import Window, WindowConfig
 
@@ -37,11 +37,8 @@ class LongReduction(Window):
     def can_pack(self, axis: int) -> bool:
         return False
 
-    def default_config(self, device: DeviceInfo) -> WindowConfig:
-        return WindowConfig(64, width=1)
-
-    def candidates(self, device: DeviceInfo) -> Iterator[WindowConfig]:
-        return (WindowConfig(threads, width=1) for threads in (32, 64, 128))
+    def configs(self, scenario: Scenario) -> Sequence[WindowConfig]:
+        return [WindowConfig(threads, width=1) for threads in (64, 32, 128)]
 
     def emit(self, operands: Sequence[Operand], result: Result, config: WindowConfig) -> None:
         formula, symbols, stage = self._applied.formula, self._applied.symbols, self._stage

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 
 from tvm import relax
 
-from relax_passes.operators.compute import wide_type
 from targets.vulkan.kernels.family import shape_of
-from targets.vulkan.kernels.gemm import Gemm, GemmConfig, GemmShape
-from targets.vulkan.kernels.gemm_configs import GemmAnchor
-from targets.vulkan.kernels.operands import Operand, Result
+from targets.vulkan.kernels.gemm.anchor import GemmAnchor
+from targets.vulkan.kernels.gemm.config import GemmConfig
+from targets.vulkan.kernels.gemm.problem import GemmShape, Matrix
+from targets.vulkan.kernels.operands import Layout, Operand, Result
 from targets.vulkan.kernels.tir import Expr, unravel
 
 
@@ -33,20 +33,23 @@ class Matmul(GemmAnchor):
     def match(cls, call: relax.Call) -> Matmul | None:
         return cls(call) if len(shape_of(call.args[1])) >= 2 else None
 
-    def emit(self, operands: Sequence[Operand], result: Result, config: GemmConfig) -> None:
+    def layouts(self, operands: Sequence[Operand]) -> tuple[Layout, Layout]:
         left, right = operands
+        return left.layout(-2 if self._row_sizes else None, -1), right.layout(-1, -2)
 
+    def emit(self, operands: Sequence[Operand], result: Result, config: GemmConfig) -> None:
         def leading(batch: Expr, m: Expr) -> list[Expr]:
             return unravel(batch, self._batch_sizes) + unravel(m, self._row_sizes)
 
-        def a(batch: Expr, m: Expr, _tap: Expr, k: Expr) -> Expr:
+        def read_a(left: Operand, batch: Expr, m: Expr, _tap: Expr, k: Expr) -> Expr:
             return left.load_or_zero([*left.broadcast([*leading(batch, m), k])[:-1], k], -1)
 
-        def b(batch: Expr, _tap: Expr, k: Expr, n: Expr) -> Expr:
+        def read_b(right: Operand, batch: Expr, n: Expr, _tap: Expr, k: Expr) -> Expr:
             batches = right.broadcast([*unravel(batch, self._batch_sizes), k, n])[:-2]
             return right.load_or_zero([*batches, k, n], -2, -1)
 
-        def store(batch: Expr, m: Expr, n: Expr, value: Callable[[Expr], Expr]) -> None:
-            result.store_vector([*leading(batch, m), n], len(self.shape) - 1, value, config.width)
+        def store(batch: Expr, m: Expr, n: Expr, value: Callable[[Expr], Expr], width: int) -> None:
+            result.store_vector([*leading(batch, m), n], len(self.shape) - 1, value, width)
 
-        self.emit_product(Gemm(self.gemm_shape, wide_type(self.dtype), a, b, store), config)
+        a, b = map(Matrix, operands, self.layouts(operands), (read_a, read_b))
+        self.emit_product(a, b, store, result, config)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+import tvm
 from tvm import tirx
 
-from relax_passes.exprs import is_one
-from relax_passes.operators.sizes import replaced
+from relax_passes.exprs import is_one, substitute, variables
+from relax_passes.ir_search import find_all
+from relax_passes.operators.sizes import ravel, replaced
+from targets.vulkan.kernels.quantized import QuantizedWeight
 from targets.vulkan.kernels.tir import (
     LANES,
     Buffer,
@@ -16,6 +21,7 @@ from targets.vulkan.kernels.tir import (
     allocate,
     assign,
     divides,
+    fixed,
     index,
     unrolled,
     vector_lanes,
@@ -24,11 +30,34 @@ from targets.vulkan.kernels.tir import (
 )
 
 Indices = Sequence[Expr]
+_LOAD_BITS = 128
+# The most elements in a load, and what a symbolic size counts as when strides are measured.
+_WIDEST_VECTOR, _SOME_SIZE = 32, 1024
 
 
 def below(position: Expr, limit: Expr) -> Expr:
     """`position < limit`, in a form that is the same for all lanes of a vector where it can be."""
-    return position // LANES < limit // LANES if divides(LANES, limit) else position < limit
+    step = math.gcd(limit, _WIDEST_VECTOR) if isinstance(limit := fixed(limit), int) else 1
+    return position // step < limit // step if step >= LANES else position < limit
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How an operand that is seen as rows by K lies in memory."""
+
+    bits: int
+    # Neighbours along K are neighbours in memory. Otherwise neighbouring rows are.
+    is_k_major: bool = True
+    # Neighbouring rows are at most one load apart, as in a weight's panels.
+    has_adjacent_rows: bool = False
+
+    @property
+    def per_load(self) -> int:
+        return _LOAD_BITS // self.bits
+
+    @property
+    def k_per_load(self) -> int:
+        return self.per_load if self.is_k_major else 1
 
 
 @dataclass(frozen=True)
@@ -38,6 +67,36 @@ class Operand:
     read: Callable[[Indices], Expr]
     # Indices past `shape` and inside this may be read, and give zero.
     padded_shape: Sequence[Expr] | None = None
+    # Set for a weight whose codes and scales a kernel may also read apart.
+    quantized: QuantizedWeight | None = None
+
+    def layout(self, row_axis: int | None, k_axis: int) -> Layout:
+        """It affects speed alone, so a guess from the first tensor behind the fused operators will do."""
+        bits, strides = (self.quantized.words if self.quantized else self)._storage
+        row, k = math.inf if row_axis is None else strides[row_axis], strides[k_axis]
+        is_k_major = k <= max(1, row)
+        stored_bits = self.quantized.grouping.bits if self.quantized else bits
+        return Layout(stored_bits, is_k_major, not is_k_major or row * bits <= _LOAD_BITS)
+
+    @cached_property
+    def _storage(self) -> tuple[int, list[float]]:
+        """The bits of a stored element, and for each axis how many of those lie between neighbours."""
+        axes = [tirx.Var("axis", "int64") for _ in self.shape]
+        loads = find_all(self.read(axes), tvm.ir.TensorLoad)
+        if not loads:
+            return 32, [math.inf] * len(axes)
+        position = index(ravel(list(loads[0].indices), list(loads[0].source.shape)))
+        origin = dict.fromkeys(variables(position), index(_SOME_SIZE)) | dict.fromkeys(axes, index(0))
+
+        def stride(axis: tirx.Var, size: Expr) -> float:
+            step = substitute(position, origin | {axis: index(1)}) - substitute(position, origin)
+            return (
+                math.inf
+                if is_one(size)
+                else abs(getattr(tvm.sym.Analyzer().simplify(step), "value", math.inf))
+            )
+
+        return max(8, loads[0].ty.dtype.bits), list(map(stride, axes, self.shape))
 
     def load(self, indices: Indices) -> Expr:
         return self.read([index(i) for i in indices])
@@ -71,6 +130,10 @@ class Result:
     @classmethod
     def plain(cls, buffer: Buffer, shape: Sequence[Expr]) -> Result:
         return cls(shape, str(buffer.dtype), buffer, lambda _, value: value)
+
+    @property
+    def stored_bits(self) -> int:
+        return int(tvm.DataType(str(self.buffer.dtype)).bits)
 
     @property
     def storage_order(self) -> list[int]:

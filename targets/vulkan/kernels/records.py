@@ -7,20 +7,19 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from targets.vulkan.device import DeviceInfo
 from targets.vulkan.errors import InputError
+from targets.vulkan.expression import frozen
 from targets.vulkan.files import locked, replacing
+from targets.vulkan.kernels.old_records import NEAREST, distance, migrated
 
-if TYPE_CHECKING:
-    from targets.vulkan.kernels.family import Anchor
-
-_FORMAT_VERSION = 1
-# A config's fields, by the signature of the operator that it is for.
+_FORMAT_VERSION = 2
+# The fields of a config or an algorithm, by the signature of the operator that it is for.
 Records = dict[str, dict[str, Any]]
 
 
@@ -66,7 +65,10 @@ def _read(path: Path) -> Records:
                 f"The tuning records in {path} have format {stored['version']}, and this release reads up to "
                 f"{_FORMAT_VERSION}. Upgrade relax-vulkan, or point RELAX_VULKAN_TUNING at another folder."
             )
-        return {signature: dict(config) for signature, config in stored["configs"].items()}
+        records = {signature: dict(config) for signature, config in stored["configs"].items()}
+        return (
+            {key: migrated(key, old) for key, old in records.items()} if stored["version"] == 1 else records
+        )
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (ValueError, KeyError, TypeError, AttributeError):
@@ -76,13 +78,15 @@ def _read(path: Path) -> Records:
         return {}
 
 
-def config_for(anchor: Anchor[Any], device: DeviceInfo, records: Mapping[str, Mapping[str, Any]]) -> Any:
-    """The recorded config if the family offers it on this device, and otherwise the default.
+def recorded_config(records: Records, signature: str, old_signature: str, configs: Sequence[Any]) -> Any:
+    """The recorded one of `configs`, and otherwise the first. In format 1, weight formats shared a signature.
 
     A record is never trusted further than that, so an edited one cannot give a wrong answer.
     """
-    default = anchor.default_config(device)
-    if (recorded := records.get(anchor.signature)) is None:
-        return default
-    offered = (config for config in anchor.candidates(device) if recorded.items() <= asdict(config).items())
-    return next(offered, default)
+    old = records.get(old_signature, {})
+    if not (record := records.get(signature, old if NEAREST in old else None)):
+        return configs[0]
+    if NEAREST in record:
+        return min(configs, key=lambda config: distance(record, asdict(config)))
+    wanted = {name: frozen(value) for name, value in record.items()}.items()
+    return next((config for config in configs if wanted <= asdict(config).items()), configs[0])

@@ -17,6 +17,7 @@ from relax_passes.operators.sizes import replaced
 from targets.vulkan.device import DeviceClass, DeviceInfo, Feature
 from targets.vulkan.kernels.family import Anchor, simd_lanes, thread_limit
 from targets.vulkan.kernels.operands import Indices, Operand, Result, below
+from targets.vulkan.kernels.scenario import Scenario
 from targets.vulkan.kernels.tir import (
     LANES,
     Buffer,
@@ -29,7 +30,6 @@ from targets.vulkan.kernels.tir import (
     fill,
     launch,
     serial,
-    typical_product,
     unravel,
     unrolled,
     when,
@@ -83,9 +83,12 @@ class RowAnchor(Anchor[RowConfig]):
     @abstractmethod
     def statistics(self, reduce: Reduce, parameters: Sequence[Operand]) -> Finish: ...
 
-    def default_config(self, device: DeviceInfo) -> RowConfig:
-        length = typical_product([self.sizes[axis] for axis in self.reduced])
-        rows = typical_product(self.sizes) // length
+    def configs(self, scenario: Scenario) -> Sequence[RowConfig]:
+        return list(dict.fromkeys([self._default_config(scenario), *self._alternatives(scenario.device)]))
+
+    def _default_config(self, scenario: Scenario) -> RowConfig:
+        device, length = scenario.device, scenario.hints.of(self.length)
+        rows = scenario.hints.of(math.prod(self.sizes)) // length
         if device.device_class == DeviceClass.CPU:
             # Barriers are slow there, and worth it only where rows are too few to fill the lanes.
             lanes = simd_lanes(device)
@@ -96,7 +99,7 @@ class RowAnchor(Anchor[RowConfig]):
     def _may_use_subgroups(self, device: DeviceInfo) -> bool:
         return Feature.SUBGROUP_ARITHMETIC in device.features and self.sum_type == "float32"
 
-    def candidates(self, device: DeviceInfo) -> Iterator[RowConfig]:
+    def _alternatives(self, device: DeviceInfo) -> Iterator[RowConfig]:
         for threads in (32, 64, 128, 256):
             if threads <= thread_limit(device) and self._may_use_subgroups(device):
                 yield RowConfig(1, threads, subgroups=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -24,8 +24,6 @@ Buffer = Any
 
 # Scalars in a vector load.
 LANES = 4
-# What a symbolic size is taken for when a config is chosen.
-_TYPICAL_SIZE = 128
 
 
 def fixed(size: Expr) -> Expr:
@@ -33,13 +31,8 @@ def fixed(size: Expr) -> Expr:
     return int(size) if isinstance(size, tirx.IntImm) else size
 
 
-def typical(size: Expr) -> int:
-    size = fixed(size)
-    return size if isinstance(size, int) else _TYPICAL_SIZE
-
-
-def typical_product(sizes: Sequence[Expr]) -> int:
-    return math.prod(map(typical, sizes))
+def symbolic_product(sizes: Sequence[Expr]) -> Expr:
+    return math.prod(size for size in map(fixed, sizes) if not isinstance(size, int))
 
 
 def round_up(size: Expr, step: int) -> Expr:
@@ -94,6 +87,19 @@ def fill(buffer: Buffer, value: float) -> None:
 
 def barrier() -> None:
     T.evaluate(tirx.call_intrin("int32", "tirx.tvm_storage_sync", "shared"))
+
+
+def subgroup_barrier() -> None:
+    """Keep it out of branches: lavapipe goes wrong when subgroups reach different ones."""
+    T.evaluate(tirx.call_extern("int32", "subgroup_barrier"))
+
+
+def combined_by_shuffles(value: Expr, combine: Callable[[Expr, Expr], Expr], stride: int, count: int) -> Expr:
+    """Over `count` threads of a subgroup that lie `stride` apart. Both are powers of two, and all get the result."""
+    for step in range(count.bit_length() - 1):
+        own = let(value)
+        value = combine(own, let(tirx.call_extern(str(value.ty), "shuffle_xor", own, stride << step)))
+    return value
 
 
 def vector_lanes(width: int) -> Any:

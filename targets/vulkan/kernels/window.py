@@ -16,10 +16,11 @@ from tvm import relax, tirx
 
 from relax_passes.operators.compute import wide_type
 from relax_passes.operators.sizes import is_fixed, replaced
-from targets.vulkan.device import DeviceClass, DeviceInfo
+from targets.vulkan.device import DeviceClass
 from targets.vulkan.kernels.family import Anchor, simd_lanes, thread_limit
 from targets.vulkan.kernels.formula import Applied, is_load_of
 from targets.vulkan.kernels.operands import Indices, Operand, Result
+from targets.vulkan.kernels.scenario import Scenario, SizeHints
 from targets.vulkan.kernels.tir import (
     LANES,
     Buffer,
@@ -31,8 +32,6 @@ from targets.vulkan.kernels.tir import (
     fixed,
     serial,
     thread_for_each,
-    typical,
-    typical_product,
     unrolled,
     vector_count,
     when,
@@ -60,23 +59,23 @@ class _ThreadPerVector(Anchor[WindowConfig]):
     def can_pack(self, axis: int) -> bool:
         return True
 
-    def default_config(self, device: DeviceInfo) -> WindowConfig:
+    def configs(self, scenario: Scenario) -> Sequence[WindowConfig]:
+        device, default = scenario.device, self._default_config(scenario)
+        sizes = (default.threads,) if device.device_class == DeviceClass.CPU else (32, 64, 128, 256)
+        choices = itertools.product((size for size in sizes if size <= thread_limit(device)), (1, 2, 4, 7, 8))
+        return list(dict.fromkeys([default, *(WindowConfig(*choice, default.width) for choice in choices)]))
+
+    def _default_config(self, scenario: Scenario) -> WindowConfig:
+        device = scenario.device
         if device.device_class == DeviceClass.CPU:
-            return WindowConfig(simd_lanes(device), self._pixels((8, 7, 4, 2)), width=1)
+            return WindowConfig(simd_lanes(device), self._pixels((8, 7, 4, 2), scenario.hints), width=1)
         return WindowConfig(128 if device.device_class == DeviceClass.DESKTOP else 64)
 
-    def candidates(self, device: DeviceInfo) -> Iterator[WindowConfig]:
-        default = self.default_config(device)
-        sizes = (default.threads,) if device.device_class == DeviceClass.CPU else (32, 64, 128, 256)
-        for threads, pixels in itertools.product(sizes, (1, 2, 4, 7, 8)):
-            if threads <= thread_limit(device):
-                yield WindowConfig(threads, pixels, default.width)
-
-    def _pixels(self, choices: Sequence[int]) -> int:
+    def _pixels(self, choices: Sequence[int], hints: SizeHints) -> int:
         """The first choice that divides the axis along which pixels usually lie."""
         if len(self.shape) < 2:
             return 1
-        size = typical(self.shape[-1 if len(self.shape) >= 4 else -2])
+        size = hints.of(self.shape[-1 if len(self.shape) >= 4 else -2])
         return next((n for n in choices if size % n == 0), min(size, 4))
 
     def _emit_threads(
@@ -149,7 +148,7 @@ class Window(_ThreadPerVector):
     def match(cls, call: relax.Call, applied: Applied) -> Window | None:
         anchor = cls(call, applied)
         is_short = is_fixed(*anchor._sizes) and math.prod(anchor._sizes) <= _SHORT_REDUCTION
-        return anchor if is_short or typical_product(anchor.shape) >= _MANY_OUTPUTS else None
+        return anchor if is_short or SizeHints().of(math.prod(anchor.shape)) >= _MANY_OUTPUTS else None
 
     @property
     def signature(self) -> str:
@@ -159,13 +158,13 @@ class Window(_ThreadPerVector):
     def flops(self) -> Expr:
         return math.prod([len(self.inputs), *self.shape, *self._sizes])
 
-    def default_config(self, device: DeviceInfo) -> WindowConfig:
-        config = super().default_config(device)
-        if typical_product(self._sizes) > _MOST_UNROLLED_TAPS or len(self.shape) < 4:
+    def _default_config(self, scenario: Scenario) -> WindowConfig:
+        config = super()._default_config(scenario)
+        if scenario.hints.of(math.prod(self._sizes)) > _MOST_UNROLLED_TAPS or len(self.shape) < 4:
             return replace(config, pixels=1)
-        if device.device_class == DeviceClass.CPU:
+        if scenario.device.device_class == DeviceClass.CPU:
             return config
-        return replace(config, pixels=self._pixels((2, 1)))
+        return replace(config, pixels=self._pixels((2, 1), scenario.hints))
 
     def emit(self, operands: Sequence[Operand], result: Result, config: WindowConfig) -> None:
         formula, symbols, stage = self._applied.formula, self._applied.symbols, self._stage

@@ -13,9 +13,10 @@ from relax_passes.operators.compute import is_inside
 from relax_passes.operators.statements import scratch
 from targets.vulkan.kernels.convolution import Axes
 from targets.vulkan.kernels.family import shape_of
-from targets.vulkan.kernels.gemm import Gemm, GemmConfig, GemmShape, emit_gemm
-from targets.vulkan.kernels.gemm_configs import GemmAnchor
-from targets.vulkan.kernels.operands import Operand, Result, buffer_operand
+from targets.vulkan.kernels.gemm.anchor import GemmAnchor
+from targets.vulkan.kernels.gemm.config import GemmConfig
+from targets.vulkan.kernels.gemm.problem import GemmShape, Matrix
+from targets.vulkan.kernels.operands import Layout, Operand, Result, buffer_operand
 from targets.vulkan.kernels.tir import (
     LANES,
     Buffer,
@@ -89,41 +90,47 @@ class Winograd(GemmAnchor):
         self._axes, self.channel_axis = Axes(outer, channel, (y, x)), channel
         points, inputs, outputs = shape_of(weight)
         self._span = math.isqrt(points)
-        self._tile = self._span - WINDOW + 1
-        self._tiles = [self.shape[outer], *(ceil_div(self.shape[axis], self._tile) for axis in (y, x))]
+        self.tile = self._span - WINDOW + 1
+        self._tiles = [self.shape[outer], *(ceil_div(self.shape[axis], self.tile) for axis in (y, x))]
         self.gemm_shape = GemmShape(points, math.prod(self._tiles), outputs, inputs)
+
+    def layouts(self, operands: Sequence[Operand]) -> tuple[Layout, Layout]:
+        return Layout(32), operands[1].layout(2, 1)
 
     def emit(self, operands: Sequence[Operand], result: Result, config: GemmConfig) -> None:
         (data, weight), shape = operands, self.gemm_shape
-        sizes = [[shape.batch, shape.m, round_up(channels, LANES)] for channels in (shape.run, shape.n)]
+        sizes = [[shape.batch, shape.m, round_up(channels, LANES)] for channels in (shape.channels, shape.n)]
         patches, products = (scratch(size, self.dtype) for size in sizes)
-        patch, product = buffer_operand(patches, sizes[0]), Result.plain(products, sizes[1])
+        product, (a_layout, b_layout) = Result.plain(products, sizes[1]), self.layouts(operands)
         threads = min(config.threads, 64)
 
+        def read_a(patch: Operand, point: Expr, m: Expr, _tap: Expr, k: Expr) -> Expr:
+            return patch.load_or_zero([point, m, k], 2)
+
+        def read_b(weight: Operand, point: Expr, n: Expr, _tap: Expr, k: Expr) -> Expr:
+            return weight.load_or_zero([point, k, n], 1, 2)
+
+        def store(point: Expr, m: Expr, n: Expr, value: Callable[[Expr], Expr], width: int) -> None:
+            product.store_vector([point, m, n], 2, value, width)
+
         self._transform_input(data, patches, threads)
-        problem = Gemm(
-            shape,
-            self.dtype,
-            lambda point, m, _, k: patch.load([point, m, k]),
-            lambda point, _, k, n: weight.load_or_zero([point, k, n], 1, 2),
-            lambda point, m, n, value: product.store_vector([point, m, n], 2, value, config.width),
-        )
-        emit_gemm(problem, config)
+        a, b = Matrix(buffer_operand(patches, sizes[0]), a_layout, read_a), Matrix(weight, b_layout, read_b)
+        self.emit_product(a, b, store, product, config)
         self._transform_output(products, result, threads)
 
     def _transform_input(self, data: Operand, patches: Buffer, threads: int) -> None:
         axes, shape = self._axes, self.gemm_shape
-        with thread_for_each([shape.m, round_up(shape.run, LANES)], threads) as (m, channel):
+        with thread_for_each([shape.m, round_up(shape.channels, LANES)], threads) as (m, channel):
             image, *tile = unravel(m, self._tiles)
 
             def pixel(y: Expr, x: Expr) -> Expr:
                 places = [
-                    t * self._tile + i - pad for t, i, pad in zip(tile, (y, x), self._padding, strict=True)
+                    t * self.tile + i - pad for t, i, pad in zip(tile, (y, x), self._padding, strict=True)
                 ]
                 tests = [is_inside(places, [data.shape[axis] for axis in axes.spatial])]
                 return data.load_or_zero(axes.place(image, channel, places), axes.channel, only_if=tests)
 
-            patch = _transform(transforms(self._tile)[2], self.dtype, pixel)
+            patch = _transform(transforms(self.tile)[2], self.dtype, pixel)
             with unrolled(self._span, self._span) as (y, x):
                 assign(patches, [y * self._span + x, m, channel], patch[y, x])
 
@@ -132,10 +139,10 @@ class Winograd(GemmAnchor):
         with thread_for_each([shape.m, round_up(shape.n, LANES)], threads) as (m, channel):
             image, *tile = unravel(m, self._tiles)
             pixels = _transform(
-                transforms(self._tile)[0], self.dtype, lambda y, x: products[y * self._span + x, m, channel]
+                transforms(self.tile)[0], self.dtype, lambda y, x: products[y * self._span + x, m, channel]
             )
-            with unrolled(self._tile, self._tile) as (y, x):
-                places = [t * self._tile + i for t, i in zip(tile, (y, x), strict=True)]
+            with unrolled(self.tile, self.tile) as (y, x):
+                places = [t * self.tile + i for t, i in zip(tile, (y, x), strict=True)]
                 with when(is_inside(places, [self.shape[axis] for axis in axes.spatial])):
                     at = axes.place(image, channel, places)
                     result.store_vector(at, axes.channel, lambda _: pixels[y, x], width=1)

@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from tvm import relax, tirx
+from tvm import relax
 from tvm.relax import op
 
+from relax_passes.operators.attention import Attention, attend
 from relax_passes.operators.program import program_call
 from relax_passes.operators.sizes import ceil_div
 from relax_passes.operators.statements import Buffer, assign, for_each, when
 from targets.vulkan.errors import ModelError
-from targets.vulkan.kernels.attention import cached_attention
 from targets.vulkan.kernels.tir import Expr
 
 
@@ -74,20 +74,14 @@ class Layers:
         if (width := (sizes.heads + 2 * sizes.key_heads) * sizes.head_width) != int(qkv.ty.shape[1]):
             raise ValueError(f"its heads take {width} columns, and layer {layer} has {int(qkv.ty.shape[1])}")
         inputs = [qkv, self._position, self._caches[layer], *([] if rotary is None else [rotary])]
-        query_type = relax.TensorType([count, sizes.heads, sizes.head_width], "float32")
+        query_type = relax.TensorType([1, count, sizes.heads, sizes.head_width], "float32")
         both = self.emit(
             program_call(self._builder, "fill_cache", self._fill_cache, inputs, [query_type], [2])
         )
-        # One token's heads that share a key head become its queries, and so share their loads.
-        sharing = sizes.heads // sizes.key_heads if isinstance(count, tirx.IntImm) and count.value == 1 else 1
-        queries = op.permute_dims(op.reshape(both[1], [count, -1, sharing, sizes.head_width]), [0, 2, 1, 3])
-        queries = self.emit(
-            op.reshape(queries, [1, count * sharing, sizes.heads // sharing, sizes.head_width])
+        keys, values = (op.strided_slice(both[0], [0], [i], [i + 1]) for i in range(2))
+        mixed = attend(
+            self._builder, Attention(after=0, origin="cache"), both[1], keys, values, self._position
         )
-        keys, values = (self.emit(op.strided_slice(both[0], [0], [i], [i + 1])) for i in range(2))
-        mixed = cached_attention(queries, keys, values, self._position, sharing)
-        if sharing > 1:
-            mixed = op.permute_dims(mixed, [0, 2, 1, 3])
         return self.emit(op.reshape(mixed, [count, sizes.heads * sizes.head_width]))
 
     def _fill_cache(self, qkv: Buffer, position: Buffer, cache: Buffer, *others: Buffer) -> None:
@@ -107,7 +101,7 @@ class Layers:
                     assign(buffer, [*place, i + half * (width // 2)], value)
 
             with when(head < heads):
-                store(queries, [token, head], turned)
+                store(queries, [0, token, head], turned)
             with when(head >= heads, head < heads + key_heads):
                 store(cache, [0, at, head - heads], turned)
             with when(head >= heads + key_heads):

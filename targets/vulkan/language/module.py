@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-import numpy as np
 import tvm
 from tvm import relax
 from tvm.relax import op
@@ -17,6 +16,8 @@ from targets.vulkan.language.architectures import architecture_of
 from targets.vulkan.language.checkpoint import Checkpoint
 from targets.vulkan.language.layers import Architecture, Layers
 from targets.vulkan.request import Precision
+
+_Shapes = Mapping[str, tuple[int, ...]]
 
 
 def compile_decoder(
@@ -34,20 +35,26 @@ def compile_decoder(
     architecture = architecture_of(checkpoint.config)
     progress("Reading the weights")
     weights = checkpoint.read_weights() | architecture.tables(capacity)
-    builder, counts = relax.BlockBuilder(), {"prefill": tvm.ir.Var("count", "int64"), "decode": 1}
-    for name, count in counts.items():
+    mod = decoder_module(architecture, capacity, {name: w.shape for name, w in weights.items()}, every_logit)
+    inputs = ["tokens", "position", *(f"cache{i}" for i in range(architecture.sizes.layers))]
+    names = dict.fromkeys(("prefill", "decode"), (inputs, ["logits"]))
+    return compile_functions(mod, list(weights.values()), names, device, progress, precision=precision)
+
+
+def decoder_module(
+    architecture: Architecture, capacity: int, shapes: _Shapes, every_logit: bool
+) -> tvm.IRModule:
+    """`shapes` are those of the weights, by name."""
+    builder = relax.BlockBuilder()
+    for name, count in {"prefill": tvm.ir.Var("count", "int64"), "decode": 1}.items():
         try:
-            _add_function(builder, name, count, architecture, capacity, weights, every_logit)
+            _add_function(builder, name, count, architecture, capacity, shapes, every_logit)
         except ValueError as error:
             cause = str(error).strip().partition("\n")[0]
             raise ModelError(
                 f"config.json does not fit the weights: {cause}. Save the model again."
             ) from error
-    inputs = ["tokens", "position", *(f"cache{i}" for i in range(architecture.sizes.layers))]
-    names = dict.fromkeys(counts, (inputs, ["logits"]))
-    return compile_functions(
-        builder.get(), list(weights.values()), names, device, progress, precision=precision
-    )
+    return builder.get()
 
 
 def _add_function(
@@ -56,7 +63,7 @@ def _add_function(
     count: int | tvm.ir.Var,
     architecture: Architecture,
     capacity: int,
-    arrays: Mapping[str, np.ndarray],
+    shapes: _Shapes,
     every_logit: bool,
 ) -> None:
     sizes = architecture.sizes
@@ -65,8 +72,8 @@ def _add_function(
     cache_type = relax.TensorType(sizes.cache_shape(capacity), "float32")
     caches = [relax.Var(f"cache{i}", cache_type) for i in range(sizes.layers)]
     weights = {
-        key: relax.Var(key.replace(".", "_"), relax.TensorType(a.shape, "float32"))
-        for key, a in arrays.items()
+        key: relax.Var(key.replace(".", "_"), relax.TensorType(shape, "float32"))
+        for key, shape in shapes.items()
     }
     with builder.function(
         name, [tokens, position, *caches, *weights.values()], {"num_input": 2 + len(caches)}

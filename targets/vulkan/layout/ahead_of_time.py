@@ -25,7 +25,7 @@ def known_ahead(graph: Graph, lift_params: bool) -> Callable[[Node], bool]:
 
 @dataclass(frozen=True)
 class WeightSource:
-    """A weight as `root`, transposed and perhaps widened. Its readers can then share one stored copy."""
+    """A weight as `root`, transposed and perhaps cast. Its readers can then share one stored copy."""
 
     root: Node
     # For each axis of the weight, that of the root.
@@ -36,7 +36,7 @@ class WeightSource:
     @classmethod
     def of(cls, graph: Graph, weight: Node) -> WeightSource:
         root, order = weight, list(range(weight.ndim))
-        while root.op == "permute_dims" or (root.op == "astype" and _widens_floats(root)):
+        while root.op == "permute_dims" or (root.op == "astype" and _keeps_the_weight(graph, root)):
             if root.op == "permute_dims":
                 order = [permutation(root)[axis] for axis in order]
             root = root.operands[0]
@@ -47,5 +47,9 @@ def permutation(transpose: Node) -> list[int]:
     return [int(axis) % transpose.ndim for axis in transpose.attrs.axes or reversed(range(transpose.ndim))]
 
 
-def _widens_floats(cast: Node) -> bool:
-    return cast.dtype == "float32" and cast.operands[0].dtype in ("float16", "bfloat16")
+def _keeps_the_weight(graph: Graph, cast: Node) -> bool:
+    """It widens floats, or it asks for float16 from codes, which a kernel's loader can give."""
+    source = cast.operands[0]
+    if cast.dtype == "float16":
+        return WeightSource.of(graph, source).grouping is not None
+    return cast.dtype == "float32" and source.dtype in ("float16", "bfloat16")

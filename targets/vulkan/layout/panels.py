@@ -12,15 +12,17 @@ from targets.vulkan.kernels.tir import LANES, Expr, ceil_div, round_up
 
 
 class Panels:
-    """[panel, other axes, depth, column within the panel, inner]. Narrow types fill a word along `inner`."""
+    """[panel, other axes, depth, column within the panel, inner]. `inner` holds `together` along the depth."""
 
-    def __init__(self, shape: Sequence[int], columns: int, depth: int, pads_depth: bool, widest: int) -> None:
-        self.shape, self._columns, self.depth = shape, columns, depth
+    def __init__(
+        self, shape: Sequence[int], columns: int, depth: int, pads_depth: bool, widest: int, together: int
+    ) -> None:
+        self.shape, self._columns, self.depth, self.together = shape, columns, depth, together
         self._width = min(widest, round_up(shape[columns], 2 * LANES))
         self._middle = [axis for axis in range(len(shape)) if axis not in (columns, depth)] + [depth]
         self.padded_shape = replaced(shape, columns, round_up(shape[columns], self._width))
         if pads_depth:
-            self.padded_shape[depth] = round_up(shape[depth], LANES)
+            self.padded_shape[depth] = round_up(shape[depth], max(LANES, together))
 
     def pack(self, step: int, inner: int, element: Callable[[Indices, Expr], Expr]) -> te.Tensor:
         """One for each `step` along the depth. `element` takes where that starts, and the inner index."""

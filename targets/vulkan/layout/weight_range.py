@@ -18,7 +18,7 @@ def check_constants(graph: Graph, narrowed: Sequence[Node], precision: Precision
     """Of the values that a pass narrowed, checks those that are made of constants alone."""
     for array in arrays_of_constants(graph, narrowed):
         # Float16 holds an infinity, but a group's scale cannot span one.
-        is_held = precision == Precision.FP16 or np.isfinite(array).all()
+        is_held = precision.weight_bits is None or np.isfinite(array).all()
         if not is_held or _largest_finite(array) > LARGEST_HALF:
             raise _refusal(precision)
 
@@ -32,7 +32,7 @@ def check_prepared(
     floats = [array for array in weights if array.dtype.kind == "f"]
     may_overflow = any(_largest_finite(array) > LARGEST_HALF / 2 for array in floats if array.itemsize > 2)
     # A group's scale cannot span an infinity, so only what stays float16 is excused.
-    excused = [array for array in floats if precision == Precision.FP16 or array.dtype == np.float16]
+    excused = [array for array in floats if precision.weight_bits is None or array.dtype == np.float16]
     if may_overflow or all(np.isfinite(array).all() for array in excused):
         raise _refusal(precision)
 

@@ -6,7 +6,7 @@ unpacking is an index map that folds into the kernel's loads.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import tvm
@@ -17,60 +17,60 @@ from relax_passes.operators.sizes import is_fixed
 from relax_passes.rewrite import Graph, Node, function_pass
 from targets.vulkan.device import DeviceClass, DeviceInfo
 from targets.vulkan.kernels import winograd
+from targets.vulkan.kernels.algorithms import choose_algorithm
 from targets.vulkan.kernels.catalog import find_anchor
 from targets.vulkan.kernels.convolution import Axes, Convolution
 from targets.vulkan.kernels.family import dtype_of, has_known_layout, shape_of
-from targets.vulkan.kernels.tir import Expr, ceil_div, typical_product
+from targets.vulkan.kernels.operands import Indices
+from targets.vulkan.kernels.records import Records
+from targets.vulkan.kernels.scenario import SizeHints
+from targets.vulkan.kernels.tir import Expr
 from targets.vulkan.layout.ahead_of_time import WeightSource, known_ahead
-from targets.vulkan.layout.encodings import Grouped, Plain
+from targets.vulkan.layout.encodings import ZERO_PADDED_SHAPE, Grouped, Plain, neighbours_along_depth
 from targets.vulkan.layout.panels import Panels
 from targets.vulkan.layout.products import is_product, is_table_lookup
 from targets.vulkan.layout.weight_range import check_constants
 from targets.vulkan.request import Precision
 
-# On an unpacking function: the shape up to which it may be read, giving zeros past its own.
-ZERO_PADDED_SHAPE = "vulkan.zero_padded_shape"
-# Output channels that lie side by side: a cache line of float32, whatever the kernel's tile.
-_PANEL = {DeviceClass.CPU: 16, DeviceClass.DESKTOP: 32, DeviceClass.MOBILE: 32}
-_WINOGRAD_TILES = 32
-_WINOGRAD_CHANNELS = {DeviceClass.CPU: 64, DeviceClass.DESKTOP: 64, DeviceClass.MOBILE: 32}
-# Bits a weight, and weights a group.
-_QUANTIZED = {Precision.INT8: (8, 64), Precision.INT4: (4, 32)}
+# The output channels that lie side by side, a cache line of float32 whatever the kernel's tile, and the bits
+# that a thread loads at once. On a CPU driver neighbouring threads make up the vector.
+_PANEL = {DeviceClass.CPU: (16, 32), DeviceClass.DESKTOP: (32, 128), DeviceClass.MOBILE: (32, 128)}
+# Weights in a group, by the bits of each.
+_GROUP_SIZE = {8: 64, 4: 32}
 _LEAST_QUANTIZED_DEPTH = 32
 
 
-def PackWeights(device: DeviceInfo, lift_params: bool, precision: Precision) -> tvm.transform.Pass:
+def PackWeights(
+    device: DeviceInfo,
+    lift_params: bool,
+    precision: Precision,
+    typical: Mapping[str, int] | None,
+    records: Records,
+) -> tvm.transform.Pass:
     """Packs constant weights and, if they will be lifted, those that are parameters."""
 
     def edit(_name: str, graph: Graph) -> None:
-        _Packer(graph, known_ahead(graph, lift_params), device, precision).pack_all()
+        hints = SizeHints.for_inputs((param.var for param in graph.params), typical)
+
+        def algorithm(convolution: Convolution) -> int:
+            return choose_algorithm(convolution, device, hints, records)
+
+        _Packer(graph, known_ahead(graph, lift_params), device, precision, algorithm).pack_all()
 
     return function_pass("PackWeights", edit)
 
 
-def _winograd_tile(convolution: Convolution, device: DeviceInfo) -> int | None:
-    """The outputs along each side of a Winograd tile, or None where direct convolution is better."""
-    is_plain = convolution.strides == convolution.dilation == [1, 1] and convolution.groups == 1
-    is_single = {convolution.dtype, *map(dtype_of, convolution.inputs)} == {"float32"}
-    if not is_plain or convolution.window != [winograd.WINDOW] * 2 or not is_single:
-        return None
-    if min(convolution.inputs_each, convolution.outputs_each) < _WINOGRAD_CHANNELS[device.device_class]:
-        return None
-    images, sizes = convolution.shape[convolution.axes.outer], convolution.output_sizes
-    # Each transformed weight must be used by enough tiles to repay its being larger.
-    for tile in (4, 2):
-        tiles = typical_product([images, *(ceil_div(size, tile) for size in sizes)])
-        scratch = 4 * (tile + 2) ** 2 * tiles * max(convolution.inputs_each, convolution.outputs_each)
-        if tiles >= _WINOGRAD_TILES and scratch <= device.max_storage_buffer_bytes // 2:
-            return tile
-    return None
-
-
 class _Packer:
     def __init__(
-        self, graph: Graph, is_known: Callable[[Node], bool], device: DeviceInfo, precision: Precision
+        self,
+        graph: Graph,
+        is_known: Callable[[Node], bool],
+        device: DeviceInfo,
+        precision: Precision,
+        algorithm: Callable[[Convolution], int],
     ) -> None:
         self._graph, self._is_known, self._device, self._precision = graph, is_known, device, precision
+        self._algorithm = algorithm
         self._stored: dict[tuple[object, ...], tuple[Plain | Grouped, list[relax.Expr]]] = {}
         self._tables: set[relax.Expr] = set()
         self._quantized: list[Node] = []
@@ -93,7 +93,7 @@ class _Packer:
             if node in products:
                 self._pack_product(node)
             # Rows are quicker to gather from the plain table, but that is not worth a second copy.
-            elif node in tables and (self._precision in _QUANTIZED or tables[node] in multiplied):
+            elif node in tables and (self._precision.weight_bits or tables[node] in multiplied):
                 self._swap(node, 0, columns=0, depth=1)
         if self._quantized:
             check_constants(graph, self._quantized, self._precision)
@@ -110,8 +110,8 @@ class _Packer:
             if anchor is not None:
                 self._swap(node, 1, columns=node.operands[1].ndim - 1, depth=node.operands[1].ndim - 2)
             return
-        may_grow = self._precision not in _QUANTIZED
-        if may_grow and type(anchor) is Convolution and (tile := _winograd_tile(anchor, self._device)):
+        may_grow = self._precision.weight_bits is None
+        if may_grow and type(anchor) is Convolution and (tile := self._algorithm(anchor)):
             transformed = _winograd_weight(call.args[1], anchor.weight_axes, tile)
             weight = self._graph.node_of(self._graph.bind_before(node, transformed))
             packed = self._unpacked(node, weight, columns=2, depth=1, pads_depth=True)
@@ -127,53 +127,66 @@ class _Packer:
 
     def _unpacked(self, place: Node, weight: Node, columns: int, depth: int, pads_depth: bool) -> relax.Expr:
         source = WeightSource.of(self._graph, weight)
-        key = (source.root.expr, place.block, source.order[columns], source.order[depth], pads_depth)
+        is_half = weight.dtype == "float16" and (bool(source.grouping) or self._precision.multiplies_halves)
+        key = (source.root.expr, place.block, source.order[columns], source.order[depth], pads_depth, is_half)
         if key not in self._stored:
             self._stored[key] = self._store(place, source, *key[2:])
         encoding, stored = self._stored[key]
 
-        def unpack(*packed: te.Tensor) -> te.Tensor:
-            def element(*at: Expr) -> Expr:
-                in_root = [at[source.order.index(axis)] for axis in range(len(at))]
-                return encoding.element(packed, in_root).astype(weight.dtype)
+        def in_root(at: Indices) -> list[Expr]:
+            return [at[source.order.index(axis)] for axis in range(len(at))]
 
-            return te.compute(weight.shape, element, name="unpacked")
+        def stage(name: str, element: Callable[[Indices], Expr]) -> Callable[[Indices], Expr]:
+            tensor = te.compute(weight.shape, lambda *at: element(in_root(at)), name=name)
+            return lambda at: tensor(*(at[axis] for axis in source.order))
+
+        def unpack(*packed: te.Tensor) -> te.Tensor:
+            read = encoding.reader(packed, stage)
+            return te.compute(
+                weight.shape, lambda *at: read(in_root(at)).astype(weight.dtype), name="unpacked"
+            )
 
         attributes = {ZERO_PADDED_SHAPE: [encoding.panels.padded_shape[axis] for axis in source.order]}
-        call = self._graph.builder.call_te(unpack, *stored, primfunc_attrs=attributes)
+        call = self._graph.builder.call_te(unpack, *stored, primfunc_attrs=attributes | encoding.attributes)
         return self._graph.bind_before(place, call)
 
     def _store(
-        self, place: Node, source: WeightSource, columns: int, depth: int, pads_depth: bool
+        self, place: Node, source: WeightSource, columns: int, depth: int, pads_depth: bool, is_half: bool
     ) -> tuple[Plain | Grouped, list[relax.Expr]]:
-        root, builder = source.root, self._graph.builder
+        root, builder, shape = source.root, self._graph.builder, shape_of(source.root.expr)
+        widest, load_bits = _PANEL[self._device.device_class]
 
         def bind(value: relax.Expr) -> relax.Expr:
             return self._graph.bind_before(place, value)
 
-        panels = Panels(shape_of(root.expr), columns, depth, pads_depth, _PANEL[self._device.device_class])
+        def panels(bits: int) -> Panels:
+            together = neighbours_along_depth(bits, shape[depth], load_bits)
+            return Panels(shape, columns, depth, pads_depth, widest, together)
+
         encoding: Plain | Grouped
         if source.grouping and source.grouping.axis == depth:
-            encoding, parts = Grouped(panels, source.grouping), list(root.value.args[1].fields)
-        elif pads_depth and (grouping := self._quantizing(root, depth)):
+            encoding = Grouped(panels(source.grouping.bits), source.grouping, is_half)
+            parts = list(root.value.args[1].fields)
+        elif pads_depth and (grouping := self._quantizing(root, depth, is_half)):
             affine = bind(fit_groups(builder, root.expr, grouping))
             codes = bind(encode_groups(builder, root.expr, affine, grouping))
-            encoding, parts = Grouped(panels, grouping), [codes, affine]
+            encoding, parts = Grouped(panels(grouping.bits), grouping, is_half), [codes, affine]
             self._quantized.append(root)
         else:
-            encoding, parts = Plain.of(panels, root.dtype, pads_depth), [root.expr]
+            # Without a product's kernel to read it, a weight keeps its neighbours along the columns.
+            encoding, parts = Plain(panels(tvm.DataType(root.dtype).bits if pads_depth else 32)), [root.expr]
         packed = [
             bind(builder.call_te(pack, part)) for pack, part in zip(encoding.packers, parts, strict=True)
         ]
         return encoding, [bind(relax.op.builtin.stop_lift_params(tensor)) for tensor in packed]
 
-    def _quantizing(self, root: Node, depth: int) -> Grouping | None:
-        is_worth_it = "float" in root.dtype and shape_of(root.expr)[depth] >= _LEAST_QUANTIZED_DEPTH
-        if self._precision not in _QUANTIZED or not is_worth_it:
+    def _quantizing(self, root: Node, depth: int, is_half: bool) -> Grouping | None:
+        bits = self._precision.weight_bits
+        if bits is None or "float" not in root.dtype or shape_of(root.expr)[depth] < _LEAST_QUANTIZED_DEPTH:
             return None
         # A language model loses most where its embeddings are coarse.
-        bits, size = _QUANTIZED[Precision.INT8 if root.expr in self._tables else self._precision]
-        return Grouping(depth, bits, size, divisor=(1 << bits) - 1)
+        bits = 8 if root.expr in self._tables else bits
+        return Grouping(depth, bits, _GROUP_SIZE[bits], divisor=(1 << bits) - (not is_half))
 
 
 def _winograd_weight(weight: relax.Expr, axes: Axes, tile: int) -> relax.Expr:

@@ -14,7 +14,7 @@ from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.expression import Expr, apply
 from targets.vulkan.kernel import Kernel
 from targets.vulkan.plan.scope import Names, Scope, byte_size
-from targets.vulkan.plan.steps import Allocate, Branch, Dispatch, Let, Loop, Step
+from targets.vulkan.plan.steps import Allocate, Branch, Dispatch, Let, Loop, Prefer, Step
 from targets.vulkan.plan.values import Tensor
 
 # Left out of TVM's TIR pipeline. The first would bury the host code in calling convention. The others
@@ -35,8 +35,9 @@ class Functions:
         self._mod, self._device, self._names = mod, device, names
         self._target = device.to_target().with_host("llvm")
         self._host_code: dict[str, tirx.PrimFunc] = {}
+        self._device_code: dict[str, tirx.PrimFunc] = {}
         self._kernel_by_name: dict[str, int] = {}
-        self._kernel_by_code: dict[tvm_ffi.StructuralKey, int] = {}
+        self._kernel_by_code: dict[tuple[tvm_ffi.StructuralKey, DeviceInfo], int] = {}
 
     def call(self, name: str, arguments: Sequence[Tensor | Expr], source: int) -> list[Step]:
         if name not in self._host_code:
@@ -48,7 +49,7 @@ class Functions:
                 scope.match([*param.ty.shape, param.ty.elem_offset], [*argument.shape, 0])
             else:
                 scope.values[param] = argument
-        return _HostCode(scope, self._names, self._kernel_by_name.__getitem__, source).steps(func.body)
+        return _HostCode(scope, self._names, self._kernel, source, self._device).steps(func.body)
 
     def _build(self, name: str) -> tirx.PrimFunc:
         mod = tvm.IRModule({name: self._mod[name].with_attr("global_symbol", name)})
@@ -60,19 +61,32 @@ class Functions:
             mod = lower(tirx.transform.BindTarget(self._target)(mod))
         kernels = tirx.transform.Filter(lambda func: "tirx.kernel_launch_params" in func.attrs)(mod)
         kernels = tvm.transform.Sequential([*_KERNEL_PASSES, finalize()])(kernels)
-        for variable, func in sorted(kernels.functions.items(), key=lambda item: item[0].name_hint):
-            code = tvm_ffi.StructuralKey(func.without_attr("global_symbol"))
-            if code not in self._kernel_by_code:
-                self.kernels.append(emit_kernel(variable.name_hint, func, self._device))
-                self._kernel_by_code[code] = len(self.kernels) - 1
-            self._kernel_by_name[variable.name_hint] = self._kernel_by_code[code]
+        self._device_code |= {variable.name_hint: func for variable, func in kernels.functions.items()}
         return mod[name]
+
+    def _kernel(self, name: str, device: DeviceInfo) -> int:
+        if name not in self._kernel_by_name:
+            func = self._device_code.pop(name)
+            code = tvm_ffi.StructuralKey(func.without_attr("global_symbol")), device
+            if code not in self._kernel_by_code:
+                self.kernels.append(emit_kernel(name, func, device))
+                self._kernel_by_code[code] = len(self.kernels) - 1
+            self._kernel_by_name[name] = self._kernel_by_code[code]
+        return self._kernel_by_name[name]
 
 
 class _HostCode:
     """One call of one host function."""
 
-    def __init__(self, scope: Scope, names: Names, find_kernel: Callable[[str], int], source: int) -> None:
+    def __init__(
+        self,
+        scope: Scope,
+        names: Names,
+        find_kernel: Callable[[str, DeviceInfo], int],
+        source: int,
+        device: DeviceInfo,
+    ) -> None:
+        self._device = device
         self._scope, self._names, self._find_kernel, self._source = scope, names, find_kernel, source
 
     def steps(self, statement: tirx.Stmt | None) -> list[Step]:
@@ -99,6 +113,8 @@ class _HostCode:
             start = translate(statement.min)
             stop = apply("+", start, translate(statement.extent))
             return [Loop(self._define(statement.loop_var), start, stop, tuple(self.steps(statement.body)))]
+        if isinstance(statement, tirx.IfThenElse) and _is_call(statement.condition, "tirx.call_pure_extern"):
+            return [self._prefer(statement)]
         if isinstance(statement, tirx.IfThenElse):
             body, otherwise = (tuple(self.steps(case)) for case in (statement.then_case, statement.else_case))
             return [Branch(translate(statement.condition), body, otherwise)]
@@ -106,11 +122,22 @@ class _HostCode:
             name, *arguments = statement.value.args
             buffers = tuple(self._buffer(a) for a in arguments if not tvm.ir.is_prim_expr(a))
             numbers = tuple(translate(a) for a in arguments if tvm.ir.is_prim_expr(a))
-            return [Dispatch(self._find_kernel(name.value), buffers, numbers, self._source)]
+            return [Dispatch(self._find_kernel(name.value, self._device), buffers, numbers, self._source)]
         raise UnsupportedError(
             f"A TIR function has a {type(statement).__name__} outside its kernels, which a plan cannot run. "
             "Bind it to threads, or build with tvm.compile and vulkan.pipeline."
         )
+
+    def _prefer(self, choice: tirx.IfThenElse) -> Prefer:
+        """The first side is for those of a profile's devices that have one of its optional shapes."""
+        name, *arguments = choice.condition.args
+        if name.value != "has_optional_mma_shape":
+            raise UnsupportedError(
+                f"A TIR function calls {name.value} outside its kernels, which a plan cannot do."
+            )
+        device = self._device.with_tensor_cores(self._device.optional_mma_shapes[int(arguments[0])])
+        better = _HostCode(self._scope, self._names, self._find_kernel, self._source, device)
+        return Prefer(tuple(better.steps(choice.then_case)), tuple(self.steps(choice.else_case)))
 
     def _define(self, variable: tirx.Var) -> str:
         name = self._scope.values[variable] = self._names.fresh(variable.name)

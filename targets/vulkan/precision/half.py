@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import tvm
 from tvm import relax
 
+from relax_passes.operators.attention import attention_of, described_call
 from relax_passes.rewrite import Graph, Node, function_pass
-from targets.vulkan.layout.ahead_of_time import WeightSource, known_ahead
+from targets.vulkan.kernels.catalog import find_anchor
+from targets.vulkan.layout.ahead_of_time import known_ahead
 from targets.vulkan.layout.products import is_product, is_table_lookup, product_like
 from targets.vulkan.layout.weight_range import LARGEST_HALF, check_constants
 from targets.vulkan.request import Precision
@@ -27,8 +30,9 @@ _MOVES = {
 _LEAST_DEPTH = 8
 
 
-def ChooseHalves(everywhere: bool, lift_params: bool) -> tvm.transform.Pass:
-    """Applies to the products that are float16 already or, with `everywhere`, to the float32 ones too."""
+def ChooseHalves(precision: Precision, lift_params: bool) -> tvm.transform.Pass:
+    """Applies to the products that are float16 already and, if `precision` asks, to the float32 ones too."""
+    everywhere = precision.multiplies_halves
 
     def edit(_name: str, graph: Graph) -> None:
         if not everywhere and not any(node.dtype in _NARROW for node in (*graph.params, *graph.body.nodes())):
@@ -42,7 +46,7 @@ def ChooseHalves(everywhere: bool, lift_params: bool) -> tvm.transform.Pass:
             if is_chosen and not node.is_removed and not is_known(node):
                 halver.rewrite(node)
         if everywhere:
-            check_constants(graph, halver.rounded, Precision.FP16)
+            check_constants(graph, halver.rounded, precision)
 
     return function_pass("ChooseHalves", edit)
 
@@ -64,7 +68,8 @@ def _widen(graph: Graph, is_known: Callable[[Node], bool]) -> set[Node]:
     for node in list(graph.body.nodes()):
         if node.is_removed or not _is_arithmetic(node) or is_known(node):
             continue
-        call, was_half = node.value, is_product(node) and node.operands[0].dtype == "float16"
+        call, multiplies = node.value, is_product(node) or node.op.startswith("nn.attention")
+        was_half = multiplies and node.operands[0].dtype == "float16"
         arguments = [widened(node, argument) for argument in call.args]
         if is_product(node) and node.dtype in _NARROW:
             call = product_like(call, arguments[0], arguments[1], "float32")
@@ -101,23 +106,34 @@ class _Halver:
         if is_product(node) and all(operand.dtype == "float32" for operand in node.operands):
             depth = (node.operands[0].shape or [0])[-1]
             is_layer = node.op != "matmul" or not isinstance(depth, int) or depth >= _LEAST_DEPTH
-            if is_layer and not WeightSource.of(self._graph, node.operands[1]).grouping:
+            if is_layer:
                 a, b = (self._half(node, operand) for operand in list(node.operands))
                 self._graph.replace(node, product_like(call, a, b, "float32"))
         elif is_table_lookup(node, self._is_known):
             rows = relax.Call(call.op, [self._half(node, node.operands[0]), call.args[1]], call.attrs)
             self._graph.replace(node, relax.op.astype(rows, "float32"))
-        elif node.op.startswith("nn.attention"):
-            for operand in node.operands[:3]:
-                while _lets_the_cast_pass(operand):
+        elif self._attention(node) and find_anchor(call, self._graph.builder.get()):
+            for operand in self._attention(node)[:3]:
+                while self._lets_the_cast_pass(operand):
                     operand = operand.operands[0]
-                self._round_for_all(operand)
+                # The kernel rounds what it loads, so a tensor with other readers can stay as it is.
+                if self._is_only_multiplied(operand):
+                    self._round_for_all(operand)
+            attention, operands = attention_of(self._graph.builder.get(), node.value)  # type: ignore[misc]
+            halved = replace(attention, multiplies_halves=True)
+            self._graph.replace(node, described_call(self._graph.builder, halved, operands))
+
+    def _attention(self, node: Node) -> list[Node]:
+        """Its operands, if it is attention."""
+        is_candidate = node.op == "call_tir" or node.op.startswith("nn.attention")
+        found = attention_of(self._graph.builder.get(), node.value) if is_candidate else None
+        return list(map(self._graph.node_of, found[1])) if found else []
 
     def _half(self, place: Node, value: Node) -> relax.Expr:
         """The cast goes before any moves, so that they still fold into the product's loads."""
         key = (value, place.block)
         if key not in self._halves:
-            if _lets_the_cast_pass(value) and value.block is place.block:
+            if self._lets_the_cast_pass(value) and value.block is place.block:
                 call = value.value
                 half = relax.Call(call.op, [self._half(place, value.operands[0]), *call.args[1:]], call.attrs)
             else:
@@ -136,26 +152,24 @@ class _Halver:
         if is_own and value.dtype == "float32" and not _is_widened_half(value):
             self._graph.replace(value, relax.op.astype(relax.op.astype(value.value, "float16"), "float32"))
 
+    def _lets_the_cast_pass(self, node: Node) -> bool:
+        """Not a slice whose source has other parts, which may need their range, nor a pad by a large number."""
+        if node.op == "strided_slice":
+            return self._is_only_multiplied(node.operands[0])
+        if node.op == "nn.pad":
+            return abs(node.attrs.pad_value) <= LARGEST_HALF or math.isinf(node.attrs.pad_value)
+        return node.op in _MOVES
+
+    def _is_only_multiplied(self, node: Node) -> bool:
+        def rounds_it(user: Node) -> bool:
+            if operands := self._attention(user):
+                return node not in operands[3:]
+            if is_product(user) or user.dtype == "float16":
+                return True
+            return user.op in _MOVES and self._is_only_multiplied(user)
+
+        return _is_widened_half(node) or all(map(rounds_it, node.users))
+
 
 def _is_widened_half(value: Node) -> bool:
     return value.op == "astype" and value.operands[0].dtype == "float16"
-
-
-def _lets_the_cast_pass(node: Node) -> bool:
-    """Not a slice whose source has other parts, which may need their range, nor a pad by a large number."""
-    if node.op == "strided_slice":
-        return _is_only_multiplied(node.operands[0])
-    if node.op == "nn.pad":
-        return abs(node.attrs.pad_value) <= LARGEST_HALF or math.isinf(node.attrs.pad_value)
-    return node.op in _MOVES
-
-
-def _is_only_multiplied(node: Node) -> bool:
-    def rounds_it(user: Node) -> bool:
-        if user.op.startswith("nn.attention"):
-            return node not in user.operands[3:]
-        if is_product(user) or user.dtype == "float16":
-            return True
-        return user.op in _MOVES and _is_only_multiplied(user)
-
-    return _is_widened_half(node) or all(map(rounds_it, node.users))

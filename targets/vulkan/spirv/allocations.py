@@ -55,7 +55,7 @@ class Shared(_Allocation):
     def row_pointer(self, first: Sum, stride: int) -> tuple[Ref, int]:
         """Where a matrix starts, and its stride in the array's own elements."""
         aligned = first.split(self._width)
-        assert aligned is not None
+        assert aligned is not None and aligned[1] == 0 and stride % self._width == 0
         return self._chain(self._element, aligned[0], None), stride // self._width
 
     def _chain(self, type_id: int, index: Sum, guard: Value | None, *lane: Ref) -> Ref:
@@ -91,11 +91,13 @@ class Shared(_Allocation):
 
     def _write(self, index: Sum, cells: Sequence[Value]) -> None:
         self.builder.known_contents.clear()
-        aligned = index.split(self._width) if len(cells) == self._width > 1 else None
+        width = self._width
+        aligned = index.split(width) if width > 1 and len(cells) % width == 0 else None
         if aligned and aligned[1] == 0:
-            self.builder.effect(
-                Op.Store, self._chain(self._element, aligned[0], None), vector(list(cells)), *self._access
-            )
+            for part in range(len(cells) // width):
+                pointer = self._chain(self._element, aligned[0] + part, None)
+                own = list(cells[part * width : (part + 1) * width])
+                self.builder.effect(Op.Store, pointer, vector(own), *self._access)
             return
         for offset, cell in enumerate(cells):
             self.builder.effect(Op.Store, self._cell_pointer(index + offset), cell.ref, *self._access)

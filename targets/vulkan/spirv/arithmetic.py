@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 
@@ -73,8 +74,14 @@ def _as_sum(kind: type, left: Lane, right: Lane) -> Sum | None:
         return a + b * -1
     if kind is tirx.BitwiseAnd:
         # A mask that keeps the lane leaves vectors whole, as when a reshape takes an index modulo 64.
-        aligned = a.split(4) if a.terms and not b.terms and b.offset > 3 and b.offset % 4 == 3 else None
-        return Sum.of(aligned[0].value() & b.offset // 4) * 4 + aligned[1] if aligned else None
+        if not a.terms or b.terms or b.offset < 0:
+            return None
+        kept_bits = b.offset + 1 & ~b.offset
+        width = math.gcd(kept_bits, *(factor for _, factor in a.terms.values()))
+        if width == 1 or (aligned := a.split(width)) is None:
+            return None
+        mask = b.offset // width
+        return (Sum.of(aligned[0].value() & mask) if mask else aligned[0] * 0) * width + aligned[1]
     if not b.terms:
         return a * b.offset
     return None if a.terms else b * a.offset

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 from targets.vulkan.spirv.grammar import Decoration, Op, Storage
 from targets.vulkan.spirv.module import Module, instruction
 
-_FLOAT_ARITHMETIC = frozenset({Op.FAdd, Op.FSub, Op.FMul, Op.FDiv})
+_FLOAT_ARITHMETIC = frozenset({Op.FAdd, Op.FSub, Op.FMul, Op.FDiv, Op.FConvert})
 _Result = TypeVar("_Result")
 _DONT_UNROLL = 0x2
 
@@ -37,6 +37,21 @@ class _Region:
     results: dict[object, Ref] = field(default_factory=dict)
     # The keys that `once` knows only while this region is open.
     keys: list[object] = field(default_factory=list)
+    # After `prefetch`: what follows `words` and cannot move ahead of it, and the results defined there.
+    later: list[int] | None = None
+    later_ids: set[int] = field(default_factory=set)
+
+    @property
+    def end(self) -> list[int]:
+        return self.words if self.later is None else self.later
+
+    def is_ready_early(self, operands: tuple[Ref | int, ...]) -> bool:
+        return self.later is None or not any(isinstance(o, Ref) and o.id in self.later_ids for o in operands)
+
+    def define_at_end(self, result: Ref, words: list[int]) -> None:
+        self.end.extend(words)
+        if self.later is not None:
+            self.later_ids.add(result.id)
 
 
 class _Loop(NamedTuple):
@@ -69,7 +84,11 @@ class Builder:
         region, key = self._regions[depth], (op, type_id, operands, exact)
         if key not in region.results:
             result = region.results[key] = Ref(self.module.new_id(), depth, from_data, varies)
-            region.words += instruction(op, type_id, result.id, *_ids(operands))
+            words = instruction(op, type_id, result.id, *_ids(operands))
+            if region.is_ready_early(operands):
+                region.words += words
+            else:
+                region.define_at_end(result, words)
             if exact:
                 self.module.decorate(result.id, Decoration.NoContraction)
         return region.results[key]
@@ -79,7 +98,23 @@ class Builder:
     ) -> Ref:
         """An instruction that reads or writes memory, and so stays where it is."""
         result = Ref(self.module.new_id(), len(self._regions) - 1, from_data, varies)
-        self.effect(op, type_id, result, *operands)
+        self._regions[-1].define_at_end(result, instruction(op, type_id, result.id, *_ids(operands)))
+        return result
+
+    def prefetch(self) -> None:
+        """Issue here the `load_constant`s in the rest of this region. What uses their values stays behind."""
+        region = self._regions[-1]
+        region.words += region.later or []
+        region.later, region.later_ids = [], set()
+
+    def load_constant(self, type_id: int, pointer: Ref) -> Ref:
+        """A load from memory that the kernel never writes."""
+        region = self._regions[-1]
+        if region.later is None or not region.is_ready_early((pointer,)):
+            return self.ordered(Op.Load, type_id, pointer)
+        result = Ref(self.module.new_id(), len(self._regions) - 1, from_data=True, varies=True)
+        region.words += instruction(Op.Load, type_id, result.id, pointer.id)
+        region.later_ids.add(result.id)
         return result
 
     def once(self, key: object, make: Callable[[], _Result]) -> _Result:
@@ -94,7 +129,7 @@ class Builder:
         return self._made.get(key)
 
     def effect(self, op: Op, *operands: Ref | int) -> None:
-        self._regions[-1].words += instruction(op, *_ids(operands))
+        self._regions[-1].end.extend(instruction(op, *_ids(operands)))
 
     def variable(self, type_id: int, result: int | None = None) -> Ref:
         variable = Ref(result or self.module.new_id())
@@ -123,7 +158,7 @@ class Builder:
         inner = self._regions.pop()
         for key in inner.keys:
             del self._made[key]
-        self._regions[-1].words += inner.words
+        self._regions[-1].end.extend(inner.words + (inner.later or []))
         self.known_contents.clear()
 
     def branch(
@@ -187,7 +222,8 @@ class Builder:
 
     def finish(self) -> list[int]:
         entry = instruction(Op.Label, self.module.new_id())
-        return entry + self._variables + self._prologue + self._regions[0].words + instruction(Op.Return)
+        body = self._regions[0].words + (self._regions[0].later or [])
+        return entry + self._variables + self._prologue + body + instruction(Op.Return)
 
 
 def _ids(operands: tuple[Ref | int, ...]) -> list[int]:

@@ -20,6 +20,22 @@ _HELD_AS = {
 }
 
 
+class _Widened(Native):
+    """A float32 that remembers the half that it came from, so that narrowing it again costs nothing."""
+
+    def __init__(self, half: Value) -> None:
+        super().__init__(half.builder, "float32", half.unary(Op.FConvert, "float32").ref)
+        self.half = half
+
+    def where(self, condition: Value, otherwise: Value | float) -> Value:
+        is_padded_with_zero = repr(self.like(otherwise).known) == "0.0"
+        return (
+            _Widened(self.half.where(condition, 0))
+            if is_padded_with_zero
+            else super().where(condition, otherwise)
+        )
+
+
 def held_as(dtype: str) -> str:
     """Narrow integers live in 32 bits, which needs no device feature."""
     if dtype not in _HELD_AS:
@@ -129,6 +145,8 @@ def _resize_integer(value: Value, dtype: str) -> Value:
 
 
 def _to_float(value: Value, dtype: str) -> Value:
+    if value.dtype == "float16" and dtype == "float32":
+        return _Widened(value)
     if value.is_float:
         return value.unary(Op.FConvert, dtype)
     if value.dtype == "uint32" and dtype == "float32":
@@ -167,8 +185,13 @@ def _float_to_integer(value: Value, dtype: str) -> Value:
 
 
 def _to_half(value: Value) -> Value:
+    if isinstance(value, _Widened):
+        return value.half
     if is_emulated_half(value.builder, "float16"):
         return Half(rounded_to_half(value))
     # Unless the driver promises how it rounds, hand it a number that needs no rounding.
     rounds_well = value.builder.module.half_rounding
-    return (value if rounds_well else rounded_to_half(value)).unary(Op.FConvert, "float16")
+    narrowable = value if rounds_well else rounded_to_half(value)
+    # Otherwise drivers drop the rounding where the kernel widens the result again.
+    with value.builder.exact():
+        return narrowable.unary(Op.FConvert, "float16")

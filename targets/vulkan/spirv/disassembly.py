@@ -37,6 +37,7 @@ _LITERALS: dict[Op, dict[int, type]] = {
     Op.GroupNonUniformFMax: {2: int},
     Op.CooperativeMatrixLoadKHR: {4: int},
     Op.CooperativeMatrixStoreKHR: {4: int},
+    Op.CooperativeMatrixMulAddKHR: {4: int},
     Op.LoopMerge: {2: int},
     Op.SelectionMerge: {1: int},
 }

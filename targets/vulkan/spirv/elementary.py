@@ -118,6 +118,13 @@ def exp(x: Value) -> Value:
     return result.where((x > lowest) & (x < highest), beyond)
 
 
+def exp_of_negative(x: Value) -> Value:
+    """For softmax, whose arguments are never above zero. It saves the test for overflow."""
+    if x.dtype != "float32":
+        return exp(x)
+    return x.like(0).where(x < math.log(np.finfo(x.dtype).smallest_subnormal) - 1, x.glsl(Glsl.Exp))
+
+
 def expm1(x: Value) -> Value:
     series = x * horner(x, [1 / math.factorial(n) for n in range(1, by_precision(x, 9, 16))])
     return series.where(abs(x) < 0.5, exp(x) - 1)

@@ -11,18 +11,20 @@ import tvm
 from tvm import tirx
 
 from relax_passes.exprs import op_name
+from targets.vulkan.device import MmaShape
 from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.spirv.allocations import Shared
 from targets.vulkan.spirv.arithmetic import BINARY, binary_operation, cast_lane, multiply_add
 from targets.vulkan.spirv.builder import Builder
 from targets.vulkan.spirv.conversions import narrowed, number, reinterpreted
-from targets.vulkan.spirv.grammar import BuiltIn
+from targets.vulkan.spirv.fragments import Fragment, Fragments, Place
+from targets.vulkan.spirv.grammar import MatrixUse, Scope
 from targets.vulkan.spirv.interface import Interface, element_type
 from targets.vulkan.spirv.intrinsics import call_intrinsic
 from targets.vulkan.spirv.memo import Evaluate, Lanes, Variables
-from targets.vulkan.spirv.memory import Memory
+from targets.vulkan.spirv.memory import Memory, barrier
 from targets.vulkan.spirv.module import bits_of
-from targets.vulkan.spirv.subgroups import REDUCTIONS, Subgroups, Tile
+from targets.vulkan.spirv.subgroups import REDUCTIONS, Subgroups
 from targets.vulkan.spirv.sums import SUMMED, Sum, evaluated
 from targets.vulkan.spirv.values import Value
 
@@ -39,6 +41,7 @@ class Expressions:
         self.variables = Variables(builder)
         self.allocations: dict[tirx.Var, Memory] = {}
         self.subgroups = Subgroups(builder, interface)
+        self.fragments = Fragments(builder)
         self._guard: Value | None = None
         self._buffers: dict[tirx.Var, tuple[tirx.Var, str, int]] = {}
         # By address, because literals of different types compare equal.
@@ -192,16 +195,16 @@ class Expressions:
             return (self.subgroups.reduce(name, self.scalar(*arguments)),)
         if name == "never":
             return (number(self._builder, "bool", False),)
-        if name == "subgroup_id":
-            return (self._interface.builtin(BuiltIn.SubgroupId),)
-        if name == "matrix_multiply_add":
-            m, n, k, fragment = (self.scalar(argument).known for argument in arguments[:4])
-            a, b = self._tile(*arguments[4:6]), self._tile(*arguments[6:])
-            self.subgroups.multiply_add((m, n, k), fragment, a, b)
+        if name == "shuffle_xor":
+            return (self.subgroups.shuffle_xor(self.scalar(arguments[0]), int(arguments[1])),)
+        if name == "subgroup_barrier":
+            barrier(self._builder, scope=Scope.Subgroup)
             return ()
-        if name == "matrix_store":
-            self.subgroups.store(self.scalar(arguments[0]).known, self._tile(*arguments[1:]))
+        if name == "prefetch_from_here":
+            self._builder.prefetch()
             return ()
+        if name.startswith("fragment_"):
+            return self._fragment_operation(name.removeprefix("fragment_"), arguments)
         dtype, width = element_type(call.ty)
         argument_dtype, argument_width = element_type(arguments[0].ty) if arguments else ("nothing", width)
         if argument_width != width:
@@ -212,10 +215,32 @@ class Expressions:
             for lane in range(width)
         )
 
-    def _tile(self, address: tvm.ir.Call, stride: tvm.ir.Expr) -> Tile:
+    def _fragment_operation(self, name: str, arguments: list[Any]) -> Lanes:
+        """The arguments are the shape, then each fragment's use, name and number, then the operands."""
+        shape, rest = MmaShape(*(argument.value for argument in arguments[:6])), arguments[6:]
+        fragments = []
+        for _ in range(3 if name == "mma" else 1):
+            use, array, number, *rest = rest
+            fragments.append(Fragment(shape, MatrixUse[use.value], array.value, self.scalar(number).known))
+        match name:
+            case "fill":
+                self.fragments.fill(fragments[0], self.scalar(*rest))
+            case "load":
+                self.fragments.load(fragments[0], self._place(*rest))
+            case "store":
+                self.fragments.store(fragments[0], self._place(*rest))
+            case "mma":
+                self.fragments.mma(*fragments)
+            case "map":
+                self.fragments.map(fragments[0], lambda: self.scalar(*rest))
+            case "element":
+                return (self.fragments.element(fragments[0]),)
+        return ()
+
+    def _place(self, address: tvm.ir.Call, stride: tirx.IntImm, is_column_major: tirx.IntImm) -> Place:
         memory, positions = self.locate(address.args[0].source, *address.args[0].indices)
         assert isinstance(memory, Shared)
-        return memory, positions[0], self.scalar(stride).known
+        return Place(memory, positions[0], stride.value, bool(is_column_major.value))
 
     def _atomic_add(self, address: tvm.ir.Expr, amount: tvm.ir.Expr) -> Value:
         if op_name(address) != "tirx.address_of":

@@ -93,6 +93,7 @@ class Op(IntEnum):
     BranchConditional = 250
     Return = 253
     GroupNonUniformElect = 333
+    GroupNonUniformShuffleXor = 346
     GroupNonUniformFAdd = 350
     GroupNonUniformFMax = 358
     SDot = 4450
@@ -102,6 +103,7 @@ class Op(IntEnum):
     CooperativeMatrixLoadKHR = 4457
     CooperativeMatrixStoreKHR = 4458
     CooperativeMatrixMulAddKHR = 4459
+    CooperativeMatrixLengthKHR = 4460
 
 
 class Glsl(IntEnum):
@@ -117,6 +119,7 @@ class Glsl(IntEnum):
     PackHalf2x16 = 58
     UnpackHalf2x16 = 62
     FindUMsb = 75
+    NMax = 80
 
 
 class Capability(IntEnum):
@@ -124,8 +127,10 @@ class Capability(IntEnum):
     Float16 = 9
     Float64 = 10
     Int64 = 11
+    Int8 = 39
     GroupNonUniform = 61
     GroupNonUniformArithmetic = 63
+    GroupNonUniformShuffle = 65
     StorageBuffer16BitAccess = 4433
     StorageBuffer8BitAccess = 4448
     SignedZeroInfNanPreserve = 4466

@@ -82,9 +82,12 @@ class Interface:
             self._viewed[declaration.buffer] = self.root(_storage_of(declaration.data))
 
         def note_call(call: tvm.ir.Call) -> None:
-            if op_name(call) == "tirx.call_extern" and call.args[0].value == "matrix_multiply_add":
-                # Before any access is written, since it changes the memory model.
-                self._module.require(Feature.COOPERATIVE_MATRIX, "a product on matrix units")
+            name = call.args[0].value if op_name(call) == "tirx.call_extern" else None
+            # Both come before any code, since they change the memory model and the numbering of threads.
+            if name == "fragment_mma":
+                self._module.require(Feature.COOPERATIVE_MATRIX, "a product on tensor cores")
+            if name in ("fragment_mma", "shuffle_xor"):
+                self._module.require(Feature.SUBGROUP_SHUFFLE, "an exchange within a subgroup")
             if op_name(call) == "tirx.address_of":
                 self._written.add(self.root(call.args[0].source))
 
@@ -96,6 +99,12 @@ class Interface:
             (tvm.ir.Call, note_call),
         ]
         tvm_ffi.structural_walk(body, visitors)
+
+    @property
+    def subgroup_size(self) -> int | None:
+        """Set if the kernel takes each run of so many threads for a subgroup. They are then numbered so."""
+        module = self._module
+        return module.device.subgroup_size if Feature.SUBGROUP_SHUFFLE in module.features else None
 
     def root(self, buffer: tirx.Var) -> tirx.Var:
         """The parameter or allocation behind a buffer."""
@@ -164,6 +173,9 @@ class Interface:
         kind, _, axis = tag.partition(".")
         if kind not in ("blockIdx", "threadIdx") or axis not in _AXES:
             raise UnsupportedError(f"Vulkan has no thread axis '{tag}'. Bind to blockIdx or threadIdx.")
+        if tag == "threadIdx.x" and self.subgroup_size:
+            subgroup = self.builtin(BuiltIn.SubgroupId)
+            return subgroup * self.subgroup_size + self.builtin(BuiltIn.SubgroupLocalInvocationId)
         if kind == "threadIdx":
             index = self.builtin(BuiltIn.LocalInvocationId, _AXES.index(axis))
             return self._lane(index) if self._is_simd and axis == "x" else index

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from targets.vulkan.errors import UnsupportedError
-from targets.vulkan.spirv import elementary, packed_bytes, trigonometry
+from targets.vulkan.spirv import elementary, packed, trigonometry
 from targets.vulkan.spirv.conversions import at_least_single, cast, leading_zeros, reinterpreted, to_words
 from targets.vulkan.spirv.grammar import Glsl, Op
 from targets.vulkan.spirv.module import bits_of
@@ -26,6 +26,7 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., Value]] = {
     "cosh": elementary.cosh,
     "erf": elementary.erf,
     "exp": elementary.exp,
+    "exp_of_negative": elementary.exp_of_negative,
     "exp10": lambda x: elementary.power(x.like(10), x),
     "exp2": elementary.exp2,
     "expm1": elementary.expm1,
@@ -35,6 +36,7 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., Value]] = {
     "fmod": elementary.fmod,
     "hypot": elementary.hypot,
     "isnan": lambda x: x.is_nan(),
+    "larger_number": lambda a, b: a.glsl(Glsl.NMax, b),
     "ldexp": lambda x, n: x * elementary.exp2(cast(n, x.dtype)),
     "log": elementary.log,
     "log10": lambda x: elementary.log(x) * (1 / math.log(10)),
@@ -64,9 +66,11 @@ def call_intrinsic(name: str, arguments: Sequence[Value], argument_dtype: str, d
     if name == "reinterpret":
         return reinterpreted(arguments[0], dtype)
     if name == "word_of":
-        return packed_bytes.word_of(arguments)
+        return packed.word_of(arguments)
+    if name == "dequantized_halves":
+        return packed.dequantized_halves(arguments[0], arguments[1].known, *arguments[2:])
     if name == "dot_of_bytes":
-        return packed_bytes.dot(arguments[0], arguments[1], arguments[2].known, arguments[3].known)
+        return packed.dot(arguments[0], arguments[1], arguments[2].known, arguments[3].known)
     if name == "clz":
         return cast(leading_zeros(arguments[0], bits_of(argument_dtype)), dtype)
     if name in ("popcount", "ctpop"):

@@ -30,13 +30,13 @@ def shared_access(module: Module) -> list[int]:
     return [MemoryAccess.NonPrivatePointer] if module.has_vulkan_memory_model else []
 
 
-def barrier(builder: Builder, covers_tensors: bool = False) -> None:
+def barrier(builder: Builder, covers_tensors: bool = False, scope: Scope = Scope.Workgroup) -> None:
     semantics = Semantics.AcquireRelease | Semantics.WorkgroupMemory
     if covers_tensors:
         semantics |= Semantics.UniformMemory
     if builder.module.has_vulkan_memory_model:
         semantics |= Semantics.MakeAvailable | Semantics.MakeVisible
-    operands = (constant(builder, "uint32", n).ref for n in (Scope.Workgroup, Scope.Workgroup, semantics))
+    operands = (constant(builder, "uint32", n).ref for n in (scope, scope, semantics))
     builder.effect(Op.ControlBarrier, *operands)
     builder.known_contents.clear()
 

@@ -22,11 +22,13 @@ _FLOAT_CONTROLS = "SPV_KHR_float_controls"
 _DECLARATIONS: dict[Feature, tuple[Capability, str | None]] = {
     Feature.FLOAT16: (Capability.Float16, None),
     Feature.FLOAT64: (Capability.Float64, None),
+    Feature.INT8: (Capability.Int8, None),
     Feature.INT64: (Capability.Int64, None),
     Feature.STORAGE8: (Capability.StorageBuffer8BitAccess, "SPV_KHR_8bit_storage"),
     Feature.STORAGE16: (Capability.StorageBuffer16BitAccess, None),
     Feature.BUFFER_ADDRESS: (Capability.PhysicalStorageBufferAddresses, "SPV_KHR_physical_storage_buffer"),
     Feature.SUBGROUP_ARITHMETIC: (Capability.GroupNonUniformArithmetic, None),
+    Feature.SUBGROUP_SHUFFLE: (Capability.GroupNonUniformShuffle, None),
     Feature.COOPERATIVE_MATRIX: (Capability.CooperativeMatrixKHR, "SPV_KHR_cooperative_matrix"),
     Feature.INTEGER_DOT: (Capability.DotProduct, "SPV_KHR_integer_dot_product"),
     Feature.ROUND_TO_EVEN: (Capability.RoundingModeRTE, _FLOAT_CONTROLS),

@@ -47,6 +47,10 @@ def _has_jumps(body: tirx.Stmt) -> bool:
     return contains(body, kinds, lambda node: not isinstance(node, tvm.ir.Call) or op_name(node) in _JUMPS)
 
 
+def _prefetches(body: tirx.Stmt) -> bool:
+    return contains(body, tvm.ir.StringImm, lambda name: name.value == "prefetch_from_here")
+
+
 class _Statements:
     def __init__(self, func: tirx.PrimFunc, device: DeviceInfo) -> None:
         self._func = func
@@ -77,7 +81,7 @@ class _Statements:
     def compile(self, name: str) -> Kernel:
         interface, module = self._interface, self._builder.module
         self._run(self._func.body)
-        subgroups = self._expressions.subgroups
+        subgroups, shape = self._expressions.subgroups, self._expressions.fragments.shape
         allocations = [*self._expressions.allocations.values(), *subgroups.scratch]
         for allocation in allocations:
             if isinstance(allocation, Local):
@@ -98,8 +102,9 @@ class _Statements:
             arguments_in_buffer=interface.arguments_in_buffer,
             takes_grid_origin=interface.takes_grid_origin,
             loop_iterations=loop_iterations(self._func.body, names, unrolls=self._may_unroll),
-            subgroup_size=module.device.subgroup_size if subgroups.matrix_shape else None,
-            matrix_shape=subgroups.matrix_shape,
+            subgroup_size=interface.subgroup_size,
+            matrix_shape=shape[:3] if shape else None,
+            matrix_types=shape[3:] if shape else Kernel.matrix_types,
             work=work(self._func.body, names, module.device.subgroup_size),
         )
 
@@ -146,7 +151,9 @@ class _Statements:
         dtype, lanes = element_type(buffer.ty.dtype)
         length = lanes * math.prod(int(extent) for extent in buffer.shape)
         if buffer.scope().startswith("shared"):
-            allocations[root] = Shared(self._builder, dtype, length, lanes)
+            # The scope "shared.x4" holds vectors of four, though TIR reads and writes scalars.
+            width = int(buffer.scope().partition("shared.x")[2] or lanes)
+            allocations[root] = Shared(self._builder, dtype, length, width)
         else:
             allocations[root] = Local(self._builder, dtype, length)
 
@@ -205,7 +212,7 @@ class _Statements:
             goes_on,
             lambda: iterate(counts[0]),
             lambda: builder.effect(Op.Store, counter, (counts[0] + step).ref),
-            keep_rolled=(extent.known or 0) > _MOST_DRIVER_UNROLLING,
+            keep_rolled=(extent.known or 0) > _MOST_DRIVER_UNROLLING or _prefetches(body),
         )
 
     def _while(self, loop: tirx.While) -> None:

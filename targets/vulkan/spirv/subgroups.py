@@ -1,6 +1,6 @@
-"""What the threads of a subgroup do together: reductions, and products on matrix units.
+"""What the threads of a subgroup do together: reductions and shuffles.
 
-Nothing here assumes which threads form a subgroup. Kernels ask for these by `call_extern`.
+Kernels ask for these by `call_extern`.
 """
 
 from __future__ import annotations
@@ -10,27 +10,23 @@ from collections.abc import Callable
 from targets.vulkan.device import Feature
 from targets.vulkan.spirv.allocations import Shared
 from targets.vulkan.spirv.builder import Builder, Ref
-from targets.vulkan.spirv.grammar import BuiltIn, MatrixUse, Op, Scope
+from targets.vulkan.spirv.grammar import BuiltIn, Op, Scope
 from targets.vulkan.spirv.interface import Interface
-from targets.vulkan.spirv.memory import barrier, shared_access
+from targets.vulkan.spirv.memory import barrier
 from targets.vulkan.spirv.sums import Sum
 from targets.vulkan.spirv.values import Native, Value, constant
 
-_REDUCE, _ROW_MAJOR = 0, 0
+_REDUCE = 0
 REDUCTIONS: dict[str, tuple[Op, Callable[[Value, Value], Value]]] = {
     "workgroup_sum": (Op.GroupNonUniformFAdd, Value.__add__),
     "workgroup_max": (Op.GroupNonUniformFMax, Value.maximum),
 }
-# A tile in shared memory: the memory, the first scalar, and the scalars from one row to the next.
-Tile = tuple[Shared, Sum, int]
 
 
 class Subgroups:
     def __init__(self, builder: Builder, interface: Interface) -> None:
         self._builder, self._module, self._interface = builder, builder.module, interface
         self.scratch: list[Shared] = []
-        self.matrix_shape: tuple[int, int, int] | None = None
-        self._sums: dict[int, Ref] = {}
 
     def _word(self, value: int) -> Ref:
         return constant(self._builder, "uint32", value).ref
@@ -67,44 +63,10 @@ class Subgroups:
         )
         return so_far()
 
-    def _matrix_type(self, use: MatrixUse) -> int:
-        assert self.matrix_shape is not None
-        m, n, k = self.matrix_shape
-        dtype, *sizes = {
-            MatrixUse.A: ("float16", m, k),
-            MatrixUse.B: ("float16", k, n),
-            MatrixUse.Accumulator: ("float32", m, n),
-        }[use]
-        operands = (self._word(number).id for number in (Scope.Subgroup, *sizes, use))
-        return self._module.declare_type(Op.TypeCooperativeMatrixKHR, self._module.type(dtype), *operands)
-
-    def _place(self, tile: Tile) -> tuple[Ref, list[Ref | int]]:
-        memory, first, stride = tile
-        pointer, elements = memory.row_pointer(first, stride)
-        return pointer, [self._word(_ROW_MAJOR), self._word(elements), *shared_access(self._module)]
-
-    def _load(self, use: MatrixUse, tile: Tile) -> Ref:
-        builder, (pointer, layout) = self._builder, self._place(tile)
-        if pointer.id not in builder.known_contents:
-            loaded = builder.ordered(Op.CooperativeMatrixLoadKHR, self._matrix_type(use), pointer, *layout)
-            builder.known_contents[pointer.id] = loaded
-        return builder.known_contents[pointer.id]
-
-    def multiply_add(self, shape: tuple[int, int, int], fragment: int, a: Tile, b: Tile) -> None:
-        """Add a product of float16 tiles to the subgroup's float32 fragment of that number, zero at first."""
-        builder, module = self._builder, self._module
-        self.matrix_shape = shape
-        sums_type = self._matrix_type(MatrixUse.Accumulator)
-        if fragment not in self._sums:
-            self._sums[fragment], zeros = builder.variable(sums_type), module.new_id()
-            builder.at_entry(Op.CompositeConstruct, sums_type, zeros, module.constant("float32", 0.0))
-            builder.at_entry(Op.Store, self._sums[fragment], zeros)
-        factors = self._load(MatrixUse.A, a), self._load(MatrixUse.B, b)
-        before = builder.ordered(Op.Load, sums_type, self._sums[fragment])
-        after = builder.ordered(Op.CooperativeMatrixMulAddKHR, sums_type, *factors, before)
-        builder.effect(Op.Store, self._sums[fragment], after)
-
-    def store(self, fragment: int, tile: Tile) -> None:
-        pointer, layout = self._place(tile)
-        sums = self._builder.ordered(Op.Load, self._matrix_type(MatrixUse.Accumulator), self._sums[fragment])
-        self._builder.effect(Op.CooperativeMatrixStoreKHR, pointer, sums, *layout)
+    def shuffle_xor(self, value: Value, mask: int) -> Value:
+        """The value of the thread whose index differs from this one's in the bits of `mask`."""
+        operands = self._word(Scope.Subgroup), value.ref, self._word(mask)
+        shuffled = self._builder.ordered(
+            Op.GroupNonUniformShuffleXor, self._module.type(value.dtype), *operands
+        )
+        return Native(self._builder, value.dtype, shuffled)

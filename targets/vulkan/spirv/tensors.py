@@ -11,7 +11,7 @@ from targets.vulkan.spirv.grammar import Decoration, Op, Scope, Storage
 from targets.vulkan.spirv.half import is_emulated_half
 from targets.vulkan.spirv.memory import Memory, safe_index
 from targets.vulkan.spirv.module import bits_of
-from targets.vulkan.spirv.packed_bytes import Byte
+from targets.vulkan.spirv.packed import Packed, word_of
 from targets.vulkan.spirv.simd import AddressedLoads
 from targets.vulkan.spirv.sums import Sum
 from targets.vulkan.spirv.values import Native, Value, component, constant, is_emulated, vector
@@ -38,6 +38,9 @@ class Tensor(Memory):
             self._element = None
         elif narrow_storage and (dtype != "float16" or is_emulated_half(builder, dtype) or addressed):
             self._element = f"uint{bits}" if writes else None
+        # Aligned bytes and halves are read as whole words, and so 16 bytes at a time.
+        self._is_native_half = dtype == "float16" and not is_emulated_half(builder, dtype)
+        self._is_packed = not writes and (self._is_native_half or dtype in ("int8", "uint8"))
 
     def _view(self, dtype: str, lanes: int) -> Ref:
         if (dtype, lanes) not in self._views:
@@ -92,11 +95,12 @@ class Tensor(Memory):
             pointer, type_id = self._pointer(dtype, lanes, position, guard), self.module.type(dtype, lanes)
             if self.writes:
                 return builder.ordered(Op.Load, type_id, pointer)
-            return builder.once((Op.Load, pointer), lambda: builder.ordered(Op.Load, type_id, pointer))
+            return builder.once((Op.Load, pointer), lambda: builder.load_constant(type_id, pointer))
 
         # Neighbouring scalars of a read-only tensor all come from one vector load.
-        if not self.writes and bits_of(dtype) <= 32 and (aligned := index.split(_VECTOR)):
-            return component(builder, dtype, load(_VECTOR, aligned[0]), aligned[1])
+        for lanes in (_VECTOR, 2) if bits_of(self.dtype) < bits_of(dtype) else (_VECTOR,):
+            if not self.writes and bits_of(dtype) <= 32 and (aligned := index.split(lanes)):
+                return component(builder, dtype, load(lanes, aligned[0]), aligned[1])
         return Native(builder, dtype, load(1, index))
 
     def _place_in_word(self, index: Sum) -> tuple[Sum, Value]:
@@ -110,6 +114,8 @@ class Tensor(Memory):
 
     def load(self, index: Sum, guard: Value | None) -> Value:
         self.reads = True
+        if self._is_packed and (aligned := index.split(32 // bits_of(self.dtype))):
+            return Packed(self._read("uint32", aligned[0], guard), self.dtype, aligned[1])
         if self._element == self.held:
             return self._read(self.held, index, guard)
         if self._element:
@@ -118,30 +124,36 @@ class Tensor(Memory):
             words = [self._read("uint32", index * 2 + half, guard) for half in range(2)]
         else:
             position, shift = self._place_in_word(index)
-            word = self._read("uint32", position, guard)
-            words = [word >> shift]
-            if self.dtype in ("int8", "uint8") and shift.known is not None:
-                return Byte(from_words(words, self.dtype), word, shift.known // 8)
+            words = [self._read("uint32", position, guard) >> shift]
         return from_words(words, self.dtype)
 
     def store(self, index: Sum, lanes: Sequence[Value]) -> None:
-        aligned = index.split(_VECTOR) if len(lanes) == _VECTOR else None
-        if aligned and aligned[1] == 0 and self._element == self.held and bits_of(self.held) <= 32:
-            self.builder.effect(Op.Store, self._pointer(self.held, _VECTOR, aligned[0]), vector(list(lanes)))
-        elif aligned and aligned[1] == 0 and bits_of(self.dtype) < 32:
-            self._store_words(index, lanes)
-        else:
+        bits = bits_of(self.dtype)
+        aligned = index.split(len(lanes)) if len(lanes) in (_VECTOR, 2 * _VECTOR) else None
+        if not aligned or aligned[1] != 0 or bits > 32:
             for lane, value in enumerate(lanes):
                 self._store_scalar(index + lane, value)
+        elif bits == 32:
+            self._store_vectors(self.held, aligned[0], lanes)
+        else:
+            # Whole words need neither narrow storage nor atomics.
+            starts = range(0, len(lanes), 32 // bits)
+            self._store_vectors("uint32", aligned[0], [self._word(lanes[i : i + 32 // bits]) for i in starts])
 
-    def _store_words(self, index: Sum, lanes: Sequence[Value]) -> None:
-        """Whole words need neither narrow storage nor atomics."""
+    def _word(self, lanes: Sequence[Value]) -> Value:
+        if self._is_native_half:
+            return word_of(lanes)
         bits = bits_of(self.dtype)
-        for first in range(0, len(lanes), 32 // bits):
-            own = enumerate(lanes[first : first + 32 // bits])
-            low, *rest = ((to_words(value)[0] & (1 << bits) - 1) << bits * i for i, value in own)
-            pointer = self._pointer("uint32", 1, self._place_in_word(index + first)[0])
-            self.builder.effect(Op.Store, pointer, sum(rest, start=low).ref)
+        low, *rest = ((to_words(value)[0] & (1 << bits) - 1) << bits * i for i, value in enumerate(lanes))
+        return sum(rest, start=low)
+
+    def _store_vectors(self, dtype: str, position: Sum, values: Sequence[Value]) -> None:
+        """`position` counts runs of as many as there are `values`."""
+        width = min(len(values), _VECTOR)
+        for part in range(count := len(values) // width):
+            own = list(values[part * width : (part + 1) * width])
+            pointer = self._pointer(dtype, width, position * count + part)
+            self.builder.effect(Op.Store, pointer, vector(own) if width > 1 else own[0].ref)
 
     def _store_scalar(self, index: Sum, value: Value) -> None:
         bits = bits_of(self.dtype)

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
+import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
 import tvm
 
-from relax_passes.dead_code import keep_reachable
-from relax_passes.operators.sizes import is_fixed
-from targets.vulkan import lowering
 from targets.vulkan.device import DeviceInfo
-from targets.vulkan.errors import InputError, UnsupportedError
-from targets.vulkan.fusion.assembly import GroupKernel
+from targets.vulkan.errors import UnsupportedError
+from targets.vulkan.fusion.choices import config_for
 from targets.vulkan.kernels import records
-from targets.vulkan.measure import TOLERANCE, is_gain, race, relative_error
+from targets.vulkan.kernels.algorithms import algorithm_of, algorithm_record
+from targets.vulkan.measure import is_gain, race, relative_error
 from targets.vulkan.request import Precision
-from targets.vulkan.tuning.trial import Trial, sample_inputs
+from targets.vulkan.tuning.subjects import Task, tasks_of
+from targets.vulkan.tuning.trial import Subject, Trial
 
 _ROUNDS = 7
-# Configs differ in the order of their sums, and in nothing else.
-_LOOSER = {"float16": 1e-2}
+# How much a variant for sizes that are not the typical ones counts.
+_UNUSUAL_WEIGHT = 0.1
 
 
 @dataclass
@@ -38,23 +39,6 @@ class Outcome:
     rejected: int = 0
 
 
-def kernels_of(
-    mod: tvm.IRModule, device: DeviceInfo, precision: Precision = Precision.FP32
-) -> list[GroupKernel]:
-    """The kernels that `vulkan.compile` builds for `mod`, one for each use."""
-    target = device.to_target()
-    found: list[GroupKernel] = []
-
-    def note(kernel: GroupKernel) -> Any:
-        found.append(kernel)
-        return kernel.anchor.default_config(device)
-
-    with target:
-        prepared = lowering.prepare(target, lift_params=True, precision=precision)(mod)
-    lowering.schedule(target, note)(keep_reachable(prepared, ["main"]))
-    return found
-
-
 def tune(
     mod: tvm.IRModule,
     device: DeviceInfo,
@@ -62,59 +46,78 @@ def tune(
     budget: float,
     progress: Callable[[str], None] = lambda stage: None,
     precision: Precision = Precision.FP32,
+    typical: Mapping[str, int] | None = None,
 ) -> list[Outcome]:
     """Search for `budget` seconds at most, plus the trial then running. Each gain is stored at once."""
-    deadline = time.monotonic() + budget
+    deadline, recorded = time.monotonic() + budget, records.load(device)
     progress("Finding the kernels")
-    uses: dict[str, list[GroupKernel]] = {}
-    for kernel in kernels_of(mod, device, precision):
-        sizes = [size for tensor in (*kernel.tensors, kernel.result) for size in kernel.stored_shape(tensor)]
-        if not is_fixed(*sizes):
-            raise InputError(
-                "Tuning needs fixed sizes. Give each input's shape, as in --shape image=1,3,224,224."
-            )
-        uses.setdefault(kernel.anchor.signature, []).append(kernel)
-
-    searches, recorded = [], records.load(device)
-    for same in sorted(uses.values(), key=lambda same: -len(same) * same[0].anchor.flops):
-        if time.monotonic() < deadline:
-            progress(f"Timing {same[0].name}")
-            searches.append(_Search(same[0], len(same), device, index, recorded))
-    while time.monotonic() < deadline and (unfinished := [search for search in searches if search.untried]):
-        hottest = max(unfinished, key=lambda search: search.outcome.after_ms / (1 + search.outcome.tried))
-        progress(f"Tuning {hottest.outcome.kernel}, {deadline - time.monotonic():.0f} s left")
-        hottest.try_next()
+    waiting = sorted(tasks_of(mod, device, precision, typical, recorded), key=_expected_share)
+    searches: list[_Search] = []
+    # New kernels and further configs take turns, so that a short budget still tries some on the largest.
+    for is_newcomers_turn in itertools.cycle((True, False)):
+        unfinished = [search for search in searches if search.untried]
+        if time.monotonic() >= deadline or not (waiting or unfinished):
+            break
+        if waiting and (is_newcomers_turn or not unfinished):
+            progress(f"Timing {waiting[-1].subjects[0].kernel.name}")
+            searches.append(_Search(waiting.pop(), device, index, recorded))
+        else:
+            hottest = max(unfinished, key=lambda search: search.promise)
+            progress(f"Tuning {hottest.outcome.kernel}, {deadline - time.monotonic():.0f} s left")
+            hottest.try_next()
     return sorted((search.outcome for search in searches), key=lambda outcome: -outcome.before_ms)
 
 
-class _Search:
-    def __init__(
-        self, kernel: GroupKernel, uses: int, device: DeviceInfo, index: int, recorded: records.Records
-    ) -> None:
-        self._kernel, self._device, self._index = kernel, device, index
-        self._inputs, anchor = sample_inputs(kernel), kernel.anchor
-        self._best = self._trial(records.config_for(anchor, device, recorded))
-        self._expected = self._best.result
-        milliseconds = 1e3 * uses * min(self._best.seconds() for _ in range(_ROUNDS))
-        self.outcome = Outcome(kernel.name, anchor.signature, uses, milliseconds, milliseconds)
-        configs = dict.fromkeys([anchor.default_config(device), *anchor.candidates(device)])
-        self.untried = [config for config in configs if config != self._best.config]
+def _expected_share(task: Task) -> tuple[bool, int]:
+    subject = task.subjects[0]
+    return subject.is_typical, task.uses * subject.scenario.hints.of(subject.kernel.anchor.flops)
 
-    def _trial(self, config: Any) -> Trial:
-        return Trial(self._kernel, config, self._device, self._index, self._inputs)
+
+class _Search:
+    def __init__(self, task: Task, device: DeviceInfo, index: int, recorded: records.Records) -> None:
+        self._task, self._device, self._index = task, device, index
+        self._inputs: dict[Subject, list[np.ndarray]] = {}
+        # Algorithms read differently prepared weights, so each is held to the first result of its own.
+        self._expected: dict[Subject, np.ndarray] = {}
+        present = task.subjects[0]
+        self._best = self._trial(present, config_for(present.kernel, present.scenario, recorded))
+        milliseconds = 1e3 * task.uses * min(self._best.seconds() for _ in range(_ROUNDS))
+        self.outcome = Outcome(present.kernel.name, present.signature, task.uses, milliseconds, milliseconds)
+        # Each algorithm's best config comes before any one's second best.
+        ranks = itertools.zip_longest(
+            *([(each, config) for config in each.configs] for each in task.subjects)
+        )
+        self.untried = [
+            pair for rank in ranks for pair in rank if pair not in (None, (present, self._best.config))
+        ]
+
+    @property
+    def promise(self) -> float:
+        weight = 1 if self._best.subject.is_typical else _UNUSUAL_WEIGHT
+        return weight * self.outcome.after_ms / (1 + self.outcome.tried)
+
+    def _trial(self, subject: Subject, config: Any) -> Trial:
+        if subject not in self._inputs:
+            self._inputs[subject] = subject.sample_inputs()
+        trial = Trial(subject, config, self._index, self._inputs[subject])
+        self._expected.setdefault(subject, trial.result)
+        return trial
 
     def try_next(self) -> None:
         self.outcome.tried += 1
+        subject, config = self.untried.pop(0)
         try:
-            challenger = self._trial(self.untried.pop(0))
+            challenger = self._trial(subject, config)
         except UnsupportedError:
             return
-        tolerance = _LOOSER.get(str(self._expected.dtype), TOLERANCE)
-        if not relative_error(challenger.result, self._expected) <= tolerance:
+        if not relative_error(challenger.result, self._expected[subject]) <= subject.tolerance:
             self.outcome.rejected += 1
             return
         new, old = race(challenger.seconds, self._best.seconds, _ROUNDS)
         if is_gain(new, old):
             self._best = challenger
             self.outcome.after_ms *= new / old
-            records.store(self._device, {self.outcome.signature: asdict(challenger.config)})
+            gains = {subject.signature: asdict(config)}
+            if self._task.algorithm_key:
+                gains[self._task.algorithm_key] = algorithm_record(algorithm_of(subject.kernel.anchor))
+            records.store(self._device, gains)

@@ -2,47 +2,88 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from tvm import relax
 
-from targets.vulkan.device import DeviceInfo
 from targets.vulkan.fusion.assembly import GroupKernel
 from targets.vulkan.kernels.family import dtype_of
+from targets.vulkan.kernels.scenario import Scenario
+from targets.vulkan.kernels.tir import index
+from targets.vulkan.measure import TOLERANCE
 from targets.vulkan.model import open_model
 from targets.vulkan.plan.reader import read_plan
 from targets.vulkan.plan.steps import Plan
 
-
-def sample_inputs(kernel: GroupKernel) -> list[np.ndarray]:
-    """Positive, so that logarithms and roots in the kernel stay finite. Integers are valid indices."""
-    rng = np.random.default_rng(0)
-    return [
-        rng.uniform(0.01, 1, kernel.stored_shape(tensor)).astype(dtype_of(tensor))
-        for tensor in kernel.tensors
-    ]
+# Where halves are multiplied or stored, another order of sums rounds some of them the other way.
+_HALF_TOLERANCE = 1e-2
 
 
-def plan_alone(
-    kernel: GroupKernel, config: Any, device: DeviceInfo, inputs: list[np.ndarray]
-) -> tuple[Plan, dict[str, np.ndarray]]:
-    """A model of just this kernel, with `inputs` as its weights."""
-    params = [relax.Var(f"input{i}", relax.TensorType(x.shape, str(x.dtype))) for i, x in enumerate(inputs)]
-    result_type = relax.TensorType(kernel.stored_shape(kernel.result), dtype_of(kernel.result))
-    builder = relax.BlockBuilder()
-    function = builder.add_func(kernel.build(config)[0], kernel.name)
-    with builder.function("main", params):
-        builder.emit_func_output(builder.emit(relax.call_tir(function, params, result_type)))
-    return read_plan(builder.get(), device, [], ["result"], inputs, lambda stage: None)
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A kernel, with a value for each of its symbolic sizes."""
+
+    kernel: GroupKernel
+    scenario: Scenario
+    # Otherwise it is a variant for sizes far from the typical ones.
+    is_typical: bool = True
+
+    @cached_property
+    def signature(self) -> str:
+        return self.kernel.signature(self.scenario.hints)
+
+    @property
+    def configs(self) -> list[Any]:
+        return list(self.kernel.anchor.configs(self.scenario))
+
+    @property
+    def tolerance(self) -> float:
+        """For the difference between two configs' results."""
+        has_halves = self.kernel.anchor.multiplies_halves or dtype_of(self.kernel.result) == "float16"
+        return _HALF_TOLERANCE if has_halves else TOLERANCE
+
+    def sample_inputs(self) -> list[np.ndarray]:
+        """Floats are positive, so that logarithms and roots stay finite. Codes are any bits, and indices valid."""
+        rng, hints = np.random.default_rng(0), self.scenario.hints
+        integers = self.kernel.anchor.typical_integers()
+
+        def sample(tensor: relax.Expr) -> np.ndarray:
+            shape, dtype = self._shape(tensor), dtype_of(tensor)
+            if tensor in integers:
+                return np.full(shape, hints.of(integers[tensor]), dtype)
+            if dtype in ("int8", "uint8", "uint32"):
+                data = bytearray(rng.bytes(math.prod(shape) * np.dtype(dtype).itemsize))
+                return np.frombuffer(data, dtype).reshape(shape)
+            return rng.uniform(0.01, 1, shape).astype(dtype)
+
+        return list(map(sample, self.kernel.tensors))
+
+    def plan(self, config: Any, inputs: list[np.ndarray]) -> tuple[Plan, dict[str, np.ndarray]]:
+        """A model of just this kernel, with `inputs` as its weights. The kernel's own sizes stay symbolic."""
+        kernel, builder = self.kernel, relax.BlockBuilder()
+        params = [
+            relax.Var(f"input{i}", relax.TensorType(x.shape, str(x.dtype))) for i, x in enumerate(inputs)
+        ]
+        result_type = relax.TensorType(self._shape(kernel.result), dtype_of(kernel.result))
+        func, scalars = kernel.build(config)
+        arguments = [*params, *(self.scenario.hints.substituted(index(scalar)) for scalar in scalars)]
+        function = builder.add_func(func, kernel.name)
+        with builder.function("main", params):
+            builder.emit_func_output(builder.emit(relax.call_tir(function, arguments, result_type)))
+        return read_plan(builder.get(), self.scenario.device, [], ["result"], inputs, lambda stage: None)
+
+    def _shape(self, tensor: relax.Expr) -> list[int]:
+        return list(map(self.scenario.hints.of, self.kernel.stored_shape(tensor)))
 
 
 class Trial:
-    def __init__(
-        self, kernel: GroupKernel, config: Any, device: DeviceInfo, index: int, inputs: list[np.ndarray]
-    ) -> None:
-        self.config = config
-        self._model = open_model(*plan_alone(kernel, config, device, inputs), index)
+    def __init__(self, subject: Subject, config: Any, index: int, inputs: list[np.ndarray]) -> None:
+        self.subject, self.config = subject, config
+        self._model = open_model(*subject.plan(config, inputs), index)
         self.result = self._model.run({})["result"]
 
     def seconds(self) -> float:

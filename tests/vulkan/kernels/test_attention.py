@@ -1,9 +1,22 @@
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from tvm import relax
 from tvm.relax import op
 
-from tests.vulkan.graphs import assert_matches, check, compile_graph, device_as, each_device_class, random
+from relax_passes.operators.attention import Attention, attend
+from targets import cpu
+from targets.vulkan.device import DeviceClass
+from tests.vulkan.graphs import (
+    assert_matches,
+    check,
+    compile_graph,
+    device_as,
+    each_device_class,
+    make_module,
+    random,
+)
 
 pytestmark = pytest.mark.device
 
@@ -36,3 +49,66 @@ def test_symbolic_length():
     for length in (1, 41):
         x = random(1, length, 2, 8)
         assert_matches(model(x), attention(*[torch.from_numpy(x)] * 3))
+
+
+def described(description):
+    return lambda *operands: attend(relax.BlockBuilder.current(), description, *operands)
+
+
+def expected(description, q, k, v, first):
+    """`first` is the position of each sequence's first query."""
+    k, v = (x.astype("float64").repeat(q.shape[2] // k.shape[2], 2) for x in (k, v))
+    scores = np.einsum("bqhd,bkhd->bhqk", q, k) * description.scale
+    scores = np.tanh(scores / description.soft_cap) * description.soft_cap
+    distance = np.arange(k.shape[1]) - (np.arange(q.shape[1]) + first[:, None])[:, None, :, None]
+    weights = np.exp(scores) * (distance >= -description.before) * (distance <= description.after)
+    return np.einsum("bhqk,bkhd->bqhd", weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300), v)
+
+
+EVERYTHING = Attention(0.9, before=37, after=2, origin="cache", soft_cap=1.5, zero_if_unseen=True)
+
+
+def over_a_cache(width):
+    """The last sequence's later queries stand so far past the keys that they see none."""
+    return [random(3, 5, 4, width), random(3, 150, 2, width), random(3, 150, 2, 6), np.int32([0, 101, 184])]
+
+
+@each_device_class
+def test_a_window_and_a_soft_cap_over_a_cache(device_class):
+    inputs = over_a_cache(8)
+    model = compile_graph(described(EVERYTHING), inputs, device=device_as(device_class))
+    assert [source.operators for source in model._plan.sources] == [("attention",)]
+    assert_matches(model(*inputs), expected(EVERYTHING, *inputs))
+    assert not model(*inputs)[2, 3:].any()
+
+
+@pytest.mark.one_driver
+def test_the_description_means_the_same_where_no_fused_kernel_takes_it():
+    inputs = over_a_cache(260)
+    module = make_module(described(EVERYTHING), [(x.shape, str(x.dtype)) for x in inputs])
+    assert_matches(cpu.run(module, "main", inputs)[0], expected(EVERYTHING, *inputs))
+    assert_matches(compile_graph(described(EVERYTHING), inputs)(*inputs), expected(EVERYTHING, *inputs))
+
+
+@pytest.mark.one_driver
+@pytest.mark.parametrize("width", [8, 260])
+def test_relaxs_window_counts_the_querys_own_key(width):
+    check(
+        lambda q, k: op.nn.attention(q, k, k, causal_mask="BottomRight", window_size=3),
+        lambda q, k: attention(q, k, k, torch.ones(4, 9).tril(5).triu(3).bool()),
+        [random(1, 4, 1, width), random(1, 9, 1, width)],
+    )
+
+
+@pytest.mark.one_driver
+@pytest.mark.parametrize("device_class", [DeviceClass.CPU, DeviceClass.DESKTOP])
+def test_nan_reaches_the_queries_that_see_it_and_no_keys_read_nothing(device_class):
+    q, k = random(1, 3, 1, 8), random(1, 70, 1, 8)
+    shapes = [q.shape, (1, "keys", 1, 8)]
+    function = described(Attention(after=0, origin="last_key", zero_if_unseen=True))
+    model = compile_graph(
+        lambda q, k: function(q, k, op.zeros_like(k)), [q, k], [], device_as(device_class), shapes
+    )
+    k[0, 69] = np.nan
+    assert np.isnan(model(q, k)).all(-1).ravel().tolist() == [False, False, True]
+    assert not model(q, k[:, :0]).any()

@@ -3,6 +3,7 @@ import torch
 import torch.nn.functional as F
 from tvm.relax import op
 
+from targets.vulkan.layout import weights
 from tests.vulkan.graphs import assert_matches, check, compile_graph, device_as, each_device_class, random
 
 pytestmark = pytest.mark.device
@@ -52,8 +53,9 @@ def test_transposed_convolution(channels, window, stride, dilation, groups, devi
 
 
 @each_device_class
-@pytest.mark.parametrize("size", [(25, 22), (11, 13)], ids=["4x4 tiles", "2x2 tiles"])
-def test_winograd(size, device_class):
+@pytest.mark.parametrize(("size", "tile"), [((25, 22), 4), ((11, 13), 2)], ids=["4x4 tiles", "2x2 tiles"])
+def test_winograd(size, tile, device_class, monkeypatch):
+    monkeypatch.setattr(weights, "choose_algorithm", lambda *_: tile)
     kernels = check(
         lambda x, w: op.nn.relu(op.nn.conv2d(x, w, padding=1)),
         lambda x, w: F.relu(F.conv2d(x, w, padding=1)),
@@ -76,15 +78,15 @@ def test_channels_last_with_the_weight_as_an_input():
 
 
 def test_symbolic_batch_and_image_size():
-    weights = [random(6, 3, 3, 3), random(5, 6, 1, 1)]
+    filters = [random(6, 3, 3, 3), random(5, 6, 1, 1)]
     model = compile_graph(
         lambda x, a, b: op.nn.conv2d(op.nn.conv2d(x, a, 2, 1), b),
         [random(1, 3, 4, 4)],
-        weights,
+        filters,
         shapes=[("n", 3, "h", "w")],
     )
     for shape in [(1, 3, 1, 1), (3, 3, 10, 7)]:
-        x, (a, b) = random(*shape), map(torch.from_numpy, weights)
+        x, (a, b) = random(*shape), map(torch.from_numpy, filters)
         assert_matches(model(x), F.conv2d(F.conv2d(torch.from_numpy(x), a, None, 2, 1), b))
 
 

@@ -1,9 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from tvm.relax import op
 
-from targets.vulkan.device import DeviceClass
+from targets import vulkan
+from targets.vulkan import runtime
+from targets.vulkan.device import DeviceClass, MmaShape
+from targets.vulkan.plan.steps import dispatched_kernels
+from targets.vulkan.profiles import PROFILES
 from tests.vulkan.graphs import assert_matches, check, compile_graph, device_as, each_device_class, random
 
 pytestmark = pytest.mark.device
@@ -68,10 +74,43 @@ def test_half_precision_sums_in_single():
     assert (compile_graph(op.matmul, [ones, ones.T.copy()])(ones, ones.T.copy()) == 4096).all()
 
 
-@pytest.mark.parametrize(("m", "k", "n"), [(128, 64, 64), (67, 45, 70)])
-def test_half_precision_uses_matrix_units_where_there_are_any(m, k, n):
+@pytest.mark.one_driver
+def test_half_precision_uses_tensor_cores_where_there_are_any():
     device = device_as(DeviceClass.DESKTOP)
-    left, right = random(m, k, dtype="float16"), random(k, n, dtype="float16")
+    left, right = random(19, 450, dtype="float16"), random(450, 70, dtype="float16")
     model = compile_graph(lambda x, w: op.nn.relu(op.matmul(x, w)), [left], [right], device)
     assert (model._plan.kernels[0].matrix_shape is not None) == bool(device.matrix_shapes)
     assert_matches(model(left), np.maximum(left.astype("float32") @ right.astype("float32"), 0), 1e-3)
+
+
+@pytest.mark.one_driver
+def test_a_model_for_a_profile_takes_tensor_cores_only_where_the_device_has_them(tmp_path):
+    local, weight = device_as(DeviceClass.DESKTOP), random(256, 24, dtype="float16")
+    shapes = (MmaShape(16, 16, 16), MmaShape(*local.matrix_shapes[0]))
+    profile = replace(PROFILES["desktop"], subgroup_size=local.subgroup_size, optional_mma_shapes=shapes)
+    x = random(19, 256, dtype="float16")
+    compile_graph(op.matmul, [x], [weight], profile).save(tmp_path / "model.rvk")
+    model = vulkan.load(tmp_path / "model.rvk")
+
+    def taken(device):
+        plan = model._plan.resolved_for(device)
+        return {plan.kernels[i].matrix_shape for i in dispatched_kernels(plan.steps)} - {None}
+
+    assert taken(local) == {local.matrix_shapes[0]}
+    assert taken(replace(local, mma_shapes=shapes)) == {(16, 16, 16)}
+    assert taken(replace(local, mma_shapes=())) == set()
+    assert_matches(model(x), x.astype("float32") @ weight.astype("float32"), 1e-3)
+
+
+@pytest.mark.one_driver
+def test_a_recording_takes_the_config_for_its_size_and_none_builds_a_pipeline(monkeypatch):
+    device, weight = replace(device_as(DeviceClass.DESKTOP), cores=16), random(1024, 64)
+    model = compile_graph(op.matmul, [random(1, 1024)], [weight], device, shapes=[("m", 1024)])
+    monkeypatch.delattr(runtime.Device, "build")
+    kernels = []
+    for rows in (1, 128, 1500):
+        x = random(rows, 1024)
+        assert_matches(model(x), x @ weight)
+        kernels.append([time.kernel for time in model._dispatch_times({"x0": x})])
+    # Partial results grow with the rows, so the config for the largest sizes never splits K.
+    assert len({names[0] for names in kernels}) == 3 and len(kernels[-1]) == 1

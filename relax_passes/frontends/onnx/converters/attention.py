@@ -1,7 +1,8 @@
-"""Attention, ONNX's and ONNX Runtime's, as `nn.attention`. Heads here are [batch, position, head, width]."""
+"""Attention, ONNX's and ONNX Runtime's, by its description. Heads here are [batch, position, head, width]."""
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from tvm import relax, te, tirx
 from tvm.ir import Expr
@@ -12,6 +13,7 @@ from relax_passes.frontends.onnx.converters.products import matmul
 from relax_passes.frontends.onnx.converters.registry import Result, converts, converts_microsoft
 from relax_passes.frontends.onnx.converters.shapes import concatenated
 from relax_passes.frontends.onnx.node import Node
+from relax_passes.operators.attention import Attention, Origin, attend, described_call
 from relax_passes.operators.compute import (
     Indices,
     Scalar,
@@ -58,31 +60,32 @@ def mask_bias(
     )
 
 
-def attend(node: Node, q: Expr, k: Expr, v: Expr, biases: Sequence[Expr], causal: str | None = None) -> Expr:
-    """Biases are broadcast to [batch, head, query, key]. Keys and values may have fewer heads."""
-    builder = node.builder
+def attend_heads(
+    node: Node, attention: Attention, q: Expr, k: Expr, v: Expr, biases: Sequence[Expr], *positions: Expr
+) -> Expr:
+    """With the node's scale and soft cap. Biases are broadcast to [batch, head, query, key]."""
     batch, queries, heads, width = sizes(q)
     _, keys, shared, _ = sizes(k)
     if not is_fixed(width, heads, shared) or heads % shared:
         raise Error(
             f"heads must be fixed in number and width, and shared evenly; got {sizes(q)} and {sizes(k)}"
         )
-
-    def for_each_head(tensor: Expr, own_width: Size) -> Expr:
-        tensor = node.context.conformed(tensor, [batch, keys, shared, own_width])
-        if shared == heads:
-            return tensor
-        shape = [batch, keys, heads, own_width]
-        return compute(
-            builder, "repeat", shape, lambda at, t: t(*at[:2], at[2] // (heads // shared), at[3]), tensor
-        )
-
-    operands = [q, for_each_head(k, width), for_each_head(v, sizes(v)[3])]
-    scale = tirx.FloatImm("float32", node.attrs.get("scale") or 1 / math.sqrt(width))
-    if not biases:
-        return builder.emit(relax.op.nn.attention(*operands, scale=scale, causal_mask=causal))
-    bias = _total(node, biases, [batch, heads, queries, keys])
-    return builder.emit(relax.op.nn.attention_bias(*operands, bias, scale=scale, causal_mask=causal))
+    k, v = (
+        node.context.conformed(x, [batch, keys, shared, own]) for x, own in ((k, width), (v, sizes(v)[3]))
+    )
+    bias = [_total(node, biases, [batch, heads, queries, keys])] if biases else []
+    cap = node.attrs.get("softcap", 0)
+    attention = replace(
+        attention,
+        scale=node.attrs.get("scale") or 1 / math.sqrt(width),
+        soft_cap=cap if cap > 0 else None,
+        has_bias=bool(biases),
+    )
+    operands = [emitted(node.builder, operand) for operand in (q, k, v, *bias, *positions)]
+    if shared == heads:
+        return attend(node.builder, attention, *operands)
+    # TVM's own lowering of `nn.attention` mixes up shared heads.
+    return node.builder.emit(described_call(node.builder, attention, operands))
 
 
 def _total(node: Node, biases: Sequence[Expr], scores: Sequence[Size]) -> Expr:
@@ -96,11 +99,10 @@ def _total(node: Node, biases: Sequence[Expr], scores: Sequence[Size]) -> Expr:
 @converts("Attention")
 def _attention(node: Node) -> Result:
     attrs, builder = node.attrs, node.builder
-    has_window = max(attrs.get("left_window_size", -1), attrs.get("right_window_size", -1)) >= 0
     is_plain = (
         node.dtype(0) == node.dtype(2) and node.dtype(0) in ("float16", "float32") and attrs.get("scale") != 0
     )
-    if not is_plain or has_window or attrs["softcap"] or node.has(6) or node.wants(3):
+    if not is_plain or node.has(6) or node.wants(3):
         return None
     is_flat = len(node.shape(0)) == 3
     q, k, v = (
@@ -112,14 +114,24 @@ def _attention(node: Node) -> Result:
     keys = sizes(k)[1]
     past = node.shape(4)[2] if node.has(4) else 0
     biases = [_padded_mask(node, keys)] if node.has(3) else []
-    has_plain_mask = not biases and (not node.has(4) or same_size(past + queries, keys))
-    if attrs["is_causal"] and not has_plain_mask:
-        biases.append(mask_bias(node, [queries, keys], lambda at: at[1] <= at[0] + past, -math.inf))
+    before, after = (attrs.get(f"{side}_window_size", -1) for side in ("left", "right"))
+    window = Attention(before=before if before >= 0 else None, after=after if after >= 0 else None)
+    window = replace(window, after=0) if attrs["is_causal"] else window
+    is_masked = window != Attention()
+    if is_masked and not biases and (not node.has(4) or same_size(past + queries, keys)):
+        origin: Origin = "last_key" if node.has(4) else "first_key"
+        attention = replace(window, origin=origin, zero_if_unseen=window.before is not None)
+    else:
+        attention = Attention()
+        if is_masked:
+            biases.append(
+                mask_bias(
+                    node, [queries, keys], lambda at: tirx.all(*window.sees(at[0] + past, at[1])), -math.inf
+                )
+            )
     biases = [_total(node, biases, [batch, heads, queries, keys])] if biases else []
-    corner = "BottomRight" if node.has(4) else "TopLeft"
-    causal = corner if attrs["is_causal"] and has_plain_mask else None
-    result = attend(node, q, k, v, biases, causal)
-    if node.has(3):  # a query that may see no key gives zeros
+    result = attend_heads(node, attention, q, k, v, biases)
+    if node.has(3) or (biases and window.before is not None):  # a query that may see no key gives zeros
         highest = swapped(node, relax.op.max(biases[0], [3], keepdims=True))
         nothing, zero = (tirx.const(value, dtype(result)) for value in (-math.inf, 0))
         result = elementwise(
@@ -153,8 +165,8 @@ def _attend_with_masks(node: Node, q: Expr, k: Expr, v: Expr, mask: int, bias: i
     biases = [node.tensor(bias)] if node.has(bias) else []
     if node.has(mask):
         biases.append(_key_mask(node, node.tensor(mask), batch, queries, keys))
-    causal = "BottomRight" if node.attrs.get("unidirectional") else None
-    return merge_heads(node, attend(node, q, k, v, biases, causal))
+    attention = Attention(after=0, origin="last_key") if node.attrs.get("unidirectional") else Attention()
+    return merge_heads(node, attend_heads(node, attention, q, k, v, biases))
 
 
 def _key_mask(node: Node, mask: Expr, batch: Size, queries: Size, keys: Size) -> Expr:

@@ -7,7 +7,7 @@ from tvm import te, tirx
 from tvm.ir import Expr
 
 from relax_passes.frontends.onnx.converters.attention import (
-    attend,
+    attend_heads,
     mask_bias,
     merge_heads,
     split_heads,
@@ -15,6 +15,7 @@ from relax_passes.frontends.onnx.converters.attention import (
 )
 from relax_passes.frontends.onnx.converters.registry import Result, converts_microsoft
 from relax_passes.frontends.onnx.node import Node
+from relax_passes.operators.attention import Attention
 from relax_passes.operators.compute import (
     Indices,
     Scalar,
@@ -79,9 +80,7 @@ def _rotary_embedding(node: Node) -> Result:
 
 @converts_microsoft("GroupQueryAttention")
 def _group_query_attention(node: Node) -> Result:
-    node.refuse(
-        "softcap", "qk_output", "kv_cache_bit_width", inputs=range(9, len(node.inputs)), outputs_from=3
-    )
+    node.refuse("qk_output", "kv_cache_bit_width", inputs=range(9, len(node.inputs)), outputs_from=3)
     builder = node.builder
     attrs = node.attrs
     batch, queries, _ = node.shape(0)
@@ -117,17 +116,16 @@ def _group_query_attention(node: Node) -> Result:
             )
         return compute(builder, "append", shape, appended, *operands)
 
-    def is_seen(at: Indices, ends: te.Tensor) -> Scalar:
-        distance = earlier(at, ends) + at[2] - at[3]
-        window = attrs.get("local_window_size", -1)
-        return tirx.all(distance >= 0, at[3] <= ends(at[0]), *([distance < window] if window > 0 else []))
-
     if attrs.get("do_rotary"):
         tables = [node.tensor(7), node.tensor(8)]
         positions = _counting_from(node, q, earlier, last)
         interleaved = bool(attrs.get("rotary_interleaved"))
         q, k = (_rotated(node, heads, tables, node.shape(7)[1], interleaved, positions) for heads in (q, k))
     present = [cache(k, 3), cache(v, 4)]
-    bias = mask_bias(node, [batch, 1, queries, keys], is_seen, -math.inf, last)
-    result = attend(node, q, swapped(node, present[0]), swapped(node, present[1]), [bias])
+    window = attrs.get("local_window_size", -1)
+    attention = Attention(before=window - 1 if window > 0 else None, after=0, origin="cache")
+    # The queries in a prompt's padding stand past its last key.
+    unpadded = mask_bias(node, [batch, 1, 1, keys], lambda at, ends: at[3] <= ends(at[0]), -math.inf, last)
+    first = compute(builder, "positions", [batch], lambda at, ends: earlier(at, ends).astype("int32"), last)
+    result = attend_heads(node, attention, q, *(swapped(node, each) for each in present), [unpadded], first)
     return [merge_heads(node, result), *present]

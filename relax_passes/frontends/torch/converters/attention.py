@@ -11,7 +11,8 @@ from relax_passes.errors import Error
 from relax_passes.exprs import Size, is_one
 from relax_passes.frontends.torch.converters.registry import converts
 from relax_passes.frontends.torch.node import Node, Operand
-from relax_passes.operators.compute import Indices, Scalar, dtype, real_type, reduce, sizes
+from relax_passes.operators.attention import Attention, attend
+from relax_passes.operators.compute import Indices, Scalar, dtype, reduce, sizes
 from relax_passes.operators.sizes import is_empty, product
 
 _SWAP_HEADS = [0, 2, 1, 3]  # between PyTorch's (batch, heads, tokens, size) and Relax's order
@@ -39,19 +40,16 @@ def _attention(node: Node, q: Expr, k: Expr, v: Expr, mask: Expr | None, *settin
     if scale is not None and not isinstance(scale, int | float):
         q, scale = node.emit(q * node.cast(scale)), 1.0
     operands = [arranged(q, heads, queries), arranged(k, key_heads, keys), arranged(v, key_heads, keys)]
-    factor = None if scale is None else tirx.FloatImm(real_type(node.dtype), scale)
-    options = {"scale": factor, "causal_mask": "TopLeft" if is_causal else None}
+    attention = Attention(scale, after=0 if is_causal else None, has_bias=mask is not None)
     if mask is None:
-        return node.reshape(
-            node.permute(relax.op.nn.attention(*operands, **options), _SWAP_HEADS), node.shape
-        )
+        return node.reshape(node.permute(attend(node.builder, attention, *operands), _SWAP_HEADS), node.shape)
 
     key = (mask, node.dtype, str([*batch, keys]))
     if key not in node.shared:
         bias = _bias(node, mask, batch, keys)
         node.shared[key] = bias, None if _leaves_every_row_a_key(node, mask) else _sees_a_key(node, bias)
     bias, sees_a_key = node.shared[key]
-    result = relax.op.nn.attention_bias(*operands, bias, **options)
+    result = attend(node.builder, attention, *operands, bias)
     if sees_a_key is not None:
         result = relax.op.where(sees_a_key, result, node.cast(0))  # as PyTorch, where softmax gives NaN
     return node.reshape(node.permute(result, _SWAP_HEADS), node.shape)

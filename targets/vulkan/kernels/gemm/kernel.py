@@ -1,0 +1,118 @@
+"""Puts the parts together into the dispatches of one product."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from relax_passes.operators.statements import scratch
+from targets.vulkan.kernels.gemm.config import GemmConfig
+from targets.vulkan.kernels.gemm.direct import direct_loop
+from targets.vulkan.kernels.gemm.epilogue import drain, exchange_tile, store_width
+from targets.vulkan.kernels.gemm.loaders import clamped_rows, load_tile
+from targets.vulkan.kernels.gemm.main_loop import pipelined
+from targets.vulkan.kernels.gemm.mma import Mma, ThreadMma, make_mma, operand_tiles
+from targets.vulkan.kernels.gemm.problem import Gemm, KAxis
+from targets.vulkan.kernels.gemm.tiles import Tile, shared_memory
+from targets.vulkan.kernels.operands import Layout
+from targets.vulkan.kernels.tir import (
+    LANES,
+    Buffer,
+    Expr,
+    assign,
+    ceil_div,
+    fixed,
+    launch,
+    round_up,
+    thread_for_each,
+    unravel,
+    vector_lanes,
+    when,
+)
+
+_SUMMING_THREADS = 64
+
+
+def shared_words(config: GemmConfig, types: tuple[str, str], b: Layout, dtype: str) -> int:
+    """The epilogue reuses the memory of the tiles."""
+    staged = sum(tile.words for tile in operand_tiles(config, types, b)) if config.stages else 0
+    exchange = exchange_tile(config, dtype)
+    return max(config.stages * staged, exchange.words if exchange else 0)
+
+
+def emit_gemm(problem: Gemm, config: GemmConfig) -> None:
+    if config.split_k == 1:
+        _emit_tiles(problem, config)
+        return
+    shape = problem.shape
+    partial = scratch([config.split_k * shape.batch, shape.m, round_up(shape.n, LANES)], problem.dtype)
+
+    def keep(part_and_batch: Expr, m: Expr, n: Expr, value: Callable[[Expr], Expr], width: int) -> None:
+        with vector_lanes(width) as lane:
+            assign(partial, [part_and_batch, m, n + lane], value(lane))
+
+    _emit_tiles(replace(problem, store=keep, stored_bits=32), config)
+    with thread_for_each([shape.batch, shape.m, ceil_div(shape.n, LANES)], _SUMMING_THREADS) as (
+        batch,
+        m,
+        vector,
+    ):
+
+        def total(lane: Expr) -> Expr:
+            parts = range(config.split_k)
+            first, *rest = (partial[part * shape.batch + batch, m, vector * LANES + lane] for part in parts)
+            return sum(rest, start=first)
+
+        problem.store(batch, m, vector * LANES, total, LANES)
+
+
+def _emit_tiles(problem: Gemm, config: GemmConfig) -> None:
+    """The dispatch in which each workgroup computes one tile. A share of K is stored as a further batch."""
+    shape, columns = problem.shape, round_up(problem.shape.n, LANES)
+    tiles = [ceil_div(shape.m, config.block_m), ceil_div(columns, config.block_n)]
+    # Workgroups that run together share the larger operand, while the smaller one stays in the cache.
+    m, n = fixed(shape.m), fixed(shape.n)
+    order = -1 if config.stages and isinstance(m, int) and isinstance(n, int) and m > n else 1
+    with launch([*tiles[::order], shape.batch * config.split_k], config.threads) as (group, thread):
+        tile_m, tile_n = group[:2][::order]
+        first_m, first_n = tile_m * config.block_m, tile_n * config.block_n
+        part, batch = (
+            unravel(group[2], [config.split_k, shape.batch]) if config.split_k > 1 else (0, group[2])
+        )
+        words = shared_words(config, problem.operand_types, problem.b.layout, problem.dtype)
+        memory = shared_memory(words, config.mma) if words else None
+        mma = make_mma(config, problem.operand_types, problem.dtype, thread)
+        mma.clear()
+        if config.stages:
+            _staged_loop(problem, mma, memory, batch, part, first_m, first_n)
+        else:
+            assert isinstance(mma, ThreadMma)
+            direct_loop(problem, mma, batch, part, first_m, first_n)
+
+        def store(row: Expr, column: Expr, value: Callable[[Expr], Expr], width: int) -> None:
+            with when(first_m + row < shape.m, (first_n + column) // LANES < columns // LANES):
+                problem.store(group[2], first_m + row, first_n + column, value, width)
+
+        drain(mma, memory, store_width(shape.n, problem.stored_bits), store)
+
+
+def _staged_loop(
+    problem: Gemm, mma: Mma, memory: Buffer, batch: Expr, part: Expr, first_m: Expr, first_n: Expr
+) -> None:
+    config, shape, a, b = mma.config, problem.shape, problem.a, problem.b
+    axis = KAxis.of(shape.channels, shape.taps, config.block_k, a.layout, b.layout)
+    steps = ceil_div(axis.blocks, config.split_k)
+    a_tile, b_tile = operand_tiles(config, problem.operand_types, b.layout)
+    rows = clamped_rows(first_m, fixed(shape.m), a.layout), clamped_rows(first_n, fixed(shape.n), b.layout)
+
+    def tiles(stage: Expr) -> tuple[Tile, Tile]:
+        start = stage * (a_tile.words + b_tile.words)
+        return a_tile.at(memory, start), b_tile.at(memory, start + a_tile.words)
+
+    def load(step: Expr, stage: Expr) -> None:
+        for matrix, tile, row_of in zip((a, b), tiles(stage), rows, strict=True):
+            load_tile(
+                axis.source(matrix, batch, part * steps + step, row_of), tile, mma.thread, config.threads
+            )
+
+    pipelined(steps, config.stages, load, lambda _step, stage: mma.multiply(*tiles(stage)))

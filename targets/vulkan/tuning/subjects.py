@@ -1,0 +1,76 @@
+"""Finds what there is to tune in a model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import tvm
+from tvm import relax
+
+from relax_passes.dead_code import keep_reachable
+from relax_passes.rewrite import Graph
+from targets.vulkan import lowering
+from targets.vulkan.device import DeviceInfo
+from targets.vulkan.fusion.build_kernels import group_kernels
+from targets.vulkan.kernels.algorithms import ALGORITHMS, algorithm_key, algorithm_record
+from targets.vulkan.kernels.records import Records
+from targets.vulkan.kernels.scenario import SizeHints
+from targets.vulkan.kernels.variants import variants_of
+from targets.vulkan.request import Precision
+from targets.vulkan.tuning.trial import Subject
+
+
+@dataclass
+class Task:
+    """Kernels that share a record, with the same computation under each other algorithm."""
+
+    subjects: list[Subject]
+    uses: int = 0
+    # The name of the record that chooses among the subjects, if there are several.
+    algorithm_key: str | None = None
+
+
+def subjects_of(
+    mod: tvm.IRModule,
+    device: DeviceInfo,
+    precision: Precision = Precision.FP32,
+    typical: Mapping[str, int] | None = None,
+    records: Records | None = None,
+) -> list[Subject]:
+    """Each variant of each kernel that `vulkan.compile` builds for `mod`."""
+    target = device.to_target()
+    with target:
+        prepared = lowering.prepare(target, True, precision, typical=typical, tuned=records or {})(mod)
+    legalized = lowering.legalize(target)(keep_reachable(prepared, ["main"]))
+    graph = Graph(legalized["main"], relax.BlockBuilder(legalized))
+    hints = SizeHints.for_inputs(legalized["main"].params, typical)
+    return [
+        Subject(kernel, variant.scenario, variant.scenario.hints == hints)
+        for kernel in group_kernels(graph, device, hints)
+        for variant in variants_of(kernel.anchor, kernel.scenario(device, hints))
+    ]
+
+
+def tasks_of(
+    mod: tvm.IRModule,
+    device: DeviceInfo,
+    precision: Precision,
+    typical: Mapping[str, int] | None,
+    records: Records,
+) -> list[Task]:
+    tasks: dict[str, Task] = {}
+    for subject in subjects_of(mod, device, precision, typical, records):
+        # A weight is transformed for one algorithm, so the typical sizes choose that for all.
+        key = algorithm_key(subject.kernel.anchor, subject.scenario.hints) if subject.is_typical else None
+        is_free = key is not None and precision.weight_bits is None
+        task = Task([subject], algorithm_key=key if is_free else None)
+        tasks.setdefault(subject.signature, task).uses += 1
+    by_key = {task.algorithm_key: task for task in tasks.values() if task.algorithm_key}
+    for tile in ALGORITHMS if by_key else ():
+        forced = dict.fromkeys(by_key, algorithm_record(tile))
+        for subject in subjects_of(mod, device, precision, typical, forced):
+            task = by_key.get(algorithm_key(subject.kernel.anchor, subject.scenario.hints) or "")
+            if task and all(subject.signature != known.signature for known in task.subjects):
+                task.subjects.append(subject)
+    return list(tasks.values())

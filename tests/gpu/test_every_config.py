@@ -1,0 +1,28 @@
+"""The configs for 16×16×16 fragments and subgroups of 64, which no software driver can run, build without spills."""
+
+import pytest
+
+from benchmarks.radv import describe
+from tests.vulkan.kernels.problems import CASES, compiled, configs_of, sampled
+
+pytestmark = pytest.mark.radv
+
+
+def assert_builds(radv, name, precision, config):
+    for kernel in compiled(name, precision, radv.info, config)[0].kernels:
+        report = describe(radv, kernel)
+        assert not report["spills"] and not report["scratch_bytes"], config
+
+
+@pytest.mark.parametrize(("name", "precision"), CASES[1::4])
+def test_a_seeded_sample(radv, name, precision):
+    assert_builds(radv, name, precision, sampled(name, precision, radv.info))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "precision"), CASES)
+def test_all(radv, name, precision):
+    """The others differ from those that lavapipe runs in nothing but their number of shares."""
+    configs = configs_of(name, precision, radv.info)
+    for config in {str({**vars(c), "split_k": 1, "split_kv": 1}): c for c in configs}.values():
+        assert_builds(radv, name, precision, config)
