@@ -41,7 +41,7 @@ class Loop:
 
     @property
     def prefetched_share(self) -> float:
-        """Of its products, those that run between its first load from device memory and the first wait for one."""
+        """Of its products, those between its first load from device memory and the first wait for one."""
         loads = [
             i for i, words in enumerate(self.code) if words[0].startswith(("buffer_load", "global_load"))
         ]

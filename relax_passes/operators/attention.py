@@ -1,7 +1,7 @@
 """One description of attention, for every frontend and back end.
 
-Queries, keys and values are [batch, position, head, width]. Keys and values may have fewer heads, each of which
-serves a group of neighbouring query heads. A bias broadcasts to [batch, head, query, key].
+Queries, keys and values are [batch, position, head, width]. Keys and values may have fewer heads, each of
+which serves a group of neighbouring query heads. A bias broadcasts to [batch, head, query, key].
 """
 
 from __future__ import annotations
@@ -116,7 +116,7 @@ def attend(builder: relax.BlockBuilder, attention: Attention, *operands: Expr) -
 
 
 def described_call(builder: relax.BlockBuilder, attention: Attention, operands: Sequence[Expr]) -> Call:
-    """A call of plain loops, which any target can run. A back end that finds its `attention_of` can do better."""
+    """Plain loops, which any target can run. A back end that finds their `attention_of` can do better."""
     attributes = {_ATTRIBUTE: json.dumps(asdict(attention))}
     return builder.call_te(
         lambda *tensors: _loops(attention, tensors),

@@ -51,8 +51,8 @@ def prepare(
     tuned = records.load(device) if tuned is None else tuned
     if precision.multiplies_halves and not device.features & {Feature.FLOAT16, Feature.STORAGE16}:
         raise UnsupportedError(
-            f"The precision {precision.value!r} needs {Feature.STORAGE16.value} or {Feature.FLOAT16.value}, and "
-            f"{device.name} has neither. Use 'fp32', or 'int8' to save memory."
+            f"The precision {precision.value!r} needs {Feature.STORAGE16.value} or {Feature.FLOAT16.value}, "
+            f"and {device.name} has neither. Use 'fp32', or 'int8' to save memory."
         )
     passes = [
         # Only dataflow blocks are lifted. Not always run, since it also drops casts between symbolic sizes.

@@ -1,4 +1,4 @@
-"""The configs for 16×16×16 fragments and subgroups of 64, which no software driver can run, build without spills."""
+"""Configs with 16×16×16 fragments or subgroups of 64, which lavapipe cannot run, build without spills."""
 
 import pytest
 

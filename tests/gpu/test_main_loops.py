@@ -19,7 +19,7 @@ pytestmark = pytest.mark.radv
 
 
 def launched(radv, function, inputs, weights, precision, dtype="float32", **sizes):
-    """The kernels that run at these sizes, on a card of 84 cores. None of its other kernels may spill either."""
+    """The kernels that run at these sizes, on a card of 84 cores. No other kernel may spill either."""
     types = [(shape, dtype) for shape in (*inputs, *weights)]
     imported = import_model(
         make_module(function, types, len(inputs)), weights=[np.ones(s, dtype) for s in weights]

@@ -173,7 +173,7 @@ class _Grouper:
         return True
 
     def _is_lone_cast(self, operator: Operator, readers: list[Group]) -> bool:
-        """A cast that no kernel before it can take, and that is quicker to repeat in loads than to dispatch."""
+        """A cast that no earlier kernel can take, and that is quicker to repeat in loads than to launch."""
         if operator.name != "cast":
             return False
         sources = [read for read in operator.node.reads if read.var is not None]

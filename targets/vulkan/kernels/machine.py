@@ -44,7 +44,7 @@ class Machine:
     cores: int
     multiply_adds: int
     tensor_multiply_adds: int
-    # Bytes to registers from shared memory and from the core's cache, and to the core from the device's cache.
+    # Bytes from shared memory, from the core's own cache, from the device's cache, and from its memory.
     shared_rate: int
     near_cache_rate: int
     far_cache_rate: int

@@ -1,4 +1,4 @@
-"""Tuning records of format 1 in today's terms. Their configs may no longer exist, so each stands for the nearest."""
+"""Tuning records of format 1. Their configs may no longer exist, so each stands for the nearest."""
 
 from __future__ import annotations
 

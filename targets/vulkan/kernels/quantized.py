@@ -22,7 +22,7 @@ _MANTISSA_BITS, _ONE = 23, 0x3F800000
 
 @dataclass(frozen=True)
 class QuantizedWeight:
-    """Each part has the weight's own indices, and gives the word, scale or offset that holds for an element."""
+    """Each part has the weight's own indices, and gives an element's word, scale or offset."""
 
     grouping: Grouping
     words: Operand

@@ -25,7 +25,7 @@ class SizeHints:
 
     @classmethod
     def for_inputs(cls, inputs: Iterable[relax.Var], given: Mapping[str, int] | None) -> SizeHints:
-        """A leading size counts as a batch of 1, unless it is the only one left open in a matrix or a vector."""
+        """A leading size counts as a batch of 1, unless it is all that a matrix or vector leaves open."""
         batches = {}
         for shape in filter(None, (shape_of(tensor.ty) for tensor in inputs)):
             first, *rest = shape

@@ -95,7 +95,7 @@ def subgroup_barrier() -> None:
 
 
 def combined_by_shuffles(value: Expr, combine: Callable[[Expr, Expr], Expr], stride: int, count: int) -> Expr:
-    """Over `count` threads of a subgroup that lie `stride` apart. Both are powers of two, and all get the result."""
+    """Over `count` threads of a subgroup, `stride` apart, which all get it. Both are powers of two."""
     for step in range(count.bit_length() - 1):
         own = let(value)
         value = combine(own, let(tirx.call_extern(str(value.ty), "shuffle_xor", own, stride << step)))

@@ -1,4 +1,4 @@
-"""A kernel of symbolic size may be built under several configs. Each recording takes the one for its sizes."""
+"""A kernel of symbolic size may be built under several configs, among which each recording chooses."""
 
 from __future__ import annotations
 

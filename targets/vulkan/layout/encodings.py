@@ -28,7 +28,7 @@ Stage = Callable[[str, Callable[[Indices], Expr]], Callable[[Indices], Expr]]
 
 
 def neighbours_along_depth(bits: int, depth: int, load_bits: int) -> int:
-    """How many narrow elements lie side by side: a load of them, or less of a short depth, but whole words."""
+    """How many narrow elements lie side by side: a load, or less for a short depth, but whole words."""
     if bits >= _WORD_BITS:
         return 1
     together = load_bits // bits

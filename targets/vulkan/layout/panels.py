@@ -12,7 +12,7 @@ from targets.vulkan.kernels.tir import LANES, Expr, ceil_div, round_up
 
 
 class Panels:
-    """[panel, other axes, depth, column within the panel, inner]. `inner` holds `together` along the depth."""
+    """[panel, other axes, depth, column within the panel, inner]. `inner` runs along the depth."""
 
     def __init__(
         self, shape: Sequence[int], columns: int, depth: int, pads_depth: bool, widest: int, together: int

@@ -153,7 +153,7 @@ class _Halver:
             self._graph.replace(value, relax.op.astype(relax.op.astype(value.value, "float16"), "float32"))
 
     def _lets_the_cast_pass(self, node: Node) -> bool:
-        """Not a slice whose source has other parts, which may need their range, nor a pad by a large number."""
+        """Not a slice whose source has other parts that may need their range, nor a large pad value."""
         if node.op == "strided_slice":
             return self._is_only_multiplied(node.operands[0])
         if node.op == "nn.pad":

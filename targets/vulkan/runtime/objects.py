@@ -175,7 +175,7 @@ class Device:
 
     def _interface(self, kernel: Kernel) -> dict[str, Any]:
         kernel.check_fits(self.info)
-        record = asdict(kernel) | {"features": None}
+        record: dict[str, Any] = asdict(kernel) | {"features": None}
         record["spirv"] = preserving_special_values(kernel.spirv, self.info)
         for binding in record["bindings"]:
             binding["element_bytes"] = np.dtype(binding["dtype"]).itemsize

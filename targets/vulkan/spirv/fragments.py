@@ -97,8 +97,11 @@ class Fragments:
 
     def mma(self, accumulator: Fragment, a: Fragment, b: Fragment) -> None:
         signs = _SIGNED_A * (a.dtype == "int8") | _SIGNED_B * (b.dtype == "int8") | _SIGNED_ACCUMULATOR
-        operands = [*map(self._read, (a, b, accumulator)), *([signs] if accumulator.dtype == "int32" else [])]
-        self._write(accumulator, Op.CooperativeMatrixMulAddKHR, *operands)
+        operands, flags = (
+            map(self._read, (a, b, accumulator)),
+            [signs] if accumulator.dtype == "int32" else [],
+        )
+        self._write(accumulator, Op.CooperativeMatrixMulAddKHR, *operands, *flags)
 
     def map(self, fragment: Fragment, compute: Callable[[], Value]) -> None:
         """Set each element. Only the driver knows how many a thread holds, and it unrolls the loop."""

@@ -1,6 +1,6 @@
 """Bounds on what one invocation does: its loop iterations, and its work.
 
-Some drivers silently leave loops after a budget of iterations, and all reset a GPU that one submit keeps busy.
+Some drivers silently leave loops after a budget of iterations. All reset a GPU that a submit keeps busy.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from targets.vulkan.expression import Expr
 
 # In multiply-adds: an access to a tensor, and a math function.
 _ACCESS_COST, _FUNCTION_COST = 4, 16
-_FREE_CALLS = ("tirx.if_then_else", "tirx.reinterpret")
+_FREE_CALLS = ("prim.if_then_else", "tirx.reinterpret")
 _OPERATORS = {
     tirx.Add: "+",
     tirx.Sub: "-",

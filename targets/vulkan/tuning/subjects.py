@@ -70,7 +70,7 @@ def tasks_of(
     for tile in ALGORITHMS if by_key else ():
         forced = dict.fromkeys(by_key, algorithm_record(tile))
         for subject in subjects_of(mod, device, precision, typical, forced):
-            task = by_key.get(algorithm_key(subject.kernel.anchor, subject.scenario.hints) or "")
-            if task and all(subject.signature != known.signature for known in task.subjects):
-                task.subjects.append(subject)
+            key = algorithm_key(subject.kernel.anchor, subject.scenario.hints)
+            if key in by_key and all(subject.signature != known.signature for known in by_key[key].subjects):
+                by_key[key].subjects.append(subject)
     return list(tasks.values())

@@ -47,7 +47,7 @@ class Subject:
         return _HALF_TOLERANCE if has_halves else TOLERANCE
 
     def sample_inputs(self) -> list[np.ndarray]:
-        """Floats are positive, so that logarithms and roots stay finite. Codes are any bits, and indices valid."""
+        """Floats are positive, so that logarithms and roots stay finite. Codes are any bits."""
         rng, hints = np.random.default_rng(0), self.scenario.hints
         integers = self.kernel.anchor.typical_integers()
 

@@ -46,7 +46,7 @@ def test_a_hint_gives_the_tile_of_that_fixed_size(rows):
 def test_more_cores_get_more_workgroups():
     def workgroups(cores):
         config = default(op.matmul, [(128, 1536), (1536, 384)], replace(CARD, cores=cores), "fp16")
-        return 128 * 384 // (config.block_m * config.block_n) * config.split_k
+        return -(-128 // config.block_m) * -(-384 // config.block_n) * config.split_k
 
     assert 4 <= workgroups(4) < 132 <= workgroups(132)
 

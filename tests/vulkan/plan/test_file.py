@@ -73,11 +73,14 @@ def test_a_file_of_each_version_is_kept():
 @pytest.mark.device
 def test_files_of_every_version_answer_rightly():
     x = np.float32([[1, 1, 1], [-5, 5, -1]])
-    first, second = (vulkan.load(RELEASED / f"version{version}.rvk") for version in (1, 2))
+    first, second, third = (vulkan.load(RELEASED / f"version{version}.rvk") for version in (1, 2, 3))
     np.testing.assert_array_equal(first(x), np.maximum(x + [1, -2, 3], 0))
     # It branches on a tensor, which takes the steps `read` and `alias`.
     np.testing.assert_array_equal(second(x, True), x + [1, -2, 3])
     np.testing.assert_array_equal(second(x, False), -x)
+    # It has a kernel for tensor cores beside one for any device, which takes the step `prefer`.
+    halves = (np.arange(16 * 256).reshape(16, 256) % 3).astype("float16")
+    np.testing.assert_array_equal(third(halves), halves.astype("float32") @ halves.T)
 
 
 @pytest.mark.parametrize(

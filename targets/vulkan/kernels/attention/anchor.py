@@ -65,11 +65,16 @@ class FusedAttention(Anchor[AttentionConfig]):
 
     def workload(self, scenario: Scenario) -> cost_model.Workload:
         sizes, hints = self._sizes, scenario.hints
+        problems, rows, keys = map(hints.of, (sizes.batch * sizes.key_heads, sizes.rows, sizes.keys))
+        _, key_layout, value_layout = layouts(*scenario.operands[:3])
         return cost_model.Workload(
-            *map(hints.of, (sizes.batch * sizes.key_heads, sizes.rows, sizes.keys)),
+            problems,
+            rows,
+            keys,
             sizes.width,
             sizes.value_width,
-            *layouts(*scenario.operands[:3])[1:],
+            key_layout,
+            value_layout,
             self.multiplies_halves,
         )
 

@@ -106,9 +106,8 @@ def demand(workload: Workload, config: AttentionConfig, machine: Machine) -> Dem
     sizes = workload.width, workload.value_width
     both = products(config, *sizes)
     placed = FlashTiles.of(config, *sizes, workload.key_layout, workload.value_layout)
-    arithmetic, read = map(
-        sum, zip(*(multiplying(each, operand_types(config)[0], machine) for each in both), strict=True)
-    )
+    first, second = (multiplying(each, operand_types(config)[0], machine) for each in both)
+    arithmetic, read = first[0] + second[0], first[1] + second[1]
     scores, loaded_words = config.block_q * config.block_k, config.block_k * workload.words_per_key
     arithmetic += scores * _SOFTMAX_OPERATIONS / machine.multiply_adds + loading(loaded_words, machine)
     arithmetic += (

@@ -1,6 +1,6 @@
 """Attention's sizes and operands, as its kernels see them.
 
-The query heads that share a key head are rows of one problem, so that they share the loads of keys and values.
+The query heads that share a key head are rows of one problem, so they share its loads of keys and values.
 """
 
 from __future__ import annotations
@@ -116,5 +116,5 @@ def exp_of_negative(value: Expr) -> Expr:
 
 
 def larger(a: Expr, b: Expr) -> Expr:
-    """Cheaper than `max`, which passes NaN on. A NaN score still reaches the result, through its exponential."""
+    """Cheaper than `max`, since it drops NaN. A NaN score still reaches the result by its exponential."""
     return tirx.call_pure_extern(str(a.ty), "larger_number", a, b)

@@ -39,7 +39,7 @@ class OnlineSoftmax:
         fill(self._denominator, 0)
 
     def update(self, first_key: Expr) -> None:
-        """Turn the tile of scores into weights, and give each row the factor that rescales its earlier sums."""
+        """Turn the scores into weights, and give each row the factor that rescales its earlier sums."""
         config, row = self._config, self._row
         count = config.block_k // config.threads_per_row
         first = self._part * count
@@ -81,7 +81,7 @@ class OnlineSoftmax:
         barrier()
 
     def _publish(self, statistic: Tile, value: Expr) -> None:
-        """Only the first line is read. Drivers would sink the prefetched loads past a branch that skipped the rest."""
+        """Only the first line is read, but drivers would sink prefetched loads past a branch here."""
         statistic.store(self._part, self._row, 1, lambda _: value)
 
     def _over_row(self, value: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:

@@ -13,7 +13,7 @@ from targets.vulkan.kernels.tir import Expr, barrier, fixed, index, serial
 def pipelined(
     count: Expr, stages: int, load: Callable[[Expr, Expr], None], compute: Callable[[Expr, Expr], None]
 ) -> None:
-    """Both callbacks take an iteration and a stage. The first fills the stage's tiles, and the second uses them.
+    """Both callbacks take an iteration and a stage. `load` fills the stage's tiles, and `compute` uses them.
 
     The next iteration's loads are issued before this one's arithmetic, and wait in registers. With two stages
     they then go to the other tiles, which saves a barrier. Shared memory is free for other uses afterwards.
@@ -29,6 +29,6 @@ def pipelined(
         compute(iteration, iteration % stages)
         if stages == 1:
             barrier()
-        # The last iteration loads its own tiles again. Drivers would sink the loads into a branch that skipped them.
+        # The last iteration loads its own tiles again, since drivers would sink the loads into a branch.
         load(tirx.min(iteration + 1, count - 1), (iteration + 1) % stages)
         barrier()

@@ -31,7 +31,7 @@ class Matrix:
 
     operand: Operand
     layout: Layout
-    # Takes the operand or one of its parts, the batch, row, tap and channel. Past the last channel it gives 0.
+    # Takes the operand or one of its parts, a batch, row, tap and channel. Past the last channel it is 0.
     read: Callable[[Operand, Expr, Expr, Expr, Expr], Expr]
 
     def at_tap(self, tap: Expr) -> Matrix:
@@ -68,7 +68,7 @@ class KAxis:
 
     @classmethod
     def of(cls, channels: Expr, taps: int, block: int, a: Layout, b: Layout) -> KAxis:
-        """The granule is the widest load, or less where that would read much padding. It holds whole words."""
+        """The granule is the widest load, or less where that would read much padding, but whole words."""
         least, widest = max(LANES, 32 // b.bits), max(a.k_per_load, b.k_per_load)
         channels, granule = fixed(channels), max(least, min(widest, block & -block))
         while granule > least and taps > 1 and 8 * (-channels % granule) > channels:

@@ -35,7 +35,7 @@ def per_word(dtype: str) -> int:
 
 
 def shared_memory(words: int, mma: MmaShape | None) -> Buffer:
-    """Fragments are addressed by whole elements of the array, so those are no longer than a fragment's row."""
+    """Fragments are addressed by whole vectors of the array, so those are no longer than their rows."""
     scope = f"shared.x{min(LANES, mma.k // per_word(mma.a)) if mma else LANES}"
     storage = allocate("tiles", [ceil_div(words, LANES) * LANES], "uint32", scope)
     view = tirx.decl_buffer(storage.shape, "uint32", "tiles", scope=scope, layout=None)
