@@ -1,6 +1,7 @@
 """Checks that hold for every test: emitted kernels pass spirv-val, and the validation layer stays silent."""
 
 import functools
+import gc
 import os
 import shutil
 import subprocess
@@ -38,6 +39,11 @@ def _take_problems():
         if complaint := _spirv_val_complaint(kernel.spirv):
             problems.append(f"spirv-val rejects {kernel.name}: {complaint}")
     return problems
+
+
+def pytest_collection_finish():
+    """PyTorch's and transformers' millions of objects would otherwise be scanned again and again."""
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -3,20 +3,22 @@ import tvm
 from tvm import relax
 
 from targets import vulkan
+from tests.drivers import EVERY_DRIVER, QUICK_LLVM
 from tests.passes.support import CPU, Backend
 
-_VULKAN = pytest.param("vulkan", marks=pytest.mark.device)
+_VULKAN = pytest.param("vulkan", marks=[pytest.mark.device, pytest.mark.all_drivers])
 
 
 def _backend(name):
     if name == "vulkan":
-        target = vulkan.target()
-        return Backend(target, vulkan.pipeline(target), tvm.vulkan(0))
+        vulkan.target()  # It fails where there is no device.
+        target, devices = EVERY_DRIVER.to_target(), map(tvm.vulkan, range(len(vulkan.devices())))
+        return Backend(target.with_host(QUICK_LLVM), vulkan.pipeline(target), *devices)
     if name == "cpu":
         return CPU
     # TVM's own pipeline cannot build a local function unless it is lifted out first.
     return Backend(
-        "llvm",
+        QUICK_LLVM,
         tvm.transform.Sequential([relax.transform.LambdaLift(), relax.get_pipeline("default")]),
         tvm.cpu(),
     )

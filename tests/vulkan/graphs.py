@@ -11,10 +11,19 @@ from targets import vulkan
 from targets.vulkan import codegen, compiler
 from targets.vulkan.device import DeviceClass
 from targets.vulkan.importing import import_model
-from targets.vulkan.model import open_model
+from targets.vulkan.measure import relative_error
+from targets.vulkan.model import Model, open_model
 from targets.vulkan.request import Precision
+from tests.drivers import EVERY_DRIVER
 
-each_device_class = pytest.mark.parametrize("device_class", DeviceClass, ids=lambda kind: kind.value)
+# For `device_for`. The CPU configs depend on the driver, and the others are compiled once for all.
+each_device_class = pytest.mark.parametrize(
+    "device_class",
+    [
+        pytest.param(kind, id=kind.value, marks=[] if kind == DeviceClass.CPU else pytest.mark.all_drivers)
+        for kind in DeviceClass
+    ],
+)
 
 
 def random(*shape, seed=0, dtype="float32"):
@@ -44,13 +53,35 @@ def device_as(device_class):
     return replace(vulkan.devices()[0], device_class=device_class)
 
 
+def device_for(device_class):
+    is_cpu = device_class == DeviceClass.CPU
+    return device_as(device_class) if is_cpu else replace(EVERY_DRIVER, device_class=device_class)
+
+
+class OnEveryDevice(Model):
+    """Gives device 0's answers, once each other device in sight has agreed with them."""
+
+    def __init__(self, plan, weights):
+        super().__init__(plan, weights)
+        self._others = [open_model(plan, weights, index) for index in range(1, len(vulkan.devices()))]
+
+    def _run(self, inputs, into=None):
+        results = super()._run(inputs, into)
+        for other in self._others:
+            for (_, actual), (_, expected) in zip(other._run(inputs), results, strict=True):
+                assert relative_error(actual, expected) <= 1e-5, vulkan.devices()[other._device].driver
+        return results
+
+
 def compile_graph(function, inputs, weights=(), device=None, shapes=None, precision="fp32"):
     """A model of `function`, compiled for `device` and opened on the local one."""
     shapes = [*(shapes or [x.shape for x in inputs]), *(weight.shape for weight in weights)]
     types = [(shape, str(array.dtype)) for shape, array in zip(shapes, [*inputs, *weights], strict=True)]
     imported = import_model(make_module(function, types, len(inputs)), weights=list(weights))
     compiled = compiler.compile_plan(imported, device or vulkan.devices()[0], precision=Precision(precision))
-    return open_model(*compiled, 0)
+    return (
+        OnEveryDevice(*compiled) if device and device.name == EVERY_DRIVER.name else open_model(*compiled, 0)
+    )
 
 
 def dispatched(model, *inputs):

@@ -9,6 +9,7 @@ from targets.vulkan.measure import relative_error
 
 
 @pytest.mark.device
+@pytest.mark.one_driver
 @pytest.mark.parametrize("name", ["resnet50", "minilm"])
 def test_a_pretrained_network_matches_onnx_runtime(name):
     network = NETWORKS[name]()

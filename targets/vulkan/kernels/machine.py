@@ -14,6 +14,8 @@ LOAD_LATENCY, BARRIER, DISPATCH = 500, 30, 4000
 # A problem below both is over before more workgroups could repay their cost.
 _SMALL_MULTIPLY_ADDS, _SMALL_BYTES = 4_000_000, 500_000
 _REGISTERS_PER_CORE, _THREADS_PER_CORE, _WORKGROUPS_PER_CORE = 1 << 16, 1536, 16
+# A core has four arithmetic units of up to 32 lanes, and each needs two subgroups to stay busy.
+_BUSY_SUBGROUPS, _LANES = 8, 32
 # Of the 256 that a thread may have. The rest are left for addresses and the fused operators.
 _USABLE_REGISTERS, _OTHER_REGISTERS = 200, 24
 
@@ -92,8 +94,9 @@ class Machine:
         resident = min(share, self._capacity(demand))
 
         def slowdown(workgroups: int) -> float:
-            """A core needs two threads for each lane to keep its arithmetic busy."""
-            return max(1, 2 * self.multiply_adds / (workgroups * demand.threads))
+            return max(
+                1, _BUSY_SUBGROUPS * min(self.subgroup_size or _LANES, _LANES) / (workgroups * demand.threads)
+            )
 
         alone = demand.busy * slowdown(1)
         latency = (max(alone, LOAD_LATENCY) if demand.prefetches else alone + LOAD_LATENCY) + demand.stalled

@@ -12,7 +12,7 @@ from tests.vulkan.graphs import (
     assert_matches,
     check,
     compile_graph,
-    device_as,
+    device_for,
     dispatched,
     each_device_class,
     random,
@@ -38,7 +38,7 @@ def test_pad_and_upsampling_are_loaders(mode, device_class):
         return F.conv2d(F.pad(F.interpolate(x, scale_factor=2), (2, 1, 1, 2), mode), w)
 
     kernels = check(
-        network, reference, [random(1, 8, 3, 4)], [random(8, 8, 3, 3)], device=device_as(device_class)
+        network, reference, [random(1, 8, 3, 4)], [random(8, 8, 3, 3)], device=device_for(device_class)
     )
     assert len(kernels) == 1
 
@@ -96,7 +96,7 @@ def test_channel_padding_stays_zero_under_any_operator(device_class):
         lambda x, a, b: F.conv2d((1 / F.conv2d(x, a)).log(), b),
         [abs(random(1, 2, 4, 4)) + 1],
         [abs(random(5, 2, 1, 1)), random(3, 5, 1, 1)],
-        device=device_as(device_class),
+        device=device_for(device_class),
     )
 
 
@@ -166,7 +166,7 @@ def test_roll_by_modular_indexing(shape, device_class):
     def roll(x):
         return relax.BlockBuilder.current().call_te(rolled, x)
 
-    check(roll, lambda x: x.roll((-1, -1, -1), (0, 1, 2)), [random(*shape)], device=device_as(device_class))
+    check(roll, lambda x: x.roll((-1, -1, -1), (0, 1, 2)), [random(*shape)], device=device_for(device_class))
 
 
 @each_device_class
@@ -176,6 +176,6 @@ def test_shifted_and_reversed_views_of_a_repeated_tensor(device_class):
         return op.strided_slice(twice, [1], [1], [5]), op.flip(op.strided_slice(twice, [1], [0], [3]), 1)
 
     x = random(4, 3, 8)
-    shifted, mirrored = compile_graph(views, [x], device=device_as(device_class))(x)
+    shifted, mirrored = compile_graph(views, [x], device=device_for(device_class))(x)
     np.testing.assert_array_equal(shifted, x.repeat(2, 1)[:, 1:5])
     np.testing.assert_array_equal(mirrored, x.repeat(2, 1)[:, 2::-1])

@@ -13,6 +13,7 @@ from tests.vulkan.graphs import (
     check,
     compile_graph,
     device_as,
+    device_for,
     each_device_class,
     make_module,
     random,
@@ -30,7 +31,7 @@ def attention(q, k, v, mask=None, **options):
 def test_odd_sizes_with_a_broadcast_bias(device_class):
     inputs = [random(2, 19, 3, 10), random(2, 37, 3, 10), random(2, 37, 3, 6), random(2, 1, 1, 37)]
     inputs[3][0, ..., :20] = -float("inf")
-    assert check(op.nn.attention, attention, inputs, device=device_as(device_class)) == [["attention_bias"]]
+    assert check(op.nn.attention, attention, inputs, device=device_for(device_class)) == [["attention_bias"]]
 
 
 @each_device_class
@@ -40,7 +41,7 @@ def test_causal_with_shared_key_heads(corner, diagonal, device_class):
         lambda q, k, v: op.nn.attention(q, k, v, causal_mask=corner),
         lambda q, k, v: attention(q, k, v, torch.ones(20, 35).tril(diagonal).bool()),
         [random(1, 20, 4, 16), random(1, 35, 2, 16), random(1, 35, 2, 16, seed=1)],
-        device=device_as(device_class),
+        device=device_for(device_class),
     )
 
 
@@ -76,7 +77,7 @@ def over_a_cache(width):
 @each_device_class
 def test_a_window_and_a_soft_cap_over_a_cache(device_class):
     inputs = over_a_cache(8)
-    model = compile_graph(described(EVERYTHING), inputs, device=device_as(device_class))
+    model = compile_graph(described(EVERYTHING), inputs, device=device_for(device_class))
     assert [source.operators for source in model._plan.sources] == [("attention",)]
     assert_matches(model(*inputs), expected(EVERYTHING, *inputs))
     assert not model(*inputs)[2, 3:].any()

@@ -4,7 +4,14 @@ import torch.nn.functional as F
 from tvm.relax import op
 
 from targets.vulkan.layout import weights
-from tests.vulkan.graphs import assert_matches, check, compile_graph, device_as, each_device_class, random
+from tests.vulkan.graphs import (
+    assert_matches,
+    check,
+    compile_graph,
+    device_for,
+    each_device_class,
+    random,
+)
 
 pytestmark = pytest.mark.device
 
@@ -32,7 +39,7 @@ def test_convolution(case, device_class):
         lambda x, w: F.relu(getattr(F, name)(x, w, None, stride, padding, dilation, groups)),
         [random(*data)],
         [random(*weight)],
-        device=device_as(device_class),
+        device=device_for(device_class),
     )
     assert kernels[0] == ["unpack", name, "relu"]
 
@@ -48,7 +55,7 @@ def test_transposed_convolution(channels, window, stride, dilation, groups, devi
         lambda x, w: F.conv_transpose2d(x, w, None, stride, 1, 1, groups, dilation),
         [random(1, channels, 4, 5)],
         [random(channels, 4 if groups > 1 else 5, window, window)],
-        device=device_as(device_class),
+        device=device_for(device_class),
     )
 
 
@@ -61,7 +68,7 @@ def test_winograd(size, tile, device_class, monkeypatch):
         lambda x, w: F.relu(F.conv2d(x, w, padding=1)),
         [random(1, 66, *size)],
         [random(65, 66, 3, 3)],
-        device=device_as(device_class),
+        device=device_for(device_class),
         tolerance=2e-5,
     )
     assert kernels == [["unpack", "winograd", "relu"]] * 3

@@ -10,7 +10,15 @@ from targets.vulkan import runtime
 from targets.vulkan.device import DeviceClass, MmaShape
 from targets.vulkan.plan.steps import dispatched_kernels
 from targets.vulkan.profiles import PROFILES
-from tests.vulkan.graphs import assert_matches, check, compile_graph, device_as, each_device_class, random
+from tests.vulkan.graphs import (
+    assert_matches,
+    check,
+    compile_graph,
+    device_as,
+    device_for,
+    each_device_class,
+    random,
+)
 
 pytestmark = pytest.mark.device
 
@@ -31,7 +39,7 @@ pytestmark = pytest.mark.device
 )
 def test_product_of_two_inputs(left, right, device_class):
     inputs = [random(*left), random(*right, seed=1)]
-    assert check(op.matmul, torch.matmul, inputs, device=device_as(device_class))[0] == ["matmul"]
+    assert check(op.matmul, torch.matmul, inputs, device=device_for(device_class))[0] == ["matmul"]
 
 
 @each_device_class
@@ -42,7 +50,7 @@ def test_linear_layer_is_one_kernel(rows, depth, columns, device_class):
         lambda x, w, b: torch.nn.functional.gelu(x @ w.T + b),
         [random(rows, depth)],
         [random(columns, depth), random(columns)],
-        device=device_as(device_class),
+        device=device_for(device_class),
     )
     assert kernels == [["unpack", "matmul", "add", "gelu"]]
 
@@ -50,7 +58,7 @@ def test_linear_layer_is_one_kernel(rows, depth, columns, device_class):
 @each_device_class
 def test_symbolic_sizes(device_class):
     examples = [random(2, 3, 4), random(2, 4, 5)]
-    model = compile_graph(op.matmul, examples, device=device_as(device_class), shapes=["bmk", "bkn"])
+    model = compile_graph(op.matmul, examples, device=device_for(device_class), shapes=["bmk", "bkn"])
     for b, m, k, n in [(1, 1, 1, 1), (2, 67, 21, 9), (3, 4, 64, 130)]:
         left, right = random(b, m, k), random(b, k, n)
         assert_matches(model(left, right), left @ right)

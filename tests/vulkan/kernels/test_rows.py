@@ -4,7 +4,14 @@ import torch
 import torch.nn.functional as F
 from tvm.relax import op
 
-from tests.vulkan.graphs import assert_matches, check, compile_graph, device_as, each_device_class, random
+from tests.vulkan.graphs import (
+    assert_matches,
+    check,
+    compile_graph,
+    device_for,
+    each_device_class,
+    random,
+)
 
 pytestmark = pytest.mark.device
 
@@ -16,7 +23,7 @@ pytestmark = pytest.mark.device
 def test_softmax(shape, axis, device_class):
     x = random(*shape) * 30 - 500
     kernels = check(
-        lambda x: op.nn.softmax(x, axis), lambda x: F.softmax(x, axis), [x], device=device_as(device_class)
+        lambda x: op.nn.softmax(x, axis), lambda x: F.softmax(x, axis), [x], device=device_for(device_class)
     )
     assert kernels == [["softmax"]]
 
@@ -39,7 +46,7 @@ def test_layer_norm_far_from_zero(normalized, device_class):
         lambda x, g, b: F.layer_norm(x, normalized, g, b),
         [random(9, *normalized) + 100],
         [random(*normalized), random(*normalized, seed=1)],
-        device=device_as(device_class),
+        device=device_for(device_class),
         tolerance=5e-5,
     )
     assert kernels == [["layer_norm"]]
@@ -70,11 +77,11 @@ def test_norms_between_convolutions(channels, groups, device_class):
         random(channels, seed=1),
         random(2, channels, 1, 1),
     ]
-    assert len(check(network, reference, [random(2, 3, 9, 7)], weights, device=device_as(device_class))) == 3
+    assert len(check(network, reference, [random(2, 3, 9, 7)], weights, device=device_for(device_class))) == 3
 
 
 @each_device_class
 def test_symbolic_row_length(device_class):
-    model = compile_graph(op.nn.softmax, [random(2, 3)], device=device_as(device_class), shapes=["mn"])
+    model = compile_graph(op.nn.softmax, [random(2, 3)], device=device_for(device_class), shapes=["mn"])
     for shape in [(1, 1), (9, 515)]:
         assert_matches(model(random(*shape)), F.softmax(torch.from_numpy(random(*shape)), -1))

@@ -4,7 +4,14 @@ import torch.nn.functional as F
 from tvm import relax
 from tvm.relax import op
 
-from tests.vulkan.graphs import assert_matches, check, compile_graph, device_as, each_device_class, random
+from tests.vulkan.graphs import (
+    assert_matches,
+    check,
+    compile_graph,
+    device_for,
+    each_device_class,
+    random,
+)
 
 pytestmark = pytest.mark.device
 
@@ -29,7 +36,7 @@ def test_pooling_of_packed_negative_channels(name, device_class):
         lambda x, w: reference(F.conv2d(x, w)),
         [-abs(random(2, 3, 9, 10))],
         [abs(random(5, 3, 1, 1))],
-        device=device_as(device_class),
+        device=device_for(device_class),
     )
     assert len(kernels) == 2
     assert all(kernels)

@@ -7,7 +7,13 @@ from tvm import relax
 from tvm.relax import op
 
 from relax_passes.operators.grouped_weights import Grouping, dequantize_groups
-from tests.vulkan.graphs import assert_matches, compile_graph, device_as, each_device_class, random
+from tests.vulkan.graphs import (
+    assert_matches,
+    compile_graph,
+    device_for,
+    each_device_class,
+    random,
+)
 
 pytestmark = pytest.mark.device
 
@@ -33,7 +39,7 @@ def test_gemm_and_gemv_see_one_weight_that_beats_plain_rounding(device_class, pr
     def function(identity, row, w):
         return relax.Tuple([op.matmul(identity, w), op.matmul(row, w)])
 
-    model = compile_graph(function, [identity, row], [weight], device_as(device_class), precision=precision)
+    model = compile_graph(function, [identity, row], [weight], device_for(device_class), precision=precision)
     seen, product = model(identity, row)
     assert_matches(product, row @ seen)
     error, plain = (np.linalg.norm(other - weight) for other in (seen, plainly_rounded(weight, bits, size)))

@@ -8,12 +8,11 @@ from tvm import relax
 from tvm.relax import op
 
 from targets import vulkan
-from targets.vulkan.device import Feature
+from targets.vulkan.device import DeviceClass, Feature
 from tests.vulkan.graphs import (
     assert_matches,
     compile_graph,
     device_as,
-    each_device_class,
     make_module,
     random,
 )
@@ -78,7 +77,7 @@ def with_features(device, features):
 
 @pytest.mark.device
 @pytest.mark.one_driver
-@each_device_class
+@pytest.mark.parametrize("device_class", DeviceClass, ids=lambda kind: kind.value)
 @pytest.mark.parametrize("features", [HALF_FEATURES, {Feature.STORAGE16}], ids=["arithmetic", "storage"])
 def test_operands_are_rounded_once_and_all_else_is_float32(device_class, features):
     x, dense = random(1, 5, 6, 7), random(64, 70)
@@ -97,7 +96,7 @@ def test_operands_are_rounded_once_and_all_else_is_float32(device_class, feature
     assert actual.dtype == np.float32
     assert_matches(actual, y.permute(0, 2, 3, 1) @ half(dense) * 1e6, 3e-4)
     assert {weight.dtype for weight in model._weights.values()} == {np.dtype("float16")}
-    assert len(model._dispatch_times({"x0": x})) == 4
+    assert len(model._plan.sources) == 4
     assert all(kernel.features & HALF_FEATURES <= features for kernel in model._plan.kernels)
 
 

@@ -9,6 +9,7 @@ from tvm import te
 
 from targets import vulkan
 from targets.vulkan.device import Feature
+from tests.drivers import QUICK_LLVM
 
 FLOAT_FEATURES = {"float64": Feature.FLOAT64}
 
@@ -23,7 +24,8 @@ def device_target(bare=False):
 
 def run(func, *arguments, target=None):
     """Call a scheduled PrimFunc, and give its arrays' contents afterwards."""
-    compiled = tvm.compile(func, target or device_target())
+    # Called itself, the executable would go through a C compiler.
+    compiled = tvm.compile(func, (target or device_target()).with_host(QUICK_LLVM)).mod
     on_device = [tvm.runtime.tensor(a, tvm.vulkan(0)) if isinstance(a, np.ndarray) else a for a in arguments]
     compiled(*on_device)
     return [a.numpy() for a in on_device if isinstance(a, tvm.runtime.Tensor)]
