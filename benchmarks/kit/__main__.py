@@ -4,12 +4,10 @@ import argparse
 import gzip
 import json
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +17,9 @@ import targets
 from benchmarks import command, kernels, models
 from benchmarks.kit import runner
 from benchmarks.kit.checks import CHECKS
+from benchmarks.kit.recipes import recipe_of, sample, stand_ins
 from benchmarks.kit.variants import variants_of
+from benchmarks.kit.wheels import install_wheels
 from targets import vulkan
 from targets.vulkan.cli.display import progress
 from targets.vulkan.device import DeviceInfo
@@ -39,21 +39,18 @@ SWEPT_PROFILE = "nvidia"
 
 # Arrays of a benchmark that are larger than this many bytes are made up where the kit runs.
 _CARRIED_BYTES = 1 << 14
-
-
-def _recipe(array: np.ndarray) -> dict[str, Any]:
-    recipe = {"shape": array.shape, "dtype": str(array.dtype)}
-    if array.dtype.kind == "u":  # The codes of a quantized weight, which any bits can stand for.
-        return recipe
-    # A last axis of two may hold scales and offsets, which only make sense together.
-    columns = array.astype(np.float32).reshape(-1, 2 if array.shape[-1] == 2 else 1)
-    return recipe | {"mean": columns.mean(0).tolist(), "deviation": columns.std(0).tolist()}
+# The runner imports these parts of `benchmarks`, so they must load with nothing but NumPy.
+_CARRIED_MODULES = [
+    "__init__.py",
+    "kit/__init__.py",
+    "kit/recipes.py",
+]
 
 
 def _split(arrays: Mapping[str, np.ndarray], carry_all: bool) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The arrays to carry, and recipes for the stand-ins of the others."""
     recipes = {
-        name: _recipe(array)
+        name: recipe_of(array)
         for name, array in arrays.items()
         if not carry_all and array.dtype.kind in "fu" and array.nbytes > _CARRIED_BYTES
     }
@@ -71,7 +68,7 @@ def write_packed(
 def _write_case(kit: Path, stem: str, case_name: str) -> dict[str, Any]:
     case, timed = CASES[case_name](), case_name not in CHECKS
     inputs, made_up_inputs = _split(case.feeds, carry_all=not timed)
-    feeds = inputs | runner.stand_ins(made_up_inputs)
+    feeds = inputs | stand_ins(made_up_inputs)
     np.savez(kit / f"{stem}-inputs.npz", *inputs.values())
     variants: dict[str, dict[str, Any]] = {}
     for name, variant in variants_of(case_name).items():
@@ -83,11 +80,11 @@ def _write_case(kit: Path, stem: str, case_name: str) -> dict[str, Any]:
             continue
         if made_up_weights:
             # Prepared weights that are random belong to no ONNX model, so only the plan knows the answer.
-            expected = open_model(plan, weights | runner.stand_ins(made_up_weights), 0).run(feeds)
+            expected = open_model(plan, weights | stand_ins(made_up_weights), 0).run(feeds)
             reference = f"the same plan on {vulkan.devices()[0].driver}"
         else:
             expected, reference = run_reference(case.model, feeds), "ONNX Runtime"
-        np.savez(kit / f"{stem}-{name}.npz", *map(runner.sample, expected.values()))
+        np.savez(kit / f"{stem}-{name}.npz", *map(sample, expected.values()))
         variants[name] = {
             "plan": f"{stem}-{name}.rvk.gz",
             "made_up_weights": made_up_weights,
@@ -132,11 +129,10 @@ def _write_libraries(folder: Path, python_version: str) -> None:
     source = Path(targets.__file__).parent
     shutil.copytree(source, folder / "targets", ignore=shutil.ignore_patterns("__pycache__", "csrc", "*.so"))
     shutil.copy(native.library_path(native.CORE), folder / "targets" / "vulkan" / "runtime")
-    wheels = [f"{name}=={version(name)}" for name in ("apache-tvm-ffi", "safetensors", "typing-extensions")]
-    options = ["--quiet", "--disable-pip-version-check", "--no-deps", "--no-compile", "--only-binary=:all:"]
-    where = ["--target", str(folder), "--python-version", python_version]
-    if subprocess.run([sys.executable, "-m", "pip", "install", *options, *where, *wheels]).returncode:
-        raise vulkan.Error(f"pip could not fetch {', '.join(wheels)} for Python {python_version}. See above.")
+    for name in _CARRIED_MODULES:
+        (folder / "benchmarks" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(Path(command.__file__).parent / name, folder / "benchmarks" / name)
+    install_wheels(folder, ["apache-tvm-ffi", "safetensors", "typing-extensions"], python_version)
 
 
 def build(

@@ -7,7 +7,6 @@ import argparse
 import gzip
 import io
 import json
-import math
 import os
 import platform
 import sys
@@ -21,7 +20,6 @@ import numpy as np
 
 KIT = Path(__file__).resolve().parent
 KIT_VERSION = 2
-SAMPLE_SIZE = 8192
 # How often an answer is compared, because a race or a driver's fault shows only now and then.
 CHECK_REPEATS = 20
 TIMED_REPEATS = 3
@@ -31,6 +29,7 @@ if __name__ == "__main__":
     # If PyTorch is installed, tvm-ffi would otherwise compile an extension for it.
     os.environ["TVM_FFI_DISABLE_TORCH_C_DLPACK"] = "1"
 
+from benchmarks.kit.recipes import sample, stand_ins  # noqa: E402
 from targets import vulkan  # noqa: E402
 from targets.vulkan.api import device_info  # noqa: E402
 from targets.vulkan.kernels import records  # noqa: E402
@@ -46,26 +45,6 @@ from targets.vulkan.measure import (  # noqa: E402
 from targets.vulkan.model import open_model  # noqa: E402
 from targets.vulkan.plan.file import decode_model  # noqa: E402
 from targets.vulkan.plan.steps import Plan  # noqa: E402
-
-
-def stand_ins(recipes: dict[str, dict[str, Any]]) -> dict[str, np.ndarray]:
-    """Seeded numbers in the place of arrays that are too large to carry."""
-    # Unlike NumPy's newer generators, this one gives the same numbers in every version.
-    generator = np.random.RandomState(0)
-
-    def made_up(recipe: dict[str, Any]) -> np.ndarray:
-        shape, dtype = recipe["shape"], np.dtype(recipe["dtype"])
-        if dtype.kind == "u":
-            return np.frombuffer(generator.bytes(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
-        return generator.normal(recipe["mean"], recipe["deviation"], shape).astype(dtype)
-
-    return {name: made_up(recipe) for name, recipe in recipes.items()}
-
-
-def sample(array: np.ndarray) -> np.ndarray:
-    if array.size <= SAMPLE_SIZE:
-        return array
-    return array.ravel()[np.random.RandomState(0).randint(array.size, size=SAMPLE_SIZE)]
 
 
 def _arrays(path: Path) -> list[np.ndarray]:
