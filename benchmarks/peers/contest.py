@@ -15,12 +15,13 @@ import numpy as np
 
 from benchmarks.networks import cached
 from benchmarks.peers.process import Failure, Process
+from benchmarks.peers.sampling import warm_sample
 from benchmarks.peers.workload import Engine, Workload
 from targets.vulkan.inspection.reference import run_reference
 from targets.vulkan.measure import relative_error
 
 Figures = dict[str, Any]
-_WARMING_SECONDS, _MOST_CALLS = 1.0, 200
+_WARMING_SECONDS = 1.0
 
 
 def compare(
@@ -47,7 +48,7 @@ def compare(
         for _ in range(runs):
             for name, process in list(running.items()):
                 try:
-                    samples[name].append(1e3 * _turn(process))
+                    samples[name].append(1e3 * warm_sample(process.seconds, _WARMING_SECONDS))
                 except Failure as failure:
                     results[name] = {"failure": str(failure)}
                     del running[name]
@@ -83,14 +84,6 @@ def _started(
         "settings": engine.settings,
     }
     return process, figures | json.loads((folder / "compiling.json").read_text())
-
-
-def _turn(process: Process) -> float:
-    """The seconds of a turn's last call. Those before it wake up cores that idled between turns."""
-    seconds = [process.call()[0]]
-    while sum(seconds) < _WARMING_SECONDS and len(seconds) < _MOST_CALLS:
-        seconds.append(process.call()[0])
-    return seconds[-1]
 
 
 def versions(engine: Engine) -> dict[str, str]:

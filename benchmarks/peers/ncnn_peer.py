@@ -1,7 +1,8 @@
-"""ncnn's Vulkan back end in fp32. It runs on the CPU the layers it has no shader for, such as embeddings."""
+"""ncnn's Vulkan back end. It runs on the CPU the layers it has no shader for, such as embeddings."""
 
 import re
 import subprocess
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import numpy as np
 
 from benchmarks.peers.workload import Engine, Run, Workload, write_fixed_onnx
 
+# With these options switched off, ncnn computes in fp32.
+NARROW_OPTIONS = ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_packed", "bf16_storage")
 _PNNX_TYPES = {"float32": "f32", "int32": "i32", "int64": "i64"}
 
 
@@ -38,21 +41,33 @@ def _convert(workload: Workload, folder: Path) -> None:
             file.unlink()
 
 
-def _load(_feeds: dict[str, np.ndarray], folder: Path) -> Run:
+def read_inputs(folder: Path) -> tuple[list[np.ndarray], list[int]]:
+    """The inputs of a converted model, in the types that ncnn takes, and the batch axis of each."""
+    batch_axes = [int(axis) for axis in (folder / "batch_axes.txt").read_text().split()]
+    return list(np.load(folder / "inputs.npz").values()), batch_axes
+
+
+def open_net(
+    folder: Path,
+    inputs: Sequence[np.ndarray],
+    batch_axes: Sequence[int],
+    device: int | None,
+    switched_off: Sequence[str] = NARROW_OPTIONS,
+) -> Run:
+    """Loads the model in `folder` on the Vulkan device that ncnn numbers `device`, or on the CPU for None."""
     import ncnn
 
-    if not ncnn.get_gpu_count():
-        raise RuntimeError("ncnn finds no Vulkan device, and would run on the CPU")
     net = ncnn.Net()
-    net.opt.use_vulkan_compute = True
-    for precision in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_packed", "bf16_storage"):
-        if hasattr(net.opt, f"use_{precision}"):
-            setattr(net.opt, f"use_{precision}", False)
-    net.set_vulkan_device(0)
+    for option in switched_off:
+        if hasattr(net.opt, f"use_{option}"):
+            setattr(net.opt, f"use_{option}", False)
+    if device is not None:
+        if device >= ncnn.get_gpu_count():
+            raise RuntimeError("ncnn finds no Vulkan device, and would run on the CPU")
+        net.opt.use_vulkan_compute = True
+        net.set_vulkan_device(device)
     if net.load_param(str(folder / "model.ncnn.param")) or net.load_model(str(folder / "model.ncnn.bin")):
         raise RuntimeError("ncnn cannot load what pnnx wrote")
-    inputs = list(np.load(folder / "inputs.npz").values())
-    batch_axes = [int(axis) for axis in (folder / "batch_axes.txt").read_text().split()]
 
     def run() -> list[np.ndarray]:
         with net.create_extractor() as extractor:
@@ -64,6 +79,10 @@ def _load(_feeds: dict[str, np.ndarray], folder: Path) -> Run:
             return [np.array(result) for _, result in results]
 
     return run
+
+
+def _load(_feeds: dict[str, np.ndarray], folder: Path) -> Run:
+    return open_net(folder, *read_inputs(folder), device=0)
 
 
 ENGINE = Engine(_convert, _load, ("ncnn", "pnnx"))

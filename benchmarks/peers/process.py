@@ -43,6 +43,10 @@ class Process:
         seconds, result, self.peak_bytes = self._receive()
         return seconds, result
 
+    def seconds(self) -> float:
+        """The seconds that one more call takes inside the process."""
+        return self.call()[0]
+
     def close(self) -> None:
         self._pipe.close()
         self._process.join(_GRACE_SECONDS)
