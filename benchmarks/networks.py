@@ -124,7 +124,8 @@ def _torch_minilm(ids: np.ndarray, mask: np.ndarray, types: np.ndarray) -> tuple
     model = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2", attn_implementation="eager")
 
     def forward(ids: Any, mask: Any, types: Any) -> Any:
-        bias = ((mask - 1) * 1e30).reshape(1, 1, 1, -1)
+        # A larger factor would be infinite in fp16, and zero times that is NaN.
+        bias = ((mask - 1) * 1e4).reshape(1, 1, 1, -1)
         return model.encoder(model.embeddings(ids, token_type_ids=types), attention_mask=bias)[0]
 
     return torch_module(model, forward), [ids, mask.astype(np.float32), types]
