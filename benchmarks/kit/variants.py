@@ -32,12 +32,16 @@ _NARROW = {
     "int8": Variant(_DESKTOP, precision=Precision.INT8),
     "int4": Variant(_DESKTOP, precision=Precision.INT4),
 }
-# Every case in every precision would not fit the kit's 40 MB.
+# Every case in every precision would make the kit too large to carry.
 _IN_EVERY_PRECISION = {"matmul 128x1536x384, weight", "matmul 1x1000x2048, weight", "resnet50", "minilm"}
+# The peers run these in fp16, so we do too.
+_ALSO_IN_FP16 = {"vit_b16"}
 
 
 def variants_of(case_name: str) -> dict[str, Variant]:
     if case_name in CHECKS:
         return _PLAIN | ({"dot-product": Variant(_NVIDIA)} if "quantized" in case_name else {})
     narrow = _NARROW if case_name in _IN_EVERY_PRECISION else {}
+    if case_name in _ALSO_IN_FP16:
+        narrow = {name: variant for name, variant in _NARROW.items() if variant.precision == Precision.FP16}
     return _PLAIN | {"dlight": Variant(_DESKTOP, baseline=True)} | narrow
