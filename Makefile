@@ -27,7 +27,7 @@ test-on-system-lavapipe: export RELAX_VULKAN_MEMORY = staging
 test-on-%: .venv/.dev
 	$(ON) $* $(PYTEST) -m "device and not slow$(if $(filter $*,$(firstword $(DRIVERS))),, and not one_driver)"
 
-test-slow: .venv/.dev
+test-slow: .venv/.dev .venv/.bench
 	$(ON) lavapipe pytest -q -m slow
 
 test-install: .venv/.dev
@@ -65,7 +65,7 @@ bench-deployment: .venv/.bench
 conformance: .venv/.dev
 	$(ON) lavapipe python -m benchmarks.conformance --again all --table docs/operators.md
 
-kit: .venv/.dev
+kit: .venv/.bench
 	rm -rf build/kit
 	$(ON) lavapipe python -m benchmarks.kit build/kit
 

@@ -17,6 +17,7 @@ import targets
 from benchmarks import command, kernels, models
 from benchmarks.kit import runner
 from benchmarks.kit.checks import CHECKS
+from benchmarks.kit.peer_export import write_comparisons
 from benchmarks.kit.recipes import recipe_of, sample, stand_ins
 from benchmarks.kit.variants import variants_of
 from benchmarks.kit.wheels import install_wheels
@@ -43,7 +44,18 @@ _CARRIED_BYTES = 1 << 14
 _CARRIED_MODULES = [
     "__init__.py",
     "kit/__init__.py",
+    "kit/comparison.py",
+    "kit/ncnn_runner.py",
+    "kit/peer.py",
     "kit/recipes.py",
+    "kit/standings.py",
+    "kit/torch_networks.py",
+    "kit/torch_runner.py",
+    "peers/__init__.py",
+    "peers/ncnn_peer.py",
+    "peers/process.py",
+    "peers/sampling.py",
+    "peers/workload.py",
 ]
 
 
@@ -162,6 +174,8 @@ def build(
             stage(f"Compiling the configs of {kernel.name} ({number + 1}/{len(swept)})")
             sweeps[signature] = _write_sweep(kit, f"cases/sweep{number}", kernel, device, configs)
         manifest = {"version": runner.KIT_VERSION, "python": python_version, "cases": cases, "sweeps": sweeps}
+        feeds = {name: runner.feeds_of(cases[name], kit) for name in names if name in models.CASES}
+        manifest["comparisons"] = write_comparisons(kit, feeds, python_version, stage)
         (kit / "manifest.json").write_text(json.dumps(manifest, indent=1))
         kit.replace(destination)
 

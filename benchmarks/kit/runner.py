@@ -1,6 +1,7 @@
 """Checks and times the plans of this kit on a Vulkan device, and writes the results and tuning records.
 
-It needs Python, NumPy and a Vulkan driver. The kit's builder copies it there as run.py.
+It needs Python, NumPy and a Vulkan driver. It also times the models beside ncnn, which the kit carries, and
+beside PyTorch if that is installed and has CUDA. The kit's builder copies it there as run.py.
 """
 
 import argparse
@@ -10,7 +11,9 @@ import json
 import os
 import platform
 import sys
+import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -23,13 +26,21 @@ KIT_VERSION = 2
 # How often an answer is compared, because a race or a driver's fault shows only now and then.
 CHECK_REPEATS = 20
 TIMED_REPEATS = 3
+PEERS = ["ncnn", "pytorch"]
 
 if __name__ == "__main__":
     sys.path.insert(0, str(KIT / "lib"))
     # If PyTorch is installed, tvm-ffi would otherwise compile an extension for it.
     os.environ["TVM_FFI_DISABLE_TORCH_C_DLPACK"] = "1"
+    # It would also import PyTorch, and a broken one must take down only the peer's own process.
+    sys.modules["torch"] = None  # type: ignore[assignment]
 
+from benchmarks.kit.comparison import Contest  # noqa: E402
+from benchmarks.kit.ncnn_runner import Ncnn  # noqa: E402
+from benchmarks.kit.peer import Peer  # noqa: E402
 from benchmarks.kit.recipes import sample, stand_ins  # noqa: E402
+from benchmarks.kit.standings import format_standings  # noqa: E402
+from benchmarks.kit.torch_runner import Torch  # noqa: E402
 from targets import vulkan  # noqa: E402
 from targets.vulkan.api import device_info  # noqa: E402
 from targets.vulkan.kernels import records  # noqa: E402
@@ -72,15 +83,23 @@ def _largest_error(outputs: dict[str, np.ndarray], expected: list[np.ndarray]) -
     return max(relative_error(sample(a), b) for a, b in zip(outputs.values(), expected, strict=True))
 
 
+def feeds_of(case: dict[str, Any], kit: Path = KIT) -> dict[str, np.ndarray]:
+    carried = zip(case["carried_inputs"], _arrays(kit / case["inputs"]), strict=True)
+    return dict(carried) | stand_ins(case["made_up_inputs"])
+
+
+def _open_variant(variant: dict[str, Any], device: int) -> vulkan.Model:
+    plan, weights = read_packed(KIT / variant["plan"])
+    return open_model(plan, weights | stand_ins(variant["made_up_weights"]), device)
+
+
 def run_case(case: dict[str, Any], device: int, runs: int) -> dict[str, dict[str, Any]]:
-    carried = zip(case["carried_inputs"], _arrays(KIT / case["inputs"]), strict=True)
-    feeds = dict(carried) | stand_ins(case["made_up_inputs"])
+    feeds = feeds_of(case)
     results: dict[str, dict[str, Any]] = {}
     calls = {}
     for name, variant in case["variants"].items():
         try:
-            plan, weights = read_packed(KIT / variant["plan"])
-            model = open_model(plan, weights | stand_ins(variant["made_up_weights"]), device)
+            model = _open_variant(variant, device)
             call = partial(model.run, feeds)
             first_ms = 1e3 * seconds_of(call)
             expected = _arrays(KIT / variant["expected"])
@@ -103,6 +122,31 @@ def _dispatches(model: vulkan.Model, feeds: dict[str, np.ndarray]) -> list[dict[
         return [{"kernel": entry.kernel, "ms": 1e3 * entry.seconds} for entry in model._dispatch_times(feeds)]
     except vulkan.UnsupportedError:  # The device has no timestamps.
         return None
+
+
+def run_peers(
+    manifest: dict[str, Any], report: dict[str, Any], arguments: argparse.Namespace, deadline: float
+) -> None:
+    """Adds `peers` and `comparisons` to the report, which is written again after each comparison."""
+    with tempfile.TemporaryDirectory() as scratch:
+        peers: dict[str, Peer] = {
+            "ncnn": Ncnn(KIT, Path(scratch)),
+            "pytorch": Torch(on_cpu=arguments.torch_device == "cpu"),
+        }
+        contest = Contest(KIT, peers, report["device"]["name"], max(arguments.runs, 1), deadline)
+        report["peers"] = contest.probe(arguments.peers)
+        for name, comparison in manifest["comparisons"].items():
+            case = manifest["cases"][name]
+            feeds = feeds_of(case)
+            ours: dict[str, Callable[[], vulkan.Model]] = {
+                key: partial(_open_variant, variant, arguments.device)
+                for key, variant in case["variants"].items()
+            }
+            for precision in comparison["variants"]:
+                print(f"Comparing {name} in {precision}", flush=True)
+                standing = contest.compare(comparison, precision, feeds, report["results"][name], ours)
+                report["comparisons"].setdefault(name, {})[precision] = standing
+                arguments.output.write_text(json.dumps(report, indent=1))
 
 
 def run_sweep(sweep: dict[str, Any], device: int, runs: int, deadline: float) -> list[dict[str, Any]]:
@@ -158,10 +202,16 @@ def main() -> None:
     parser.add_argument("--device", type=int, default=0, help="0 is the best one")
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument(
-        "--budget", type=float, default=480, help="seconds after which no case or config starts"
+        "--budget", type=float, default=480, help="seconds after which no case, peer or config starts"
     )
     parser.add_argument("--output", type=Path, default=Path("results.json"))
     parser.add_argument("--tuning", type=Path, default=Path("tuning"), help="the folder for tuning records")
+    parser.add_argument(
+        "--peers", nargs="*", choices=PEERS, default=PEERS, help="the peers to run; name none to run none"
+    )
+    parser.add_argument(
+        "--torch-device", choices=["cuda", "cpu"], default="cuda", help="times on the CPU are not compared"
+    )
     arguments = parser.parse_args()
     os.environ["RELAX_VULKAN_TUNING"] = str(arguments.tuning.resolve())
     runs = max(arguments.runs, 1)
@@ -177,6 +227,8 @@ def main() -> None:
         "host": platform.platform(),
         "results": results,
         "sweeps": sweeps,
+        "peers": {},
+        "comparisons": {},
     }
     deadline = time.monotonic() + arguments.budget
     for name, case in manifest["cases"].items():
@@ -190,6 +242,9 @@ def main() -> None:
         # After every case, so that a driver that crashes leaves the results so far.
         arguments.output.write_text(json.dumps(report, indent=1))
 
+    if manifest["comparisons"]:
+        run_peers(manifest, report, arguments, deadline)
+
     statuses = [result["status"] for case in results.values() for result in case.values()]
     for signature, sweep in manifest["sweeps"].items():
         sweeps[signature] = run_sweep(sweep, arguments.device, runs, deadline)
@@ -202,6 +257,8 @@ def main() -> None:
             line += f"; recorded {best['ms']:.3f} ms, default {best['default_ms']:.3f} ms"
         print(line, flush=True)
 
+    if manifest["comparisons"]:
+        print(format_standings(report))
     print(_tally(statuses))
     if any(map(winner, sweeps.values())):
         print(f"Wrote {records.path_for(device)}")

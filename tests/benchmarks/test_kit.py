@@ -6,6 +6,7 @@ import subprocess
 import sys
 import venv
 from dataclasses import asdict, replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -35,9 +36,11 @@ def run_kit(tmp_path_factory):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     assert subprocess.run([python, "-c", "import tvm"], env=environment, capture_output=True).returncode == 1
 
-    def run(kit, *options):
+    def run(kit, *options, packages=None):
         command = [python, kit / "run.py", "--runs", "1", *options]
-        result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+        variables = environment | ({"PYTHONPATH": str(packages)} if packages else {})
+        result = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
+        print(result.stdout)
         assert result.stderr == ""
         return result.returncode, json.loads((folder / "results.json").read_text())
 
@@ -123,5 +126,46 @@ def test_the_winner_is_right_and_clearly_faster():
 @pytest.mark.slow
 def test_the_whole_kit_is_small_and_passes(run_kit, tmp_path):
     build(tmp_path / "kit", list(CASES), VERSION)
-    assert sum(path.stat().st_size for path in tmp_path.rglob("*")) < 40e6
-    assert_all_pass(*run_kit(tmp_path / "kit"))
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*")) < 50e6
+    manifest = json.loads((tmp_path / "kit" / "manifest.json").read_text())
+    assert all(
+        "graph" in peer for model in manifest["comparisons"].values() for peer in model["peers"].values()
+    )
+    assert_all_pass(*run_kit(tmp_path / "kit", "--peers", "--budget", "3600"))
+
+
+def peer_results(report, peer):
+    return [
+        standing["peers"][peer] for model in report["comparisons"].values() for standing in model.values()
+    ]
+
+
+@pytest.mark.slow
+def test_the_peers_run_beside_us(run_kit, tmp_path):
+    kit, names = tmp_path / "kit", ["resnet50", "minilm", "vit_b16"]
+    build(kit, names, VERSION, configs=0)
+    # The other machine has PyTorch and what that needs, but no transformers or ONNX.
+    (tmp_path / "working").mkdir()
+    for name in ("torch", "torchgen", "functorch", "filelock", "sympy", "mpmath", "networkx", "fsspec"):
+        (tmp_path / "working" / name).symlink_to(Path(find_spec(name).origin).parent)
+    options = ["--torch-device", "cpu", "--budget", "3600"]
+    status, report = run_kit(kit, *options, packages=tmp_path / "working")
+    assert_all_pass(status, report)
+    assert {name: list(model) for name, model in report["comparisons"].items()} == {
+        name: ["fp32", "fp16"] for name in names
+    }
+    assert all(r["status"] == "passed" and r["ratio"] > 0 for r in peer_results(report, "ncnn"))
+    assert all(r["status"] == "passed" and "ratio" not in r for r in peer_results(report, "pytorch"))
+
+    manifest = json.loads((kit / "manifest.json").read_text())
+    manifest |= {part: {"minilm": manifest[part]["minilm"]} for part in ("cases", "comparisons")}
+    (kit / "manifest.json").write_text(json.dumps(manifest))
+    (kit / "ncnn.zip").write_text("damaged")
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken" / "torch.py").write_text("import os\nos._exit(3)")
+    status, report = run_kit(kit, packages=tmp_path / "broken")
+    assert_all_pass(status, report)
+    assert report["peers"] == {
+        "ncnn": {"status": "absent", "message": "BadZipFile: File is not a zip file"},
+        "pytorch": {"status": "absent", "message": "the process ended with status 3"},
+    }
