@@ -5,30 +5,54 @@ DRIVERS ?= lavapipe system-lavapipe swiftshader
 
 BIN := .venv/bin
 ON := scripts/with-driver
-# Most of a test is spent compiling, on one core.
-PYTEST := pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
+CORES := $(shell getconf _NPROCESSORS_ONLN)
+# The parts of `make test` run side by side, the longest first. Only a large machine also divides each part.
+PARTS := test-on-$(firstword $(DRIVERS)) test-host test-on-all \
+	$(patsubst %,test-on-%,$(filter-out $(firstword $(DRIVERS)),$(DRIVERS))) test-radv
+PYTEST := pytest -q --numprocesses $(shell expr $(CORES) / 4) --maxprocesses 4 --dist worksteal
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard targets/vulkan/runtime/csrc/*.*)
+# Modules are compiled when they are first imported, which is far fewer than pip would compile.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-host test-slow test-install test-pretrained test-sanitized lint dist bench bench-peers \
-	bench-deployment conformance kit
+.PHONY: demo set-up drivers test test-host test-radv test-slow test-install test-pretrained test-sanitized lint \
+	dist bench bench-peers bench-deployment conformance kit
+ifeq ($(MAKELEVEL),0)
 .NOTPARALLEL:
+endif
 
 demo: .venv/.check
 	@$(ON) any python -m examples.demo
 
-test: test-host $(DRIVERS:%=test-on-%)
+set-up:
+	@$(MAKE) --no-print-directory --jobs 2 .venv/.dev drivers
 
-# With no driver in reach, a test that needs one and lacks the `device` marker fails.
+drivers:
+	@for driver in none $(DRIVERS) all radv; do $(ON) $$driver true || exit; done
+
+test: set-up
+	@$(MAKE) --no-print-directory --jobs $(CORES) --keep-going --output-sync=target $(PARTS)
+
+# With no driver in reach, a test that needs one and lacks its marker fails.
 test-host: .venv/.dev
-	$(ON) none $(PYTEST) -m "not device and not slow"
+	$(ON) none $(PYTEST) -m "not device and not radv and not slow"
+
+test-on-all: .venv/.dev
+	$(ON) all $(PYTEST) -m "all_drivers and not slow"
 
 # Software drivers have unified memory, so one of them is made to copy as a discrete GPU does.
 test-on-system-lavapipe: export RELAX_VULKAN_MEMORY = staging
 test-on-%: .venv/.dev
-	$(ON) $* $(PYTEST) -m "device and not slow$(if $(filter $*,$(firstword $(DRIVERS))),, and not one_driver)"
+	$(ON) $* $(PYTEST) \
+		-m "device and not slow and not all_drivers$(if $(filter $*,$(firstword $(DRIVERS))),, and not one_driver)"
+
+# A chip that is not there has no memory to fill, and nothing for the validation layer to watch.
+RADV := RELAX_VULKAN_VALIDATE=0 RELAX_VULKAN_POISON=0 $(ON) radv
+test-radv: .venv/.dev
+	$(RADV) $(PYTEST) -m "radv and not slow"
 
 test-slow: .venv/.dev .venv/.bench
-	$(ON) lavapipe pytest -q -m slow
+	$(RADV) pytest -q --numprocesses auto -m "slow and radv"
+	$(ON) lavapipe pytest -q --numprocesses auto --maxprocesses 4 -m "slow and not radv"
 
 test-install: .venv/.dev
 	$(ON) any scripts/check-install wheel
@@ -75,5 +99,5 @@ $(BIN)/python:
 # An editable install with the extra of that name.
 .venv/.check .venv/.dev .venv/.bench: .venv/.%: $(BUILD_INPUTS) | $(BIN)/python
 	@echo "Building relax-vulkan and installing it, with its dependencies, into .venv"
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable ".[$*]"
 	@touch .venv/.check $@

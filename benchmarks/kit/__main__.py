@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,24 +19,23 @@ from benchmarks.kit import runner
 from benchmarks.kit.checks import CHECKS
 from benchmarks.kit.peer_export import write_comparisons
 from benchmarks.kit.recipes import recipe_of, sample, stand_ins
+from benchmarks.kit.sweep import PROBLEMS, swept_kernels
 from benchmarks.kit.variants import variants_of
 from benchmarks.kit.wheels import install_wheels
 from targets import vulkan
 from targets.vulkan.cli.display import progress
-from targets.vulkan.device import DeviceInfo
-from targets.vulkan.fusion.assembly import GroupKernel
-from targets.vulkan.importing import import_model
 from targets.vulkan.inspection.reference import run_reference
 from targets.vulkan.model import open_model
 from targets.vulkan.plan.file import encode_model
 from targets.vulkan.plan.steps import Plan
 from targets.vulkan.profiles import PROFILES
 from targets.vulkan.runtime import native
-from targets.vulkan.tuning.search import kernels_of
-from targets.vulkan.tuning.trial import plan_alone, sample_inputs
+from targets.vulkan.tuning.trial import Subject
 
 CASES = CHECKS | kernels.CASES | models.CASES
-SWEPT_PROFILE = "nvidia"
+SWEPT_PROFILE, SWEPT_CONFIGS = "nvidia", 8
+# A large desktop card.
+USUAL_CORES = 84
 
 # Arrays of a benchmark that are larger than this many bytes are made up where the kit runs.
 _CARRIED_BYTES = 1 << 14
@@ -77,19 +76,21 @@ def write_packed(
     path.write_bytes(gzip.compress(b"".join(encode_model(plan, weights)), compresslevel=6, mtime=0))
 
 
-def _write_case(kit: Path, stem: str, case_name: str) -> dict[str, Any]:
+def _write_case(kit: Path, stem: str, case_name: str, cores: int) -> dict[str, Any]:
     case, timed = CASES[case_name](), case_name not in CHECKS
     inputs, made_up_inputs = _split(case.feeds, carry_all=not timed)
     feeds = inputs | stand_ins(made_up_inputs)
     np.savez(kit / f"{stem}-inputs.npz", *inputs.values())
     variants: dict[str, dict[str, Any]] = {}
     for name, variant in variants_of(case_name).items():
-        plan, weights = case.compile(variant.device, variant.baseline, variant.precision)
+        device = (
+            replace(variant.device, cores=cores)
+            if variant.device.device_class == "desktop"
+            else variant.device
+        )
+        plan, weights = case.compile(device, variant.baseline, variant.precision)
         weights, made_up_weights = _split(weights, carry_all=not timed)
         write_packed(kit / f"{stem}-{name}.rvk.gz", plan, weights, made_up_weights)
-        if variant.answers_like:
-            variants[name] = variants[variant.answers_like] | {"plan": f"{stem}-{name}.rvk.gz"}
-            continue
         if made_up_weights:
             # Prepared weights that are random belong to no ONNX model, so only the plan knows the answer.
             expected = open_model(plan, weights | stand_ins(made_up_weights), 0).run(feeds)
@@ -113,28 +114,16 @@ def _write_case(kit: Path, stem: str, case_name: str) -> dict[str, Any]:
     }
 
 
-def _distinct_kernels(names: list[str], device: DeviceInfo) -> dict[str, GroupKernel]:
-    """The kernels of those cases that are in the kernel suite, by signature."""
-    found: dict[str, GroupKernel] = {}
-    for case in (kernels.CASES[name]() for name in names if name in kernels.CASES):
-        shapes = {name: array.shape for name, array in case.feeds.items()}
-        for kernel in kernels_of(import_model(case.model, shapes).module, device):
-            found.setdefault(kernel.anchor.signature, kernel)
-    return found
-
-
-def _write_sweep(
-    kit: Path, stem: str, kernel: GroupKernel, device: DeviceInfo, limit: int | None
-) -> dict[str, Any]:
+def _write_sweep(kit: Path, stem: str, subject: Subject, count: int) -> dict[str, Any]:
     """A plan for each config. The default's comes first, and holds the weights for all."""
-    configs = list(dict.fromkeys([kernel.anchor.default_config(device), *kernel.anchor.candidates(device)]))
-    inputs, trials = sample_inputs(kernel), []
-    for number, config in enumerate(configs[:limit]):
-        plan, weights = plan_alone(kernel, config, device, inputs)
-        carried, made_up_weights = _split(weights, carry_all=False)
+    inputs, trials, anchor = subject.sample_inputs(), [], subject.kernel.anchor
+    carried, made_up_weights = _split(subject.plan(subject.configs[0], inputs)[1], carry_all=False)
+    for number, config in enumerate(subject.configs[:count]):
+        plan, weights = subject.plan(config, inputs)
         write_packed(kit / f"{stem}-{number}.rvk.gz", plan, {} if number else carried, weights)
         trials.append({"config": asdict(config), "plan": f"{stem}-{number}.rvk.gz"})
-    return {"made_up_weights": made_up_weights, "trials": trials}
+    about = {"flops": subject.scenario.hints.of(anchor.flops), "tolerance": subject.tolerance}
+    return about | {"made_up_weights": made_up_weights, "trials": trials}
 
 
 def _write_libraries(folder: Path, python_version: str) -> None:
@@ -152,9 +141,10 @@ def build(
     names: list[str],
     python_version: str,
     profile: str = SWEPT_PROFILE,
-    configs: int | None = None,
+    configs: int = SWEPT_CONFIGS,
+    cores: int = USUAL_CORES,
 ) -> None:
-    """The sweep is of `profile`'s configs: all of them, or the first `configs` of each kernel."""
+    """The sweep is of `profile`'s configs: the first `configs` of each kernel."""
     if destination.exists() and not (destination.is_dir() and not any(destination.iterdir())):
         raise vulkan.Error(f"{destination} already exists. Remove it, or name a new folder.")
     destination.parent.mkdir(parents=True, exist_ok=True)
@@ -165,14 +155,14 @@ def build(
         _write_libraries(kit / "lib", python_version)
         shutil.copy(runner.__file__, kit / "run.py")
         cases = {}
-        for number, name in enumerate(names):
+        for number, name in enumerate(name for name in names if name in CASES):
             stage(f"Compiling {name}")
-            cases[name] = _write_case(kit, f"cases/{number}", name)
-        sweeps, device = {}, PROFILES[profile]
-        swept = {} if configs == 0 else _distinct_kernels(names, device)
-        for number, (signature, kernel) in enumerate(swept.items()):
-            stage(f"Compiling the configs of {kernel.name} ({number + 1}/{len(swept)})")
-            sweeps[signature] = _write_sweep(kit, f"cases/sweep{number}", kernel, device, configs)
+            cases[name] = _write_case(kit, f"cases/{number}", name, cores)
+        sweeps = {}
+        swept = swept_kernels(names, replace(PROFILES[profile], cores=cores)) if configs else {}
+        for number, (signature, subject) in enumerate(swept.items()):
+            stage(f"Compiling the configs of {subject.kernel.name} ({number + 1}/{len(swept)})")
+            sweeps[signature] = _write_sweep(kit, f"cases/sweep{number}", subject, configs)
         manifest = {"version": runner.KIT_VERSION, "python": python_version, "cases": cases, "sweeps": sweeps}
         feeds = {name: runner.feeds_of(cases[name], kit) for name in names if name in models.CASES}
         manifest["comparisons"] = write_comparisons(kit, feeds, python_version, stage)
@@ -188,12 +178,15 @@ def main() -> None:
         "--python", default="{}.{}".format(*sys.version_info), help="the version that will run it"
     )
     parser.add_argument("--profile", choices=PROFILES, default=SWEPT_PROFILE, help="whose configs to sweep")
-    parser.add_argument("--configs", type=int, help="sweep at most this many for each kernel; 0 for no sweep")
+    parser.add_argument("--configs", type=int, default=SWEPT_CONFIGS, help="sweep this many for each kernel")
+    parser.add_argument(
+        "--cores", type=command.count, default=USUAL_CORES, help="of the card that will run it"
+    )
     arguments = parser.parse_args()
-    if (arguments.configs or 0) < 0:
+    if arguments.configs < 0:
         parser.error("--configs must be 0 or more")
-    names = command.choose(parser, CASES, arguments.only)
-    build(arguments.folder, names, arguments.python, arguments.profile, arguments.configs)
+    names = command.choose(parser, {**CASES, **PROBLEMS}, arguments.only)
+    build(arguments.folder, names, arguments.python, arguments.profile, arguments.configs, arguments.cores)
     size = sum(path.stat().st_size for path in arguments.folder.rglob("*") if path.is_file())
     print(f"Wrote {arguments.folder}: {len(names)} cases, {size / 1e6:.1f} MB, for Python {arguments.python}")
 

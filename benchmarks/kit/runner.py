@@ -45,7 +45,6 @@ from targets import vulkan  # noqa: E402
 from targets.vulkan.api import device_info  # noqa: E402
 from targets.vulkan.kernels import records  # noqa: E402
 from targets.vulkan.measure import (  # noqa: E402
-    TOLERANCE,
     interleave,
     is_gain,
     json_number,
@@ -72,7 +71,7 @@ def _failure(error: vulkan.Error) -> dict[str, Any]:
     return {"status": status, "message": str(error)}
 
 
-def _verdict(errors: list[float], tolerance: float = TOLERANCE) -> dict[str, Any]:
+def _verdict(errors: list[float], tolerance: float) -> dict[str, Any]:
     """`errors` has one entry for each run."""
     wrong = sum(error > tolerance for error in errors)
     status = "wrong" if wrong else "passed"
@@ -167,10 +166,11 @@ def run_sweep(sweep: dict[str, Any], device: int, runs: int, deadline: float) ->
         try:
             model = open_model(read_packed(KIT / trial["plan"])[0], weights, device)
             errors = [relative_error(model.run({})["result"], expected) for _ in range(TIMED_REPEATS)]
-            result |= _verdict(errors)
+            result |= _verdict(errors, sweep["tolerance"])
             if result["status"] == "passed":
                 times = race(partial(_device_ms, model), partial(_device_ms, default), runs)
                 result["ms"], result["default_ms"] = times
+                result["gflops"] = sweep["flops"] / times[0] / 1e6 if times[0] else None
         except vulkan.Error as failure:
             result |= _failure(failure)
     return results

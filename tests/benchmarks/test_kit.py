@@ -15,12 +15,14 @@ import pytest
 from benchmarks.kit import runner
 from benchmarks.kit.__main__ import CASES, build, write_packed
 from benchmarks.kit.checks import CHECKS
+from benchmarks.kit.sweep import PROBLEMS
 from targets import vulkan
 from targets.vulkan.api import device_info
+from targets.vulkan.fusion.choices import config_for
 from targets.vulkan.importing import import_model
 from targets.vulkan.kernels import records
 from targets.vulkan.profiles import PROFILES
-from targets.vulkan.tuning.search import kernels_of
+from targets.vulkan.tuning.subjects import subjects_of
 
 pytestmark = [pytest.mark.device, pytest.mark.one_driver]
 VERSION = "{}.{}".format(*sys.version_info)
@@ -61,13 +63,16 @@ def assert_all_pass(status, report):
 
 def test_a_small_kit_passes_and_can_fail(run_kit, tmp_path):
     kit, timed = tmp_path / "kit", "matmul 1x1000x2048, weight"
-    build(kit, [*CHECKS, timed, "conv 3x3 depthwise, 144 at 56"], VERSION, configs=2)
+    build(kit, [*CHECKS, timed, "sweep matmul 196x256x1024 fp32"], VERSION, configs=2)
     status, report = run_kit(kit)
     assert_all_pass(status, report)
     results = report["results"]
     assert all(results[name]["mobile"]["checked"] == 20 for name in CHECKS)
     assert [len(sweep) for sweep in report["sweeps"].values()] == [2, 2]
-    assert all(results[timed][precision]["status"] == "passed" for precision in ("fp16", "int8", "int4"))
+    assert all(result["gflops"] > 0 for sweep in report["sweeps"].values() for result in sweep)
+    assert all(
+        results[timed][precision]["status"] == "passed" for precision in ("fp16", "int8", "int4", "int4-fp16")
+    )
     assert results[timed]["mobile"]["median_ms"] > 0 and results[timed]["mobile"]["dispatches"]
 
     manifest = json.loads((kit / "manifest.json").read_text())
@@ -86,11 +91,11 @@ def test_the_sweep_records_only_right_configs(run_kit, tmp_path, monkeypatch):
     build(kit, [name], VERSION, "mobile", configs=3)
     monkeypatch.setenv("RELAX_VULKAN_TUNING", str(tmp_path / "tuning"))
     options = ["--tuning", tmp_path / "tuning"]
-    (kernel,) = kernels_of(import_model(CASES[name]().model, {}).module, profile)
-    anchor = kernel.anchor
+    (subject,) = subjects_of(import_model(CASES[name]().model, {}).module, profile)
+    anchor = subject.kernel.anchor
 
     def recorded():
-        return asdict(records.config_for(anchor, profile, records.load(device_info(0))))
+        return asdict(config_for(subject.kernel, subject.scenario, records.load(device_info(0))))
 
     status, report = run_kit(kit, *options, "--budget", "0")
     assert status == 1 and {r["status"] for r in report["sweeps"][anchor.signature]} == {"out of time"}
@@ -110,7 +115,7 @@ def test_the_sweep_records_only_right_configs(run_kit, tmp_path, monkeypatch):
     status, report = run_kit(kit, *options)
     assert status == 1
     assert [r["status"] for r in report["sweeps"][anchor.signature]] == ["passed", "wrong", "wrong"]
-    assert recorded() == asdict(anchor.default_config(profile))
+    assert recorded() == asdict(subject.configs[0])
 
 
 def test_the_winner_is_right_and_clearly_faster():
@@ -125,12 +130,15 @@ def test_the_winner_is_right_and_clearly_faster():
 
 @pytest.mark.slow
 def test_the_whole_kit_is_small_and_passes(run_kit, tmp_path):
-    build(tmp_path / "kit", list(CASES), VERSION)
+    build(tmp_path / "kit", [*CASES, *PROBLEMS], VERSION)
     assert sum(path.stat().st_size for path in tmp_path.rglob("*")) < 50e6
     manifest = json.loads((tmp_path / "kit" / "manifest.json").read_text())
     assert all(
         "graph" in peer for model in manifest["comparisons"].values() for peer in model["peers"].values()
     )
+    # The largest would take a software driver hours.
+    manifest["sweeps"] = {name: sweep for name, sweep in manifest["sweeps"].items() if sweep["flops"] < 1e9}
+    (tmp_path / "kit" / "manifest.json").write_text(json.dumps(manifest))
     assert_all_pass(*run_kit(tmp_path / "kit", "--peers", "--budget", "3600"))
 
 

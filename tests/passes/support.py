@@ -12,7 +12,6 @@ from tvm.script import tirx as T
 
 from relax_passes import report
 from targets import cpu
-from targets.vulkan.measure import relative_error
 from tests.drivers import QUICK_LLVM
 from tests.passes import reference
 
@@ -120,24 +119,13 @@ def call_lifted(call, mod, name, args):
 class Backend:
     """Compiles for one target and runs in the Relax VM, NumPy values in and out."""
 
-    def __init__(self, target, pipeline, *devices):
-        self.target, self.pipeline, self.devices = target, pipeline, devices
+    def __init__(self, target, pipeline, device):
+        self.target, self.pipeline, self.device = target, pipeline, device
 
     def load(self, mod):
-        """A function of a name and arguments. It gives the first device's results, which the others must match."""
         built = tvm.compile(mod, self.target, relax_pipeline=self.pipeline)
-        machines = [relax.VirtualMachine(built.mod, device) for device in self.devices]
-
-        def call(name, args):
-            first, *others = (
-                _to_numpy(machine[name](*(_to_device(value, device) for value in args)))
-                for machine, device in zip(machines, self.devices, strict=True)
-            )
-            for other in others:
-                _assert_agree(other, first)
-            return first
-
-        return call
+        machine = relax.VirtualMachine(built.mod, self.device)
+        return lambda name, args: _to_numpy(machine[name](*map(self._to_device, args)))
 
     def check(self, before, after=None, args=None, tolerance=1e-5, names=("main",)):
         """`after`, compiled and run, must give what NumPy gives for `before`."""
@@ -149,24 +137,13 @@ class Backend:
                 call_lifted(call, after, name, values), reference.evaluate(before, name, values), tolerance
             )
 
+    def _to_device(self, value):
+        if isinstance(value, tuple):
+            return tuple(map(self._to_device, value))
+        return tvm_ffi.Shape(value) if isinstance(value, list) else tvm.runtime.tensor(value, self.device)
+
 
 CPU = Backend(QUICK_LLVM, cpu.pipeline(), tvm.cpu())
-
-
-def _to_device(value, device):
-    if isinstance(value, tuple):
-        return tuple(_to_device(field, device) for field in value)
-    return tvm_ffi.Shape(value) if isinstance(value, list) else tvm.runtime.tensor(value, device)
-
-
-def _assert_agree(actual, expected):
-    """Drivers differ in the last bits of math functions, and so may round a narrow float the other way."""
-    if isinstance(expected, tuple):
-        for pair in zip(actual, expected, strict=True):
-            _assert_agree(*pair)
-        return
-    tolerance = {"float16": 1e-3, "bfloat16": 1e-2}.get(str(np.asarray(expected).dtype), 1e-5)
-    assert relative_error(np.asarray(actual), np.asarray(expected)) <= tolerance
 
 
 def _to_numpy(value):

@@ -64,6 +64,7 @@ def test_packing_and_unpacking_change_no_bit(device, dtype, batch, channels, ran
     np.testing.assert_array_equal(model(x), np.flip(~x, 2), strict=True)
 
 
+@pytest.mark.one_driver
 @settings(seeded, max_examples=10)
 @given(
     devices(), bytes_, bytes_, st.integers(1, 2), channel_counts, channel_counts, st.integers(1, 3), st.data()
