@@ -69,7 +69,7 @@ def measure(program: str, path: Path, prompt: int, answer: int, flash_attention:
     command = [program, "--verbose", *(str(word) for pair in options.items() for word in pair)]
     # Without this it passes over a software driver, runs on the CPU, and still prints "Vulkan".
     settings = {"GGML_VK_VISIBLE_DEVICES": "0"}
-    # lavapipe emulates matrix units, and they slow it down.
+    # lavapipe emulates tensor cores, and they slow it down.
     if vulkan.devices()[0].driver.startswith("llvmpipe"):
         settings |= {"GGML_VK_DISABLE_COOPMAT": "1", "GGML_VK_DISABLE_COOPMAT2": "1"}
     result = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
