@@ -41,9 +41,10 @@ test-on-all: .venv/.dev
 
 # Software drivers have unified memory, so one of them is made to copy as a discrete GPU does.
 test-on-system-lavapipe: export RELAX_VULKAN_MEMORY = staging
+test-on-$(firstword $(DRIVERS)): .venv/.dev
+	$(ON) $(firstword $(DRIVERS)) $(PYTEST) -m "device and not slow and not all_drivers"
 test-on-%: .venv/.dev
-	$(ON) $* $(PYTEST) \
-		-m "device and not slow and not all_drivers$(if $(filter $*,$(firstword $(DRIVERS))),, and not one_driver)"
+	$(ON) $* $(PYTEST) -m "device and not slow and not all_drivers and not one_driver" --sample $*
 
 # A chip that is not there has no memory to fill, and nothing for the validation layer to watch.
 RADV := RELAX_VULKAN_VALIDATE=0 RELAX_VULKAN_POISON=0 $(ON) radv

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import zlib
 
 import pytest
 
@@ -39,6 +40,18 @@ def _take_problems():
         if complaint := _spirv_val_complaint(kernel.spirv):
             problems.append(f"spirv-val rejects {kernel.name}: {complaint}")
     return problems
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sample", metavar="SEED", help="take about a third of the cases marked `sampled`")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_taken(item):
+        return not item.get_closest_marker("sampled") or zlib.crc32(f"{seed} {item.nodeid}".encode()) % 3 == 0
+
+    if seed := config.getoption("sample"):
+        items[:] = filter(is_taken, items)
 
 
 def pytest_collection_finish():

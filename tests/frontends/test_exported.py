@@ -82,6 +82,9 @@ def small_export(request, tmp_path_factory):
     ), feeds
 
 
+# Exporting takes most of the time, so both back ends are checked in the process that has the devices.
+@pytest.mark.device
+@pytest.mark.all_drivers
 def test_transformers(small_export, our_backend):
     path, feeds = small_export
     imported = import_onnx(path)
@@ -89,6 +92,8 @@ def test_transformers(small_export, our_backend):
     assert_matches_onnx_runtime(our_backend, path, imported, feeds)
 
 
+@pytest.mark.device
+@pytest.mark.all_drivers
 @pytest.mark.parametrize("opset", [13, 20])
 def test_a_3d_reflect_pad_is_split(opset, our_backend, tmp_path):
     feeds = {"x": normal(1, 2, 4, 5, 6)}

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.onnx.graphs import Graph, integers, normal
+from targets import vulkan
+from tests.onnx.graphs import Graph, differences, integers, normal, run_reference
 
 pytestmark = [pytest.mark.device, pytest.mark.one_driver]
 
@@ -66,6 +67,7 @@ def test_grouped_attention_over_a_prompt_and_then_a_token():
         kv_num_heads=2,
         do_rotary=1,
         local_window_size=3,
+        softcap=1.5,
         outputs=3,
     )
     caches = {keys: normal(1, 2, 4, 16), values: normal(1, 2, 4, 16, seed=1)}
@@ -126,3 +128,14 @@ def test_weights_of_a_few_bits_and_dynamic_quantizing():
         "DynamicQuantizeMatMul", x, integers(-9, 9, 40, 5, dtype="int8"), abs(normal(5)), None, normal(5)
     )
     g.check()
+
+
+def test_weights_of_a_few_bits_multiply_halves_when_asked():
+    """These inputs are all 1 in float16, and these weights are exact in it."""
+    g, ones = Graph(), np.ones((20, 64), np.float32)
+    x, packed = g.input(ones + 2**-12), integers(0, 256, 32, 2, 16, dtype="uint8")
+    g.microsoft(
+        "MatMulNBits", x, packed, np.full((32, 2), 0.25, np.float32), K=64, N=32, bits=4, block_size=32
+    )
+    actual = vulkan.compile(g.model(), precision="fp16").run(g.feeds)
+    assert not list(differences(actual, run_reference(g.model(), {x: ones}), 1e-6))

@@ -23,7 +23,7 @@ def test_impure_calls_and_shape_checks_stay():
 
 def test_only_private_functions_that_nothing_calls_go():
     def private(name):
-        return function(name, "R.exp(x)", x=f32(4)).replace("pure=True", "private=True")
+        return function(name, "R.exp(x)", x=f32(4)).replace("@R.function", "@R.function(private=True)")
 
     kept = [private("used"), function("public", "Module.used(x)", x=f32(4))]
     assert_rewrites(rp.RemoveDeadCode(), module(private("unused"), *kept), module(*kept))

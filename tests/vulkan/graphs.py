@@ -20,7 +20,11 @@ from tests.drivers import EVERY_DRIVER
 each_device_class = pytest.mark.parametrize(
     "device_class",
     [
-        pytest.param(kind, id=kind.value, marks=[] if kind == DeviceClass.CPU else pytest.mark.all_drivers)
+        pytest.param(
+            kind,
+            id=kind.value,
+            marks=pytest.mark.sampled if kind == DeviceClass.CPU else pytest.mark.all_drivers,
+        )
         for kind in DeviceClass
     ],
 )

@@ -1,5 +1,7 @@
 """Networks compile inside every profile's features and limits."""
 
+from itertools import product
+
 import pytest
 
 from benchmarks import models
@@ -8,11 +10,14 @@ from examples import network
 from targets.vulkan.profiles import PROFILES
 
 CASES = {"demo": lambda: Case(*network.build())} | models.CASES
-NAMES = [pytest.param(name, marks=[] if name == "demo" else pytest.mark.slow) for name in CASES]
+# The least able, and the vendors' whose limits differ most from those that other tests compile for.
+QUICK = [("demo", profile) for profile in ("minimum", "amd", "intel", "mali")]
+PAIRS = [
+    pytest.param(*pair, marks=[] if pair in QUICK else pytest.mark.slow) for pair in product(CASES, PROFILES)
+]
 
 
-@pytest.mark.parametrize("profile", PROFILES)
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(("name", "profile"), PAIRS)
 def test_a_network_fits(name, profile):
     device = PROFILES[profile]
     plan, weights = CASES[name]().compile(device)

@@ -45,6 +45,7 @@ def pointwise_convolution(x, weight):
     return np.einsum("nchw,oc->nohw", x, weight[..., 0, 0])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "seed", [*range(12), *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 200))]
 )

@@ -93,10 +93,10 @@ def test_half_precision_uses_tensor_cores_where_there_are_any():
 
 @pytest.mark.one_driver
 def test_a_model_for_a_profile_takes_tensor_cores_only_where_the_device_has_them(tmp_path):
-    local, weight = device_as(DeviceClass.DESKTOP), random(256, 24, dtype="float16")
+    local, weight = device_as(DeviceClass.DESKTOP), random(256, 200, dtype="float16")
     shapes = (MmaShape(16, 16, 16), MmaShape(*local.matrix_shapes[0]))
     profile = replace(PROFILES["desktop"], subgroup_size=local.subgroup_size, optional_mma_shapes=shapes)
-    x = random(19, 256, dtype="float16")
+    x = random(250, 256, dtype="float16")
     compile_graph(op.matmul, [x], [weight], profile).save(tmp_path / "model.rvk")
     model = vulkan.load(tmp_path / "model.rvk")
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,12 +11,13 @@ from typer.testing import CliRunner
 from targets import vulkan
 from targets.vulkan import runtime
 from targets.vulkan.cli import app
+from targets.vulkan.device import DeviceClass
 from targets.vulkan.language import module
 from targets.vulkan.language.checkpoint import Checkpoint
 from targets.vulkan.language.decoder import CHUNK, Decoder
 from targets.vulkan.language.sampling import Sampler
 from targets.vulkan.request import Precision
-from tests.vulkan.graphs import assert_matches
+from tests.vulkan.graphs import assert_matches, device_as
 
 device, one_driver = pytest.mark.device, pytest.mark.one_driver
 
@@ -45,6 +47,21 @@ def test_logits_match_transformers_across_chunks_and_single_tokens(checkpoint, k
     assert_matches(np.concatenate(list(decoder.feed(tokens[:-3], 0))), expected[[CHUNK - 1, -4]], 1e-4)
     for position in range(len(tokens) - 3, len(tokens)):
         assert_matches(next(decoder.feed([tokens[position]], position))[0], expected[position], 1e-4)
+
+
+@device
+@one_driver
+@pytest.mark.slow
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 1e-2), ("int8-fp16", 5e-2)])
+def test_the_configs_for_gpus_match_transformers_too(checkpoint, monkeypatch, precision, tolerance):
+    folder, reference, _ = checkpoint("llama")
+    as_gpu = replace(runtime.find_device(0), info=device_as(DeviceClass.DESKTOP))
+    monkeypatch.setattr(runtime, "find_device", lambda index: as_gpu)
+    tokens = np.random.default_rng(0).integers(256, size=CHUNK + 44).tolist()
+    expected = reference(torch.tensor([tokens])).logits[0].detach().numpy()
+    decoder = Decoder(Checkpoint(folder), 400, Precision(precision), 0)
+    assert_matches(np.concatenate(list(decoder.feed(tokens[:-1], 0))), expected[[CHUNK - 1, -2]], tolerance)
+    assert_matches(next(decoder.feed(tokens[-1:], len(tokens) - 1))[0], expected[-1], tolerance)
 
 
 @device

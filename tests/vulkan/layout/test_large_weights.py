@@ -7,6 +7,7 @@ from tvm import relax
 from tvm.relax import op
 
 from targets import vulkan
+from targets.vulkan.layout import large_weights
 from tests.vulkan.graphs import assert_matches, compile_graph, random
 
 pytestmark = pytest.mark.device
@@ -44,3 +45,12 @@ def test_a_convolution_and_any_other_reader():
     convolved, sums = model(x)
     assert_matches(convolved, torch.conv2d(torch.from_numpy(x), torch.from_numpy(weight)))
     assert_matches(sums, other.sum(0) * x.max())
+
+
+@pytest.mark.one_driver
+def test_a_weight_that_fits_a_binding_is_cut_where_indices_would_not_reach(monkeypatch):
+    monkeypatch.setattr(large_weights, "MAX_ELEMENTS", 10_000)
+    table, ids = random(1001, 24), np.array([0, 500, 1000])
+    model = compile_graph(lambda ids, table: op.take(table, ids, 0), [ids], [table])
+    assert max(weight.size for weight in model._weights.values()) <= 10_000
+    np.testing.assert_array_equal(model(ids), table[ids])

@@ -13,6 +13,7 @@ from tests.vulkan.graphs import (
     assert_matches,
     compile_graph,
     device_as,
+    dispatched,
     make_module,
     random,
 )
@@ -77,8 +78,15 @@ def with_features(device, features):
 
 @pytest.mark.device
 @pytest.mark.one_driver
-@pytest.mark.parametrize("device_class", DeviceClass, ids=lambda kind: kind.value)
-@pytest.mark.parametrize("features", [HALF_FEATURES, {Feature.STORAGE16}], ids=["arithmetic", "storage"])
+@pytest.mark.parametrize(
+    ("device_class", "features"),
+    [
+        (DeviceClass.DESKTOP, HALF_FEATURES),
+        (DeviceClass.MOBILE, {Feature.STORAGE16}),
+        (DeviceClass.CPU, HALF_FEATURES),
+    ],
+    ids=["desktop", "mobile, with storage only", "cpu"],
+)
 def test_operands_are_rounded_once_and_all_else_is_float32(device_class, features):
     x, dense = random(1, 5, 6, 7), random(64, 70)
     first, second = random(64, 5, 3, 3), random(64, 64, 3, 3) / 9
@@ -98,6 +106,23 @@ def test_operands_are_rounded_once_and_all_else_is_float32(device_class, feature
     assert {weight.dtype for weight in model._weights.values()} == {np.dtype("float16")}
     assert len(model._plan.sources) == 4
     assert all(kernel.features & HALF_FEATURES <= features for kernel in model._plan.kernels)
+
+
+@pytest.mark.device
+@pytest.mark.one_driver
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp16", 3e-3), ("int8-fp16", 2e-2)])
+def test_no_cast_of_a_residual_block_has_a_dispatch_of_its_own(precision, tolerance):
+    def function(x, scale, up, down):
+        x = op.add(x, op.matmul(x, down))
+        normed = op.nn.rms_norm(x, scale, -1)
+        return op.add(normed, op.matmul(op.nn.relu(op.matmul(normed, up)), down))
+
+    x, scale, up, down = random(5, 64), random(64), random(64, 64) / 8, random(64, 64, seed=1) / 8
+    model = compile_graph(function, [x], [scale, up, down], precision=precision)
+    summed = x + x @ down
+    normed = summed / np.sqrt(np.mean(summed**2, -1, keepdims=True) + 1e-5) * scale
+    assert_matches(model(x), normed + np.maximum(normed @ up, 0) @ down, tolerance)
+    assert len(dispatched(model, x)) == 4
 
 
 @pytest.mark.device

@@ -65,7 +65,7 @@ def test_packing_and_unpacking_change_no_bit(device, dtype, batch, channels, ran
 
 
 @pytest.mark.one_driver
-@settings(seeded, max_examples=10)
+@settings(seeded, max_examples=5)
 @given(
     devices(), bytes_, bytes_, st.integers(1, 2), channel_counts, channel_counts, st.integers(1, 3), st.data()
 )

@@ -55,11 +55,34 @@ def test_small_heaps_come_last_and_outputs_are_staged_in_cached_memory(report, u
     assert staging_memory_types(report) == staging
 
 
+@pytest.fixture
+def integrated_gpu(tmp_path):
+    """The environment of a process whose device looks like one."""
+    source = Path(__file__).with_name("integrated_gpu_loader.c")
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", tmp_path / "loader.so", "-ldl"], check=True)
+    return {"RELAX_VULKAN_LOADER": str(tmp_path / "loader.so"), "RELAX_VULKAN_POISON": "0"}
+
+
 @pytest.mark.device
 @pytest.mark.one_driver
-def test_a_full_heap_gives_way_and_uncached_outputs_are_copied(tmp_path):
-    source = Path(__file__).with_name("small_heap_loader.c")
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", tmp_path / "loader.so", "-ldl"], check=True)
+def test_a_tensor_that_fits_a_binding_but_not_an_index_is_refused(tmp_path, integrated_gpu):
+    script = """
+        import pytest, sys
+        from targets import vulkan
+        from targets.vulkan import runtime
+
+        device, (kernel,) = runtime.Device(0), vulkan.load(sys.argv[1])._plan.kernels
+        with pytest.raises(vulkan.UnsupportedError, match="2147483648 elements, but its indices are signed"):
+            device.record().dispatch(device.build(kernel), [device.allocate(1 << 31)] * 2, [1, 1])
+    """
+    module = make_module(op.bitwise_not, [((4,), "uint8")])
+    vulkan.compile(module, device="minimum").save(tmp_path / "bytes.rvk")
+    run_script(script, tmp_path / "bytes.rvk", folder=tmp_path, environment=integrated_gpu)
+
+
+@pytest.mark.device
+@pytest.mark.one_driver
+def test_a_full_heap_gives_way_and_uncached_outputs_are_copied(tmp_path, integrated_gpu):
     script = """
         import ctypes, os, sys
         import numpy as np
@@ -81,8 +104,7 @@ def test_a_full_heap_gives_way_and_uncached_outputs_are_copied(tmp_path):
         assert vulkan.load(sys.argv[1])(np.float32([[1, 1, 1]] * 2)).tolist() == [[2, 0, 4]] * 2
         assert counts() == [2, 3, 1] and loader.invalidated() == 1, counts()
     """
-    environment = {"RELAX_VULKAN_LOADER": str(tmp_path / "loader.so"), "RELAX_VULKAN_POISON": "0"}
-    run_script(script, RELEASED / "version1.rvk", folder=tmp_path, environment=environment)
+    run_script(script, RELEASED / "version1.rvk", folder=tmp_path, environment=integrated_gpu)
 
 
 def test_a_submit_is_budgeted_by_the_size_of_the_device():

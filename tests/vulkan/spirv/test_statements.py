@@ -115,6 +115,7 @@ STOCK_PIPELINE = {
 }
 
 
+@pytest.mark.sampled
 @device
 @pytest.mark.parametrize("rows", [5, "n"])
 @pytest.mark.parametrize("name", STOCK_PIPELINE)

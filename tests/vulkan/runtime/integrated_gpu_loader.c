@@ -1,4 +1,4 @@
-/* Stands before the real Vulkan loader, and gives its first memory type the look of an integrated GPU's three. */
+/* Stands before the real Vulkan loader, and gives its device an integrated GPU's memory types and bindings. */
 #include <dlfcn.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -12,6 +12,7 @@ typedef struct {
   uint32_t heap_count;
   struct { uint64_t size; uint32_t flags; } heaps[16];
 } MemoryProperties;
+typedef struct { char header[16], identity[296]; uint32_t other_limits[7], storage_buffer_range; } Properties;
 typedef struct { uint64_t size, alignment; uint32_t types; } Requirements;
 typedef struct { uint32_t kind; void* next; uint64_t size; uint32_t type; } AllocateInfo;
 
@@ -23,6 +24,12 @@ static void GetPhysicalDeviceMemoryProperties(void* device, MemoryProperties* me
   *memory = (MemoryProperties){
       3, {{LOCAL | VISIBLE | COHERENT, 0}, {VISIBLE | COHERENT, 1}, {VISIBLE | CACHED, 1}},
       2, {{256 << 20, LOCAL}, {512 << 20, 0}}};
+}
+
+static void (*real_GetPhysicalDeviceProperties2)(void*, Properties*);
+static void GetPhysicalDeviceProperties2(void* device, Properties* properties) {
+  real_GetPhysicalDeviceProperties2(device, properties);
+  properties->storage_buffer_range = UINT32_MAX;
 }
 
 static void (*real_GetBufferMemoryRequirements)(void*, void*, Requirements*);
@@ -53,6 +60,7 @@ void* vkGetInstanceProcAddr(void* instance, const char* name) {
   void* (*find)(void*, const char*) = dlsym(dlopen("libvulkan.so.1", RTLD_NOW), "vkGetInstanceProcAddr");
   void* function = find(instance, name);
   if (!strcmp(name, "vkGetPhysicalDeviceMemoryProperties")) return GetPhysicalDeviceMemoryProperties;
+  REPLACE(GetPhysicalDeviceProperties2)
   REPLACE(GetBufferMemoryRequirements)
   REPLACE(AllocateMemory)
   REPLACE(InvalidateMappedMemoryRanges)
