@@ -33,7 +33,7 @@ def launched(radv, function, inputs, weights, precision, dtype="float32", **size
 
 def assert_dense(kernels, least):
     report = max((report for _, report in kernels), key=lambda report: report["loop_density"] or 0)
-    print(report["loop_density"], report["loop_prefetched_share"])
+    print(f"{report['loop_density']} multiply-adds an instruction")
     assert report["loop_density"] >= least
     assert report["loop_prefetched_share"] >= 0.5
 

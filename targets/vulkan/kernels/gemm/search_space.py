@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
@@ -98,8 +99,8 @@ def tiles(workload: Workload, machine: Machine) -> Iterator[GemmConfig]:
         if shape := tensor_core_shape(machine.device, workload.operand_types, workload.dtype):
             side = max(shape.m, shape.n)
             for workers, fragments in _TENSOR_CORE_TILES:
-                block = [a * b * c for a, b, c in zip(workers, fragments, (side, side, shape.k), strict=True)]
-                yield GemmConfig(*block, *workers, stages, mma=shape, subgroup_size=machine.subgroup_size)  # type: ignore[call-arg,arg-type,misc]
+                m, n, k = map(math.prod, zip(workers, fragments, (side, side, shape.k), strict=True))
+                yield GemmConfig(m, n, k, *workers, stages, mma=shape, subgroup_size=machine.subgroup_size)
 
 
 def _gemv_tiles(workload: Workload, machine: Machine) -> Iterator[GemmConfig]:
