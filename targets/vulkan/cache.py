@@ -13,6 +13,7 @@ from targets.vulkan.files import replacing
 VERSION = 1
 # Past this many bytes, the entries that were used longest ago go.
 CAPACITY = 2 << 30
+_DIGEST_BYTES = 32
 
 
 def usual_folder() -> Path:
@@ -37,7 +38,7 @@ def read(name: str) -> bytes | None:
         return None
     try:
         with (root / name).open("rb") as file:
-            digest, data = file.read(32), file.read()
+            digest, data = file.read(_DIGEST_BYTES), file.read()
     except OSError:
         return None
     with suppress(OSError):
@@ -46,7 +47,8 @@ def read(name: str) -> bytes | None:
 
 
 def write(name: str, data: bytes) -> None:
-    if (root := folder()) is None:
+    """An entry that alone would pass the capacity is not kept, since it would push all the others out."""
+    if (root := folder()) is None or _DIGEST_BYTES + len(data) > CAPACITY:
         return
     with suppress(OSError, ModelError):
         root.mkdir(parents=True, exist_ok=True)

@@ -83,6 +83,7 @@ def test_the_entries_used_longest_ago_go(folder, monkeypatch):
         os.utime(folder / name, (age, age))
     assert cache.read("a.model") == bytes(100)
     cache.write("c.model", bytes(100))
+    cache.write("oversized.model", bytes(299))
     assert sorted(path.name for path in folder.iterdir()) == ["a.model", "c.model"]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -12,6 +13,7 @@ from targets.vulkan.cli.bench import bench
 from targets.vulkan.cli.check import check
 from targets.vulkan.cli.compile import compile
 from targets.vulkan.cli.devices import devices
+from targets.vulkan.cli.display import escaped, note
 from targets.vulkan.cli.explain import explain
 from targets.vulkan.cli.generate import generate
 from targets.vulkan.cli.interruption import ending_on_interrupt
@@ -34,12 +36,13 @@ def _describe(
 
 def main() -> None:
     try:
-        with ending_on_interrupt():
+        with ending_on_interrupt(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: note(f"warning: {message}")  # type: ignore[assignment]
             app([argument for argument in sys.argv[1:] if argument != "--debug"], prog_name="relax-vulkan")
     except Exception as error:
         if "--debug" in sys.argv:
             raise
-        sys.exit(f"error: {_explain(error)}")
+        sys.exit(f"error: {escaped(_explain(error))}")
 
 
 def _explain(error: Exception) -> str:

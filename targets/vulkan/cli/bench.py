@@ -60,7 +60,7 @@ def bench(
         return
     rows = [(name, timing, f"{first_ms[name]:.2f}") for name, timing in timings.items()]
     display.print_table(["", "median ms (range)", "first run ms"], rows)
-    print(f"{runs} runs on {job.device.name}, {job.device.driver}")
+    display.print_text(f"{runs} runs on {job.device.name}, {job.device.driver}")
 
 
 def _kernels(model: Model, feeds: dict[str, Any], runs: int) -> list[dict[str, Any]]:

@@ -58,8 +58,10 @@ def check(
         ]
         display.print_table(["output", "shape", "error", ""], rows)
         verdict = "Matches" if all(passed.values()) else "Does not match"
-        print(f"{verdict} {reference} within {tolerance:g} on {job.device.name}, {job.device.driver}")
+        display.print_text(
+            f"{verdict} {reference} within {tolerance:g} on {job.device.name}, {job.device.driver}"
+        )
         if layers:
-            print(fault or f"Every operator's result is within {tolerance:g}")
+            display.print_text(fault or f"Every operator's result is within {tolerance:g}")
     if not is_right:
         raise typer.Exit(1)

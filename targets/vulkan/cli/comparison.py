@@ -28,7 +28,7 @@ def compare_reports(first: Path, second: Path, as_json: bool) -> None:
     if as_json:
         display.print_json({"a": a.about, "b": b.about, "totals": totals, "kernels": kernels})
         return
-    print(f"A: {a.about}\nB: {b.about}")
+    display.print_text(f"A: {a.about}\nB: {b.about}")
     table = [(row["name"], "", *_cells(row)) for row in totals]
     table += [(row["name"], operators[row["name"]], *_cells(row)) for row in kernels]
     display.print_table(["", "operators", "A ms", "B ms", "B / A"], table)

@@ -50,9 +50,9 @@ def compile(
         report = {"file": str(output), "bytes": size, "seconds": seconds, "compiled_for": info.name}
         display.print_json(report | {"kernels": len(plan.kernels), "inputs": inputs, "outputs": outputs})
         return
-    print(
+    display.print_text(
         f"Wrote {output} for {info.name}: {len(plan.kernels)} kernels, {size / 1e6:.1f} MB, {seconds:.1f} s"
     )
     for side, ports in (("input ", plan.inputs), ("output", plan.outputs)):
         for port in ports:
-            print(f"  {side}  {port}")
+            display.print_text(f"  {side}  {port}")

@@ -29,12 +29,16 @@ def devices(
         display.print_json({"devices": [info.to_json() for info in api.devices()]})
         return
     for index, info in enumerate(api.devices()):
-        print(f"{index}: {info.name}")
-        print(f"   driver    {info.driver or 'unnamed'}")
-        print(f"   configs   {info.device_class.value}")
-        print(f"   cores     {info.cores or 'not reported'}")
-        print(f"   threads   {info.max_invocations} a workgroup, {info.subgroup_size} a subgroup")
-        print(f"   shared    {info.max_shared_bytes >> 10} KiB a workgroup")
-        print(f"   memory    {(info.memory_bytes or 0) >> 20} MiB")
-        print(f"   tensors   up to {info.max_storage_buffer_bytes >> 20} MiB")
-        print(f"   features  {', '.join(sorted(feature.value for feature in info.features)) or 'none'}")
+        display.print_text(f"{index}: {info.name}")
+        display.print_text(f"   driver    {info.driver or 'unnamed'}")
+        display.print_text(f"   configs   {info.device_class.value}")
+        display.print_text(f"   cores     {info.cores or 'not reported'}")
+        display.print_text(
+            f"   threads   {info.max_invocations} a workgroup, {info.subgroup_size} a subgroup"
+        )
+        display.print_text(f"   shared    {info.max_shared_bytes >> 10} KiB a workgroup")
+        display.print_text(f"   memory    {(info.memory_bytes or 0) >> 20} MiB")
+        display.print_text(f"   tensors   up to {info.max_storage_buffer_bytes >> 20} MiB")
+        display.print_text(
+            f"   features  {', '.join(sorted(feature.value for feature in info.features)) or 'none'}"
+        )

@@ -11,12 +11,25 @@ from typing import Any
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 REPORT_VERSION = 1
+# A terminal obeys these, and a model's names may hold them. Tabs and line feeds only lay text out.
+_CONTROL_CHARACTERS = {
+    code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0)) if chr(code) not in "\t\n"
+}
+
+
+def escaped(text: object) -> str:
+    return str(text).translate(_CONTROL_CHARACTERS)
+
+
+def print_text(text: object, end: str = "\n") -> None:
+    print(escaped(text), end=end, flush=True)
 
 
 def note(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(escaped(message), file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -25,7 +38,7 @@ def progress() -> Iterator[Callable[[str], None]]:
     console = Console(stderr=True)
     if console.is_terminal:
         with console.status("") as status:
-            yield status.update
+            yield lambda stage: status.update(Text(escaped(stage)))
         return
     shown = set()
 
@@ -47,7 +60,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     for header in headers:
         table.add_column(header, overflow="fold")
     for row in rows:
-        table.add_row(*map(str, row))
+        table.add_row(*map(escaped, row))
     # Names from a model are text, never markup. A log has no width to wrap at.
     Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 1000).print(
         table

@@ -63,10 +63,10 @@ def explain(
         display.print_table(["kernel", "operators", "SPIR-V instructions", "registers and spills"], rows)
     else:
         for entry in report["kernels"]:
-            print(f"# TIR of {entry['function']}\n{entry['tir']}\n")
-            print(f"; SPIR-V of {entry['name']}\n{entry['spirv']}")
+            display.print_text(f"# TIR of {entry['function']}\n{entry['tir']}\n")
+            display.print_text(f"; SPIR-V of {entry['name']}\n{entry['spirv']}")
             for name, value in entry["statistics"].items():
-                print(f"; {name}: {value}")
+                display.print_text(f"; {name}: {value}")
 
 
 def _registers(kernel: dict[str, Any]) -> str:
@@ -90,12 +90,12 @@ def _print_passes(passes: list[dict[str, Any]]) -> None:
     for entry in passes:
         fired = Counter(event["rule"] for event in entry["fired"])
         summary = ", ".join(f"{count} x {rule}" for rule, count in fired.items())
-        print(f"{entry['name']:<{width}}  {summary or '-'}")
+        display.print_text(f"{entry['name']:<{width}}  {summary or '-'}")
         places: dict[tuple[str, str], list[str]] = {}
         for event in entry["missed"]:
             places.setdefault((event["rule"], event["reason"]), []).append(event["variable"])
         for (rule, reason), names in places.items():
             more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-            print(f"  near miss of {rule} at {', '.join(names[:_NAMES_SHOWN])}{more}: {reason}")
+            display.print_text(f"  near miss of {rule} at {', '.join(names[:_NAMES_SHOWN])}{more}: {reason}")
         if entry.get("diff"):
-            print(f"\n{entry['diff']}\n")
+            display.print_text(f"\n{entry['diff']}\n")

@@ -11,6 +11,7 @@ from typing import BinaryIO
 import numpy as np
 
 from targets.vulkan.cli.display import note
+from targets.vulkan.cli.options import split_input
 from targets.vulkan.errors import InputError
 from targets.vulkan.expression import Expr, evaluate
 from targets.vulkan.plan.inputs import bind_inputs
@@ -21,7 +22,7 @@ from targets.vulkan.request import is_torch_program
 def read_feeds(ports: Sequence[Port], entries: Sequence[str]) -> dict[str, np.ndarray]:
     feeds: dict[str, np.ndarray] = {}
     for entry in entries:
-        name, _, path = ("", "", entry) if "=" not in entry or Path(entry).exists() else entry.partition("=")
+        name, path = split_input(entry)
         loaded = _load(path, [port.name for port in ports])
         if name and isinstance(loaded, dict) and len(loaded) == 1:
             (loaded,) = loaded.values()

@@ -44,8 +44,8 @@ def generate(
         display.print_json(report | {field: getattr(generation, field) for field in fields})
         return
     for piece in generation:
-        print(piece, end="", flush=True)
-    print(flush=True)
+        display.print_text(piece, end="")
+    display.print_text("")
     rate = f" at {generation.tokens_per_second:.1f} a second" if generation.tokens_per_second else ""
     display.note(
         f"Read {len(generation.prompt_tokens)} tokens at {generation.prompt_tokens_per_second:.1f} a second, "

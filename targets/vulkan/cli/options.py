@@ -77,7 +77,7 @@ def parse_values(entries: list[str] | None) -> dict[str, Any]:
         name, _, text = entry.rpartition("=")
         try:
             values[name] = json.loads(text)
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise InputError(
                 f"Cannot read the value {entry!r}. Write it like --value 'axes=[0,2]'."
             ) from error
@@ -91,9 +91,17 @@ def require_source(path: Path, purpose: str) -> None:
         )
 
 
-def check_output(output: Path, model: Path) -> None:
+def split_input(entry: str) -> tuple[str, str]:
+    """The name, which may be empty, and the file of an `--input`."""
+    name, _, path = ("", "", entry) if "=" not in entry or Path(entry).exists() else entry.partition("=")
+    return name, path
+
+
+def check_output(output: Path, model: Path, inputs: list[str] | None = None) -> None:
     """Refuse, before the long work starts, a path that cannot or must not be written."""
     if output.is_dir() or not output.parent.is_dir():
         raise InputError(f"Cannot write {output}. Name a file in a folder that exists.")
-    if output.exists() and model.exists() and output.samefile(model):
-        raise InputError(f"Writing {output} would replace the model. Choose another --output.")
+    sources = {Path(split_input(entry)[1]): "an input" for entry in inputs or ()} | {model: "the model"}
+    for source, role in sources.items():
+        if output.exists() and source.exists() and output.samefile(source):
+            raise InputError(f"Writing {output} would replace {role}. Choose another --output.")

@@ -32,7 +32,7 @@ def profile(
     """Show each kernel's device time, and its speed against the device's measured limits."""
     output = output or (path.with_suffix(".html") if html else None)
     for file_path in filter(None, (trace, output)):
-        options.check_output(file_path, path)
+        options.check_output(file_path, path, inputs)
     job = Job(path, inputs, shapes, device, precision, make_up_inputs=True)
     with display.progress() as progress:
         model, tir = job.model_with_tir(progress) if output else (job.model(progress), {})
@@ -72,9 +72,13 @@ def profile(
     display.print_table(
         ["kernel", "operators", "dispatches", "ms", "GFLOP/s (of limit)", "GB/s (of limit)"], table
     )
-    print(f"{1e3 * total:.2f} ms in {len(times)} dispatches on {job.device.name}, {job.device.driver}")
-    print(f"Measured limits: {limits.gflops:.0f} GFLOP/s, {limits.gigabytes_per_second:.1f} GB/s")
-    print(
+    display.print_text(
+        f"{1e3 * total:.2f} ms in {len(times)} dispatches on {job.device.name}, {job.device.driver}"
+    )
+    display.print_text(
+        f"Measured limits: {limits.gflops:.0f} GFLOP/s, {limits.gigabytes_per_second:.1f} GB/s"
+    )
+    display.print_text(
         f"Device memory: {memory.reserved / 1e6:.1f} MB, for {memory.weights / 1e6:.1f} MB of weights "
         f"and at most {memory.live / 1e6:.1f} MB of live tensors"
     )

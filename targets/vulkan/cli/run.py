@@ -19,7 +19,8 @@ def run(
     path: options.ModelPath,
     inputs: options.Inputs = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write the outputs to this .npz file.")
+        Path | None,
+        typer.Option("--output", "-o", help="Write the outputs to this .npz file, or a lone one to .npy."),
     ] = None,
     device: options.DeviceIndex = 0,
     precision: options.Precision = None,
@@ -27,14 +28,14 @@ def run(
 ) -> None:
     """Run a model on inputs from files."""
     if output:
-        options.check_output(output, path)
+        options.check_output(output, path, inputs)
     job = Job(path, inputs, None, device, precision, make_up_inputs=False)
     with display.progress() as progress:
         model = job.model(progress)
         progress("Running")
         results = model.run(job.feeds)
     if output:
-        _write_npz(output, results)
+        _write(output, results)
 
     if as_json:
         outputs = {name: {"dtype": str(a.dtype), "shape": a.shape} for name, a in results.items()}
@@ -43,14 +44,20 @@ def run(
     rows = [(name, array.dtype, list(array.shape), _first_values(array)) for name, array in results.items()]
     display.print_table(["output", "dtype", "shape", "values"], rows)
     if output:
-        print(f"Wrote {output}")
+        display.print_text(f"Wrote {output}")
 
 
 def _first_values(array: np.ndarray) -> str:
     return " ".join(map(str, array.flat[:_SHOWN_VALUES])) + (" ..." if array.size > _SHOWN_VALUES else "")
 
 
-def _write_npz(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+def _write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    if path.suffix == ".npy" and len(arrays) == 1:
+        with replacing(path) as file:
+            np.save(file, next(iter(arrays.values())))
+        return
+    if path.suffix == ".npy":
+        display.note(f"warning: {path} holds {len(arrays)} outputs, so it is an .npz archive. Name it .npz.")
     # numpy.savez takes names as keywords, and so fails on an output named "file".
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():

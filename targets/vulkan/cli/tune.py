@@ -39,5 +39,5 @@ def tune(
         (o.kernel, o.uses, f"{o.before_ms:.3f}", f"{o.after_ms:.3f}", o.tried, o.rejected) for o in outcomes
     ]
     display.print_table(["kernel", "uses", "before ms", "after ms", "configs tried", "wrong"], rows)
-    print(f"Device time on {info.name}, {info.driver}.")
-    print(f"Records are in {stored}." if stored.exists() else "No config beat the defaults.")
+    display.print_text(f"Device time on {info.name}, {info.driver}.")
+    display.print_text(f"Records are in {stored}." if stored.exists() else "No config beat the defaults.")

@@ -71,7 +71,7 @@ def _read(path: Path) -> Records:
         )
     except (FileNotFoundError, NotADirectoryError):
         return {}
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         warnings.warn(
             f"Ignoring the damaged tuning records in {path}. Tune again to rebuild them.", stacklevel=3
         )

@@ -104,7 +104,7 @@ class Checkpoint:
         path = self.folder / name
         try:
             return dict(json.loads(path.read_bytes())) if path.is_file() else {}
-        except (OSError, ValueError, TypeError) as error:
+        except (OSError, ValueError, TypeError, RecursionError) as error:
             raise _damaged(path, error) from error
 
 

@@ -58,7 +58,7 @@ def _examine(manifest: Path) -> str:
         is_too_old = (int(version[0]), int(version[1])) < (1, 1)
     except OSError as error:
         return f"it cannot be read ({error.strerror}). Correct the path."
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return "it is not a driver's manifest. Install the driver again."
     if is_too_old:
         return "the driver has only Vulkan 1.0. Update it."

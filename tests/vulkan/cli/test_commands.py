@@ -3,6 +3,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from targets import vulkan
@@ -147,3 +148,39 @@ def test_a_machine_without_vulkan_is_told_what_to_install(variable, message, tmp
     result = run_python("-c", script, "devices", folder=tmp_path, without=["tvm"], environment=environment)
     assert_refused((result.returncode, result.stdout, result.stderr.splitlines()[-1]), message)
     assert "apt install" in result.stderr
+
+
+@pytest.mark.device
+@pytest.mark.one_driver
+def test_an_npy_output_is_one_array_or_else_comes_with_a_warning(command):
+    np.save("doubles", np.arange(4.0))
+    assert command("run double.onnx -i doubles.npy -o y.npy")[0] == 0
+    np.testing.assert_array_equal(np.load("y.npy"), -np.arange(4.0), strict=True)
+    status, _, errors = command("run model.onnx -i both.npz -o several.npy")
+    assert status == 0 and "holds 2 outputs" in errors and set(np.load("several.npy")) == {"y", "file"}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run model.onnx -i x=x.npy -i ids=ids.npy -o ./x.npy",
+        "profile model.onnx -i both.npz --trace both.npz",
+    ],
+)
+def test_no_output_replaces_an_input(command, line):
+    assert_refused(command(line), "would replace an input")
+
+
+@pytest.mark.device
+@pytest.mark.one_driver
+@pytest.mark.parametrize("line", ["compile", "check", "explain --kernels", "run", "run -i x.npy"])
+def test_control_characters_in_names_do_not_reach_the_terminal(command, line):
+    model = onnx.load("double.onnx")
+    graph, node = model.graph, model.graph.node[0]
+    graph.input[0].name = node.input[0] = "x\x1b]0;title\x07"
+    graph.output[0].name = node.output[0] = "y\x9b2J\r"
+    onnx.save(model, "named.onnx")
+    np.save("x", np.zeros(4))
+    _, output, errors = command(f"{line} named.onnx")
+    assert (output + errors).replace("\n", "").replace("\t", "").isprintable()
+    assert "\\x" in output + errors or line.startswith("explain")

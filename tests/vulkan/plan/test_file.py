@@ -1,5 +1,7 @@
 import os
+import stat
 import struct
+import subprocess
 
 import numpy as np
 import pytest
@@ -117,3 +119,19 @@ def test_a_failed_save_keeps_the_old_file_and_leaves_nothing(model, path, monkey
         model.save(path)
     assert path.read_bytes() == b"old"
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_save_follows_a_link_and_keeps_the_mode(model, path, tmp_path):
+    content, link = path.read_bytes(), tmp_path / "latest.rvk"
+    path.write_bytes(b"old")
+    path.chmod(0o600)
+    link.symlink_to(path.name)
+    model.save(link)
+    assert link.is_symlink() and path.read_bytes() == content and stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+def test_a_save_writes_into_a_pipe(model, path, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with subprocess.Popen(["timeout", "20", "cat", pipe], stdout=(tmp_path / "copy").open("wb")):
+        model.save(pipe)
+    assert pipe.is_fifo() and (tmp_path / "copy").read_bytes() == path.read_bytes()

@@ -106,7 +106,9 @@ def test_format_1_migrates_to_the_nearest_configs_and_survives_a_store():
     assert (attention.block_q, attention.block_k, attention.staged) == (16, 32, True)
 
 
-@pytest.mark.parametrize("text", ["", "{", "[]", '{"version": 1, "configs": {"a": 3}}'])
+@pytest.mark.parametrize(
+    "text", ["", "{", "[]", '{"version": 1, "configs": {"a": 3}}', pytest.param("[" * 10**5, id="deep")]
+)
 def test_damaged_records_are_rebuilt(text):
     records.path_for(DeviceInfo()).write_text(text)
     with pytest.warns(UserWarning, match="damaged"):
