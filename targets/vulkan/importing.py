@@ -13,7 +13,7 @@ import tvm
 from tvm import relax
 
 from relax_passes.dead_code import keep_reachable
-from relax_passes.exprs import variables
+from relax_passes.exprs import relax_functions, variables
 from relax_passes.frontends import Imported, NeedsValues
 from targets.vulkan.errors import InputError, UnsupportedError
 from targets.vulkan.plan.inputs import convert_input
@@ -140,9 +140,18 @@ def _import_module(mod: tvm.IRModule, weights: Sequence[Any] | None) -> Imported
     arrays = [_weight(param, weight) for param, weight in zip(params[count:], weights, strict=True)]
     mod = keep_reachable(mod, ["main"]).clone()
     mod["main"] = main.without_attr("params").with_attrs({"num_input": count, "global_symbol": "main"})
+    mod = _with_calls_inlined(mod)
     outputs = _count_values(main.ret_ty)
     output_names = ["output"] if outputs == 1 else [f"output{i}" for i in range(outputs)]
     return Imported(mod, arrays, [param.name for param in params[:count]], output_names)
+
+
+def _with_calls_inlined(mod: tvm.IRModule) -> tvm.IRModule:
+    """A plan has one function. Only a recursive one stays, to be refused by name."""
+    callees = {name: func for name, func in relax_functions(mod).items() if name != "main"}
+    for name, func in callees.items():
+        mod[name] = func.without_attr("global_symbol")
+    return relax.transform.InlinePrivateFunctions()(mod) if callees else mod
 
 
 def _count_values(ty: tvm.ir.Type) -> int:

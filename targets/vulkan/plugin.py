@@ -36,12 +36,16 @@ def register(replace: bool = False) -> None:
     functions: dict[str, Callable[..., Any]] = {
         "target.build.vulkan": _build_module,
         "device_api.vulkan": native.packed_function("device_api"),
-        "device_api.vulkan.get_target_property": _target_property,
+        "device_api.vulkan.get_target_property": lambda device, name: (
+            _target_property(device.index, name) or False
+        ),
         "ffi.Module.load_from_bytes.vulkan": native.packed_function("new_module"),
         # What tvm_bridge.cc calls.
         "relax_vulkan.plugin.open_device": lambda index: runtime.open_device(index).handle,
         "relax_vulkan.plugin.attribute": _attribute,
+        "relax_vulkan.plugin.target_property": _target_property,
         "relax_vulkan.plugin.read_module": _read_module,
+        "relax_vulkan.plugin.disassemble_module": _disassemble_module,
     }
     for name, function in functions.items():
         tvm_ffi.register_global_func(name, function, override=True)
@@ -58,6 +62,16 @@ def _build_module(mod: IRModule, target: Target) -> tvm_ffi.Module:
 
 def _read_module(payload: bytes) -> dict[str, Callable[[int], Any]]:
     """For each kernel, a function that builds it on the device of a given index."""
+    return {kernel.name: partial(_build_pipeline, kernel) for kernel in _kernels_of(payload)}
+
+
+def _disassemble_module(payload: bytes) -> str:
+    from targets.vulkan.spirv.disassembly import disassemble
+
+    return "\n".join(f"; {kernel.name}\n{disassemble(kernel.spirv)}" for kernel in _kernels_of(payload))
+
+
+def _kernels_of(payload: bytes) -> list[Kernel]:
     try:
         data = json.loads(payload)
     except ValueError:
@@ -66,16 +80,16 @@ def _read_module(payload: bytes) -> dict[str, Callable[[int], Any]]:
         raise ModelError(
             "This library's Vulkan kernels come from another compiler version. Compile it again."
         )
-    kernels = map(Kernel.from_json, data["kernels"])
-    return {kernel.name: partial(_build_pipeline, kernel) for kernel in kernels}
+    return list(map(Kernel.from_json, data["kernels"]))
 
 
 def _build_pipeline(kernel: Kernel, index: int) -> Any:
     return runtime.open_device(index).build(kernel).handle
 
 
-def _target_property(device: tvm_ffi.Device, name: str) -> Any:
-    return runtime.find_device(device.index).info.to_target().attrs.get(name, False)
+def _target_property(index: int, name: str) -> Any:
+    """The value of one attribute of the device's own target, or None where that has none."""
+    return runtime.find_device(index).info.to_target().attrs.get(name)
 
 
 def _attribute(index: int, kind: int) -> Any:

@@ -247,3 +247,51 @@ def test_weights_may_come_with_the_module():
 def test_what_cannot_be_compiled_is_refused(arguments, error, message):
     with pytest.raises(error, match=message):
         vulkan.compile(**{"model": two_layers(), "device": "minimum"} | arguments)
+
+
+@I.ir_module
+class Nested:
+    @R.function(private=True)
+    def square(x: R.Tensor(("k", 16), "float32")) -> R.Tensor(("k", 16), "float32"):
+        return x * x
+
+    @R.function
+    def layer(x: R.Tensor(("m", 16), "float32"), w: R.Tensor((16, 16), "float32")):
+        with R.dataflow():
+            y = Nested.square(R.matmul(x, R.permute_dims(w)))
+            R.output(y)
+        return y, x
+
+    @R.function
+    def main(x: R.Tensor(("n", 16), "float32"), w: R.Tensor((16, 16), "float32")):
+        with R.dataflow():
+            first = Nested.layer(x, w)
+            second = Nested.layer(R.concat([first[0], first[1]]), w)
+            y = second[0]
+            R.output(y)
+        return y
+
+
+@I.ir_module
+class Recursive:
+    @R.function
+    def again(x: R.Tensor((4,), "float32")) -> R.Tensor((4,), "float32"):
+        return Recursive.again(x + x)
+
+    @R.function
+    def main(x: R.Tensor((4,), "float32")):
+        return Recursive.again(x)
+
+
+@pytest.mark.device
+@pytest.mark.one_driver
+def test_main_may_call_other_functions():
+    x = random(3, 16)
+    expected = (np.concatenate([(x @ W.T) ** 2, x]) @ W.T) ** 2
+    assert relative_error(vulkan.compile(Nested, weights=[W])(x), expected) < 1e-5
+    assert "global_symbol" in Nested["layer"].attrs
+
+
+def test_a_recursive_function_is_refused_by_name():
+    with pytest.raises(vulkan.UnsupportedError, match="a call of again"):
+        vulkan.compile(Recursive, device="minimum")

@@ -87,6 +87,14 @@ def test_tvm_sees_the_device():
     assert device.exist and not tvm.vulkan(99).exist
     assert (device.device_name, device.max_threads_per_block) == (info.name, info.max_invocations)
     assert DeviceInfo.from_target(tvm.target.Target.from_device(device)).features <= info.features
+    asked = tvm.target.Target({"kind": "vulkan", "from_device": 0})
+    assert DeviceInfo.from_target(asked) == DeviceInfo.from_target(vulkan.target(0))
+
+
+def test_a_module_shows_its_kernels_as_spirv_assembly():
+    executable = tvm.compile(make_module(relax.op.exp, [([4], "float32")]), vulkan.target("minimum"))
+    (kernels,) = executable.mod.imports[0].imports
+    assert "OpEntryPoint GLCompute" in kernels.inspect_source()
 
 
 @pytest.mark.device

@@ -46,6 +46,10 @@ class VulkanDeviceApi final : public tvm::runtime::DeviceAPI {
     *result = CallPlugin("attribute", device.device_id, static_cast<int>(kind));
   }
 
+  void GetTargetProperty(DLDevice device, const std::string& name, ffi::Any* result) final {
+    *result = CallPlugin("target_property", device.device_id, name);
+  }
+
   void* AllocDataSpace(DLDevice where, size_t size, size_t, DLDataType) final {
     DevicePtr device = Open(where.device_id);
     return new Handle{device, device->Allocate(size)};
@@ -129,6 +133,9 @@ class VulkanModule final : public ffi::ModuleObj {
   const char* kind() const final { return "vulkan"; }
   int GetPropertyMask() const final { return ffi::Module::kBinarySerializable | ffi::Module::kRunnable; }
   ffi::Bytes SaveToBytes() const final { return payload_; }
+  ffi::String InspectSource(const ffi::String&) const final {
+    return CallPlugin("disassemble_module", payload_).cast<ffi::String>();
+  }
   ffi::Optional<ffi::Function> GetFunction(const ffi::String& name) final { return functions_.Get(name); }
 
  private:
