@@ -1,23 +1,57 @@
 """Attention as two products and a softmax. TVM's lowering mixes up shared key heads."""
 
-from tvm import relax, te
+import math
+from collections.abc import Callable, Sequence
+
+import tvm
+from tvm import relax, te, tirx
 from tvm.ir import Call, Expr
 
-from relax_passes.operators.attention import Attention
+from relax_passes.exprs import op_name, relax_functions
+from relax_passes.ir_search import contains
+from relax_passes.operators.attention import Attention, attention_of
 from relax_passes.operators.compute import (
     Indices,
     Scalar,
     compute,
     converted,
     dtype,
+    elementwise,
     sizes,
     spread,
     wide_type,
 )
 
 
+def UnfuseAttention(keep: Callable[[Call, tvm.IRModule], bool]) -> tvm.transform.Pass:
+    """Lowers each described attention for which `keep` is false. Its loops bind too many buffers."""
+
+    def run(mod: tvm.IRModule, _context: tvm.transform.PassContext) -> tvm.IRModule:
+        def is_unfused(call: Call) -> bool:
+            return op_name(call) == "call_tir" and bool(attention_of(mod, call)) and not keep(call, mod)
+
+        @relax.expr_functor.mutator
+        class Unfuser(relax.PyExprMutator):
+            def visit_call_(self, call: Call) -> Expr:
+                call = self.visit_expr_post_order(call)
+                found = is_unfused(call) and attention_of(mod, call)
+                return _unfused(self.builder_, *found) if found else call
+
+        unfuser = Unfuser(mod)
+        for name, func in relax_functions(mod).items():
+            if contains(func, Call, is_unfused):
+                unfuser.builder_.update_func(mod.get_global_var(name), unfuser.visit_expr(func))
+        return unfuser.builder_.get()
+
+    return tvm.transform.module_pass(run, opt_level=0, name="UnfuseAttention")
+
+
 def attention(builder: relax.BlockBuilder, call: Call) -> Expr:
-    description, (q, k, v, *biases) = Attention.of_operator(call), call.args
+    return _unfused(builder, Attention.of_operator(call), call.args)
+
+
+def _unfused(builder: relax.BlockBuilder, description: Attention, operands: Sequence[Expr]) -> Expr:
+    q, k, v, *others = operands
     batch, queries, heads, width = sizes(q)
     _, keys, key_heads, _ = sizes(k)
     wide = wide_type(dtype(q))
@@ -28,14 +62,22 @@ def attention(builder: relax.BlockBuilder, call: Call) -> Expr:
             builder, "by_head", shape, lambda at, t: t(at[0], at[2], at[1] // sharing, at[3]).astype(wide), x
         )
 
-    def score(at: Indices, products: te.Tensor, *added: te.Tensor) -> Scalar:
-        is_seen = description.sees(description.first_position(queries, keys, None) + at[2], at[3])
-        bias = spread(added[0], at) if added else None
-        return description.score(products(*at) * description.factor(width, wide), bias, is_seen)
+    def score(at: Indices, products: te.Tensor, *rest: te.Tensor) -> Scalar:
+        *_, bias, positions = description.split_operands([q, k, v, *rest])
+        first = description.first_position(
+            queries, keys, None if positions is None else spread(positions, at[:1])
+        )
+        added, is_seen = None if bias is None else spread(bias, at), description.sees(first + at[2], at[3])
+        return description.score(products(*at) * description.factor(width, wide), added, is_seen)
+
+    def zero_if_unseen(value: Scalar, highest: Scalar) -> Scalar:
+        return tirx.Select(highest.equal(tirx.const(-math.inf, wide)), tirx.const(0, wide), value)
 
     k, v = (by_head(x, heads // key_heads) for x in (k, v))
     products = builder.emit(relax.op.matmul(by_head(q, 1), relax.op.permute_dims(k, [0, 1, 3, 2])))
-    weights = builder.emit(
-        relax.op.nn.softmax(compute(builder, "scores", sizes(products), score, products, *biases))
-    )
+    scores = compute(builder, "scores", sizes(products), score, products, *others)
+    weights = builder.emit(relax.op.nn.softmax(scores))
+    if description.zero_if_unseen:
+        highest = builder.emit(relax.op.max(scores, [3], keepdims=True))
+        weights = elementwise(builder, "unseen", zero_if_unseen, weights, highest)
     return relax.op.permute_dims(converted(builder, relax.op.matmul(weights, v), dtype(q)), [0, 2, 1, 3])

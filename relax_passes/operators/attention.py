@@ -30,6 +30,7 @@ from relax_passes.operators.compute import (
 )
 
 _ATTRIBUTE = "relax_passes.attention"
+_LONGEST_WINDOW = 2**30
 Origin = Literal["first_key", "last_key", "cache"]
 _CORNERS: dict[str, Origin] = {"TopLeft": "first_key", "BottomRight": "last_key"}
 
@@ -53,6 +54,12 @@ class Attention:
     zero_if_unseen: bool = False
     # The factors of both products may be rounded to float16.
     multiplies_halves: bool = False
+
+    def __post_init__(self) -> None:
+        # No tensor is that long, and a position plus such a window would overflow.
+        for side in ("before", "after"):
+            if (getattr(self, side) or 0) >= _LONGEST_WINDOW:
+                object.__setattr__(self, side, None)
 
     @classmethod
     def of_operator(cls, call: Call) -> Attention:

@@ -15,6 +15,7 @@ import relax_passes as rp
 from relax_passes.exprs import op_name, relax_functions
 from relax_passes.ir_search import contains, find_all
 from relax_passes.legalize import LegalizeOps
+from relax_passes.legalize.attention import UnfuseAttention
 from relax_passes.legalize.bfloat16 import UnnameBfloat16
 from relax_passes.legalize.sums import WidenSums
 from targets.vulkan.device import DeviceInfo, Feature
@@ -74,6 +75,7 @@ def prepare(
 def legalize(target: Target) -> Pass:
     """Every operator that no kernel family takes becomes TIR."""
     passes = [
+        UnfuseAttention(keep=_has_family),
         WidenSums(keep=_has_family),  # the families sum in float32 by themselves
         *gpu_generic.library_dispatch_passes(target),
         LegalizeOps(keep=lambda call: _has_family(call) or op_name(call) == "builtin.stop_lift_params"),
@@ -144,8 +146,8 @@ def _has_calls_outside_dataflow(mod: tvm.IRModule) -> bool:
     return any(isinstance(binding.value, relax.Call) for block in plain for binding in block.bindings)
 
 
-def _has_family(call: relax.Call) -> bool:
-    return find_anchor(call) is not None
+def _has_family(call: relax.Call, mod: tvm.IRModule | None = None) -> bool:
+    return find_anchor(call, mod) is not None
 
 
 def _under(target: Target, passes: list[Pass], name: str) -> Pass:

@@ -139,3 +139,17 @@ def test_weights_of_a_few_bits_multiply_halves_when_asked():
     )
     actual = vulkan.compile(g.model(), precision="fp16").run(g.feeds)
     assert not list(differences(actual, run_reference(g.model(), {x: ones}), 1e-6))
+
+
+def test_a_group_of_halves_may_span_more_than_the_largest_half():
+    g = Graph()
+    x, packed = g.input(normal(3, 32, dtype="float16") / 1000), integers(0, 256, 4, 1, 32, dtype="uint8")
+    g.microsoft("MatMulNBits", x, packed, np.full((4, 1), 300, np.float16), K=32, N=4, bits=8, block_size=32)
+    g.check()
+
+
+def test_attention_of_symbolic_heads():
+    g = Graph(opset=23)
+    x = g.input(normal(1, 2, 5, 8), None, "heads", None, "width")
+    g.Attention(x, x, x, softcap=2.0)
+    g.check()

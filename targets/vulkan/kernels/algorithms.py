@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from relax_passes.operators.sizes import is_fixed
 from targets.vulkan.device import DeviceClass, DeviceInfo
 from targets.vulkan.kernels import winograd
 from targets.vulkan.kernels.convolution import Convolution
@@ -54,10 +55,9 @@ def _suits_winograd(convolution: Convolution) -> bool:
     """In float16 it would lose too many digits."""
     is_plain = convolution.strides == convolution.dilation == [1, 1] and convolution.groups == 1
     is_single = {convolution.dtype, *map(dtype_of, convolution.inputs)} == {"float32"}
-    channels = min(convolution.in_channels_per_group, convolution.out_channels_per_group)
-    return (
-        is_plain and is_single and convolution.window == [winograd.WINDOW] * 2 and channels >= _LEAST_CHANNELS
-    )
+    channels = convolution.in_channels_per_group, convolution.out_channels_per_group
+    is_wide = is_fixed(*channels) and min(channels) >= _LEAST_CHANNELS
+    return is_plain and is_single and is_wide and convolution.window == [winograd.WINDOW] * 2
 
 
 def _ranked(convolution: Convolution, device: DeviceInfo, hints: SizeHints) -> list[int]:
@@ -72,8 +72,8 @@ def _ranked(convolution: Convolution, device: DeviceInfo, hints: SizeHints) -> l
         )
 
     def fits(tile: int) -> bool:
-        rows = max(tile_count(tile), min(channels))
-        return _FLOAT_BYTES * (tile + 2) ** 2 * rows * max(channels) <= device.max_storage_buffer_bytes // 2
+        weight_bytes = _FLOAT_BYTES * (tile + 2) ** 2 * math.prod(channels)
+        return max(2 * weight_bytes, winograd.MOST_SCRATCH_BYTES) <= device.max_storage_buffer_bytes
 
     def cpu_rank(tile: int) -> bool:
         return tile != DIRECT and (min(channels) < _CPU_CHANNELS or tile_count(tile) < _CPU_TILES)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
-from tvm import relax
+from tvm import relax, tirx
 
 from relax_passes.operators.compute import is_inside
 from relax_passes.operators.statements import scratch
@@ -15,7 +17,8 @@ from targets.vulkan.kernels.convolution import Axes
 from targets.vulkan.kernels.family import shape_of
 from targets.vulkan.kernels.gemm.anchor import GemmAnchor
 from targets.vulkan.kernels.gemm.config import GemmConfig
-from targets.vulkan.kernels.gemm.problem import GemmShape, Matrix
+from targets.vulkan.kernels.gemm.kernel import emit_gemm
+from targets.vulkan.kernels.gemm.problem import Gemm, GemmShape, Matrix
 from targets.vulkan.kernels.operands import Layout, Operand, Result, buffer_operand
 from targets.vulkan.kernels.tir import (
     LANES,
@@ -24,7 +27,10 @@ from targets.vulkan.kernels.tir import (
     allocate,
     assign,
     ceil_div,
+    fixed,
+    index,
     round_up,
+    serial,
     thread_for_each,
     unravel,
     unrolled,
@@ -34,6 +40,9 @@ from targets.vulkan.kernels.tir import (
 # Stands for the convolution between the pass that transforms its weight and the one that builds kernels.
 PLACEHOLDER = "vulkan.winograd_conv2d"
 WINDOW = 3
+# Half of what every device can bind.
+MOST_SCRATCH_BYTES = 64 << 20
+_FLOAT_BYTES = 4
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}
 
 
@@ -98,7 +107,22 @@ class Winograd(GemmAnchor):
         return Layout(32), operands[1].layout(2, 1)
 
     def emit(self, operands: Sequence[Operand], result: Result, config: GemmConfig) -> None:
-        (data, weight), shape = operands, self.gemm_shape
+        """It takes the tiles in equal chunks, so that its scratch fits a binding whatever the sizes."""
+        shape = self.gemm_shape
+        tile_bytes = _FLOAT_BYTES * shape.batch * round_up(max(shape.channels, shape.n), LANES)
+        most = max(1, MOST_SCRATCH_BYTES // tile_bytes)
+        chunks = fixed(ceil_div(shape.m, most))
+        is_whole = isinstance(chunks, int) and chunks == 1
+        chunk = replace(
+            shape, m=shape.m if is_whole else fixed(ceil_div(shape.m, tirx.max(index(chunks), 1)))
+        )
+        with nullcontext(0) if is_whole else serial(chunks) as step:
+            self._emit_chunk(operands, result, config, chunk, step * chunk.m)
+
+    def _emit_chunk(
+        self, operands: Sequence[Operand], result: Result, config: GemmConfig, shape: GemmShape, first: Expr
+    ) -> None:
+        data, weight = operands
         sizes = [[shape.batch, shape.m, round_up(channels, LANES)] for channels in (shape.channels, shape.n)]
         patches, products = (scratch(size, self.dtype) for size in sizes)
         product, (a_layout, b_layout) = Result.plain(products, sizes[1]), self.layouts(operands)
@@ -113,15 +137,18 @@ class Winograd(GemmAnchor):
         def store(point: Expr, m: Expr, n: Expr, value: Callable[[Expr], Expr], width: int) -> None:
             product.store_vector([point, m, n], 2, value, width)
 
-        self._transform_input(data, patches, threads)
+        self._transform_input(data, patches, threads, shape, first)
         a, b = Matrix(buffer_operand(patches, sizes[0]), a_layout, read_a), Matrix(weight, b_layout, read_b)
-        self.emit_product(a, b, store, product, config)
-        self._transform_output(products, result, threads)
+        emit_gemm(Gemm(shape, a, b, self.operand_types, self.dtype, store), config)
+        self._transform_output(products, result, threads, shape, first)
 
-    def _transform_input(self, data: Operand, patches: Buffer, threads: int) -> None:
-        axes, shape = self._axes, self.gemm_shape
+    def _transform_input(
+        self, data: Operand, patches: Buffer, threads: int, shape: GemmShape, first: Expr
+    ) -> None:
+        axes = self._axes
         with thread_for_each([shape.m, round_up(shape.channels, LANES)], threads) as (m, channel):
-            image, *tile = unravel(m, self._tiles)
+            # Rows past the last tile repeat it, and are never stored.
+            image, *tile = unravel(tirx.min(first + m, index(self.gemm_shape.m) - 1), self._tiles)
 
             def pixel(y: Expr, x: Expr) -> Expr:
                 places = [
@@ -134,10 +161,15 @@ class Winograd(GemmAnchor):
             with unrolled(self._span, self._span) as (y, x):
                 assign(patches, [y * self._span + x, m, channel], patch[y, x])
 
-    def _transform_output(self, products: Buffer, result: Result, threads: int) -> None:
-        axes, shape = self._axes, self.gemm_shape
-        with thread_for_each([shape.m, round_up(shape.n, LANES)], threads) as (m, channel):
-            image, *tile = unravel(m, self._tiles)
+    def _transform_output(
+        self, products: Buffer, result: Result, threads: int, shape: GemmShape, first: Expr
+    ) -> None:
+        axes = self._axes
+        with (
+            thread_for_each([shape.m, round_up(shape.n, LANES)], threads) as (m, channel),
+            when(first + m < self.gemm_shape.m),
+        ):
+            image, *tile = unravel(first + m, self._tiles)
             pixels = _transform(
                 transforms(self.tile)[0], self.dtype, lambda y, x: products[y * self._span + x, m, channel]
             )

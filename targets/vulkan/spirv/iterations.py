@@ -34,7 +34,7 @@ _OPERATORS = {
 
 
 def loop_iterations(body: tirx.Stmt, scalars: Mapping[tirx.Var, str], *, unrolls: bool) -> Expr:
-    """A bound in terms of the scalars' names. A loop whose length depends on data counts as one pass."""
+    """A bound in terms of the scalars' names. A loop that only its data limits counts as one pass."""
     return _Counter(scalars, unrolls, lambda _: 0).count(body)
 
 
@@ -123,8 +123,22 @@ class _Counter:
         else:
             most = tvm.sym.Analyzer().int_set(extent, self._ranges).max_value
         self._ranges[variable] = tvm.sym.IntervalSet(start, start + extent - 1)
-        passes = self._translate(most)
+        passes = self._bound(most)
         return 1 if passes is None else passes
+
+    def _bound(self, expr: Any) -> Expr | None:
+        """The value of `expr` or, where it depends on data, a limit that a `min` inside it sets."""
+        if (exact := self._translate(expr)) is not None:
+            return exact
+        if isinstance(expr, tirx.Cast):
+            return self._bound(expr.value)
+        if type(expr) not in _OPERATORS:
+            return None
+        operator, a, b = _OPERATORS[type(expr)], self._bound(expr.a), self._bound(expr.b)
+        if a is None or b is None:
+            return (b if a is None else a) if operator == "min" else None
+        by_constant = isinstance(expr.b, tirx.IntImm) and expr.b.value > 0 and operator != "%"
+        return (operator, a, b) if operator in ("+", "min", "max") or by_constant else None
 
     def _translate(self, expr: Any) -> Expr | None:
         if isinstance(expr, tirx.IntImm):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -60,7 +61,15 @@ def tune(
             break
         if waiting and (is_newcomers_turn or not unfinished):
             progress(f"Timing {waiting[-1].subjects[0].kernel.name}")
-            searches.append(_Search(waiting.pop(), device, index, recorded))
+            task = waiting.pop()
+            try:
+                searches.append(_Search(task, device, index, recorded))
+            except UnsupportedError as error:
+                if task.subjects[0].is_typical:
+                    advice = "If its sizes are symbolic, give smaller ones with `typical`."
+                    warnings.warn(
+                        f"{task.subjects[0].kernel.name} is not tuned. {error} {advice}", stacklevel=2
+                    )
         else:
             hottest = max(unfinished, key=lambda search: search.promise)
             progress(f"Tuning {hottest.outcome.kernel}, {deadline - time.monotonic():.0f} s left")

@@ -8,8 +8,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import tvm
 from tvm import relax
 
+from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.fusion.assembly import GroupKernel
 from targets.vulkan.kernels.family import dtype_of
 from targets.vulkan.kernels.scenario import Scenario
@@ -50,6 +52,12 @@ class Subject:
         """Floats are positive, so that logarithms and roots stay finite. Codes are any bits."""
         rng, hints = np.random.default_rng(0), self.scenario.hints
         integers = self.kernel.anchor.typical_integers()
+        for tensor in (*self.kernel.tensors, self.kernel.result):
+            size = math.prod(self._shape(tensor)) * tvm.DataType(dtype_of(tensor)).itemsize
+            if size > self.scenario.device.max_storage_buffer_bytes:
+                raise UnsupportedError(
+                    f"It would need a tensor of {size} bytes, which the device cannot bind."
+                )
 
         def sample(tensor: relax.Expr) -> np.ndarray:
             shape, dtype = self._shape(tensor), dtype_of(tensor)

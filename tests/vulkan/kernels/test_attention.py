@@ -8,6 +8,7 @@ from tvm.relax import op
 from relax_passes.operators.attention import Attention, attend
 from targets import cpu
 from targets.vulkan.device import DeviceClass
+from targets.vulkan.profiles import PROFILES
 from tests.vulkan.graphs import (
     assert_matches,
     check,
@@ -88,7 +89,15 @@ def test_the_description_means_the_same_where_no_fused_kernel_takes_it():
     inputs = over_a_cache(260)
     module = make_module(described(EVERYTHING), [(x.shape, str(x.dtype)) for x in inputs])
     assert_matches(cpu.run(module, "main", inputs)[0], expected(EVERYTHING, *inputs))
-    assert_matches(compile_graph(described(EVERYTHING), inputs)(*inputs), expected(EVERYTHING, *inputs))
+    model = compile_graph(described(EVERYTHING), inputs, device=PROFILES["minimum"])
+    assert_matches(model(*inputs), expected(EVERYTHING, *inputs))
+
+
+@pytest.mark.one_driver
+def test_a_window_longer_than_any_tensor_is_none():
+    q = random(1, 5, 1, 8)
+    function = described(Attention(before=2**31 - 1, after=2**63 - 1))
+    check(lambda q: function(q, q, q), lambda q: attention(q, q, q), [q])
 
 
 @pytest.mark.one_driver

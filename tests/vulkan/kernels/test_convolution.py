@@ -1,14 +1,20 @@
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from tvm.relax import op
 
+from targets.vulkan.device import DeviceClass
+from targets.vulkan.kernels import winograd
 from targets.vulkan.layout import weights
+from targets.vulkan.plan.steps import all_steps
 from tests.vulkan.graphs import (
     assert_matches,
     check,
     compile_graph,
+    device_as,
     device_for,
+    dispatched,
     each_device_class,
     random,
 )
@@ -74,6 +80,28 @@ def test_winograd(size, tile, device_class, monkeypatch):
     assert kernels == [["unpack", "winograd", "relu"]] * 3
 
 
+@pytest.mark.one_driver
+@pytest.mark.parametrize("batch", [3, "n"])
+def test_winograd_takes_its_tiles_in_chunks_that_fit_a_binding(batch, monkeypatch):
+    monkeypatch.setattr(weights, "choose_algorithm", lambda *_: 2)
+    monkeypatch.setattr(winograd, "MOST_SCRATCH_BYTES", 7 * 16 * 32 * 4)
+    x, weight = random(3, 32, 5, 7), random(32, 32, 3, 3)
+    model = compile_graph(op.nn.conv2d, [x], [weight], shapes=[(batch, 32, 5, 7)])
+    for given in [x] if batch == 3 else [x, x[:1], x[:0], random(5, 32, 5, 7)]:
+        expected = torch.conv2d(torch.from_numpy(given), torch.from_numpy(weight)).numpy()
+        np.testing.assert_allclose(model(given), expected, atol=1e-4)
+    assert len(dispatched(model, x)) == 3 * 3
+
+
+@pytest.mark.one_driver
+def test_input_channels_of_a_symbolic_count():
+    x, weight = random(1, 40, 5, 5).round(), random(32, 40, 3, 3).round()
+    device, shapes = device_as(DeviceClass.DESKTOP), [(1, "c", 5, 5)]
+    for precision in ("fp32", "fp16"):
+        model = compile_graph(op.nn.conv2d, [x], [weight], device, shapes, precision)
+        assert_matches(model(x), torch.conv2d(torch.from_numpy(x), torch.from_numpy(weight)))
+
+
 def test_channels_last_with_the_weight_as_an_input():
     check(
         lambda x, w: op.nn.conv2d(x, w, padding=(0, 1, 2, 0), data_layout="NHWC", kernel_layout="HWIO"),
@@ -103,6 +131,6 @@ def test_winograds_temporaries_have_memory_of_their_own(batch):
     """If they shared it, the answer would depend on the order in which a driver runs workgroups."""
     x, weight = random(1, 64, 26, 26), random(64, 64, 3, 3)
     model = compile_graph(op.nn.conv2d, [x], [weight], shapes=[(batch, 64, 26, 26)])
-    dispatches = [step for step in model._plan.steps if step.kind == "dispatch"]
+    dispatches = [step for step in all_steps(model._plan.steps) if step.kind == "dispatch"]
     assert [len(set(step.buffers)) for step in dispatches] == [2, 3, 2]
     assert_matches(model(x), torch.conv2d(torch.from_numpy(x), torch.from_numpy(weight)), 1e-4)

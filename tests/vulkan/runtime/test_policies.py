@@ -5,8 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from tvm import relax
 from tvm.relax import op
 
+from relax_passes.operators.attention import Attention, attend
 from targets import vulkan
 from targets.vulkan.device import DeviceInfo, Feature
 from targets.vulkan.expression import evaluate
@@ -123,6 +125,20 @@ def test_the_work_of_a_kernel_follows_its_multiply_adds(profile):
     for extent in numbers[len(kernel.scalars) :]:
         work *= extent
     assert 1 <= work / (1024 * 1024 * 4096) < 4
+
+
+def test_the_work_of_attention_follows_the_capacity_of_its_cache():
+    def work(capacity):
+        def function(q, k, positions):
+            return attend(
+                relax.BlockBuilder.current(), Attention(after=0, origin="cache"), q, k, k, positions
+            )
+
+        types = [((1, 256, 32, 64), "float32"), ((1, capacity, 8, 64), "float32"), ((1,), "int32")]
+        (kernel,) = vulkan.compile(make_module(function, types), device="mobile")._plan.kernels
+        return evaluate(kernel.work, {})
+
+    assert work(32768) > 30 * work(512)
 
 
 def test_kernels_of_older_files_get_a_bound_on_their_work():

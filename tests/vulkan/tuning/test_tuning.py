@@ -273,3 +273,12 @@ def test_every_candidate_agrees_with_the_default(family, device_class):
     assert np.isfinite(expected).all()
     for config in subject.configs[1:]:
         assert relative_error(Trial(subject, config, 0, inputs).result, expected) < 1e-5, asdict(config)
+
+
+@device
+@pytest.mark.one_driver
+def test_a_kernel_that_is_too_large_at_its_typical_sizes_is_left_untuned():
+    module = make_module(op.negative, [(("a", "b", "c", "d", "e", "f"), "float32")])
+    with pytest.warns(UserWarning, match="negative is not tuned.*`typical`"):
+        model = vulkan.compile(module, tune=60)
+    assert model(np.ones([1] * 6)).item() == -1

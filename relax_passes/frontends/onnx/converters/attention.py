@@ -109,6 +109,8 @@ def _attention(node: Node) -> Result:
         split_heads(node, node.tensor(i), attrs[name]) if is_flat else swapped(node, node.tensor(i))
         for i, name in enumerate(("q_num_heads", "kv_num_heads", "kv_num_heads"))
     )
+    if not is_fixed(*sizes(q)[2:], sizes(k)[2]):
+        return None
     k, v = _after(node, node.optional(4), k), _after(node, node.optional(5), v)
     batch, queries, heads, _ = sizes(q)
     keys = sizes(k)[1]

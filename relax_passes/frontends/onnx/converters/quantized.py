@@ -217,8 +217,12 @@ def _matmul_n_bits(node: Node) -> Result:
     scales, zeros = (array.reshape(columns, blocks).astype(np.float32) for array in (scales, zeros))
     codes = np.ascontiguousarray(_unpacked(packed, columns, bits)[:, :depth])
     operands = node.context.tensor(codes), node.context.tensor(np.stack([scales, -zeros * scales], -1))
+    # A float16 product holds each group's whole range in a float16 number.
+    is_too_wide = np.abs(scales).max(initial=0) * 2**bits > np.finfo(np.float16).max
+    of = "float32" if is_too_wide else node.dtype(0)
     weights = converted(
-        node.builder, dequantize_groups(node.builder, *operands, Grouping(1, bits, block)), node.dtype(0)
+        node.builder, dequantize_groups(node.builder, *operands, Grouping(1, bits, block)), of
     )
-    result = matmul(node, node.tensor(0), relax.op.permute_dims(weights))
+    product = matmul(node, converted(node.builder, node.tensor(0), of), relax.op.permute_dims(weights))
+    result = converted(node.builder, product, node.dtype(0))
     return result + node.tensor(5) if node.has(5) else result

@@ -71,7 +71,12 @@ class KAxis:
         """The granule is the widest load, or less where that would read much padding, but whole words."""
         least, widest = max(LANES, 32 // b.bits), max(a.k_per_load, b.k_per_load)
         channels, granule = fixed(channels), max(least, min(widest, block & -block))
-        while granule > least and taps > 1 and 8 * (-channels % granule) > channels:
+        while (
+            granule > least
+            and taps > 1
+            and isinstance(channels, int)
+            and 8 * (-channels % granule) > channels
+        ):
             granule //= 2
         return cls(channels, taps, granule, block)
 
