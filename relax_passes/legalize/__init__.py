@@ -23,6 +23,8 @@ _LOWERINGS = {
     **{f"relax.nn.conv{rank}d_transpose": convolution.conv_transpose for rank in (1, 2, 3)},
     "relax.nn.attention": attention.attention,
     "relax.nn.attention_bias": attention.attention,
+    "relax.variance": reductions.variance,
+    "relax.std": reductions.variance,
     "relax.max": reductions.extreme,
     "relax.min": reductions.extreme,
     **{f"relax.{name}": elementwise.ordering for name in elementwise.ON_BOOLS},

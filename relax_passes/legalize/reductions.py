@@ -1,4 +1,4 @@
-"""Extremes. TVM starts them from the largest finite number, which loses infinities and fails on bools."""
+"""Reductions whose lowering in TVM is wrong, or cannot be scheduled."""
 
 from tvm import relax
 from tvm.ir import Call, Expr
@@ -7,7 +7,16 @@ from relax_passes.exprs import op_name, shape_of
 from relax_passes.operators.compute import converted, dtype, reduce_axes
 
 
+def variance(builder: relax.BlockBuilder, call: Call) -> Expr:
+    """As two means, each of which gets a parallel kernel. TVM's one function may loop on the host."""
+    data, axes = call.args[0], call.attrs.axis
+    centered = builder.emit(data - relax.op.mean(data, axes, keepdims=True))
+    result = relax.op.mean(centered * centered, axes, call.attrs.keepdims)
+    return relax.op.sqrt(result) if op_name(call) == "std" else result
+
+
 def extreme(builder: relax.BlockBuilder, call: Call) -> Expr:
+    """TVM starts from the largest finite number, which loses infinities and fails on bools."""
     data, attrs = call.args[0], call.attrs
     if shape_of(data.ty) is None:
         return call

@@ -81,13 +81,23 @@ class _Axis:
         )
 
 
-def _axis(coordinates: str, old: Size, new: Size, scale: Fraction | None, region: Sequence[float]) -> _Axis:
+def _axis(
+    coordinates: str,
+    old: Size,
+    new: Size,
+    scale: Fraction | None,
+    region: Sequence[float],
+    copies_equal: bool,
+) -> _Axis:
     if scale is None and same_size(old, new):
         scale = Fraction(1)
     elif scale is None and is_fixed(old, new) and old and new:
         scale = Fraction(new, old)
     # The scale is p / q.
     p, q = (larger(new, 1), old) if scale is None else (scale.numerator, scale.denominator)
+    if copies_equal and scale is not None and 1 < scale < 2:
+        # Only such a scale can round down to the old size. It then counts as 1.
+        p = simplified(q + smaller(new - old, 1) * (p - q))
     low, high = map(as_fraction, region)
     unit = math.lcm(low.denominator, high.denominator)
     start, end = int(low * unit) * (old - 1), int(high * unit) * (old - 1)
@@ -126,10 +136,12 @@ def resize(
     antialias: bool = False,
     regions: Mapping[int, Sequence[float]] | None = None,
     fill: float = 0.0,
+    copies_equal: bool = False,
 ) -> Expr:
     """`sizes` are the new sizes by axis. Coordinates follow `scales` where given, else the sizes' ratio.
 
     `regions` and `fill` are for `tf_crop_and_resize`: the part to keep, and the value outside the input.
+    With `copies_equal`, an axis whose size stays is copied whatever its scale.
     """
     data = emitted(builder, data)
     shape, axes = formulas.sizes(data), {}
@@ -141,7 +153,9 @@ def resize(
         grows_from_nothing = is_always(old < 1) and is_always(size > 0)
         if is_always(size < 0) or (scale is not None and scale <= 0) or grows_from_nothing:
             raise Error(f"cannot resize axis {axis} from {old} to {size}")
-        line = _axis(coordinates, old, simplified(size), scale, (regions or {}).get(axis, (0, 1)))
+        line = _axis(
+            coordinates, old, simplified(size), scale, (regions or {}).get(axis, (0, 1)), copies_equal
+        )
         if not line.is_identity:
             axes[axis % len(shape)] = line
     if not axes:

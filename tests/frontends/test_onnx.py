@@ -197,3 +197,10 @@ def test_gather_elements_with_negative_indices(our_backend):
     model = parse("(float[5,3] x, int64[1,3] i) => (float[1,3] y) { y = GatherElements (x, i) }")
     feeds = {"x": normal(5, 3), "i": np.int64([[-1, 0, -2]])}
     assert_matches_onnx_runtime(our_backend, model, import_onnx(model), feeds)
+
+
+def test_an_opset_from_the_future_is_read_with_a_warning():
+    model = parse(TWO_INPUTS)
+    model.opset_import[0].version = 99
+    with pytest.warns(UserWarning, match="has opset 99"):
+        assert operators(import_onnx(model).module["main"])["add"] == 1

@@ -1,5 +1,6 @@
 """A look over the whole model before any conversion: its operators, its depth and its size."""
 
+import warnings
 from collections.abc import Collection, Iterable, Mapping
 
 import onnx
@@ -27,6 +28,13 @@ def function_key(node: onnx.NodeProto) -> _FunctionKey:
 def check_model(model: onnx.ModelProto, converted: Collection[str]) -> None:
     if model.graph.sparse_initializer:
         raise Error("sparse initializers are not supported. Export the model with dense ones.")
+    opset, newest = opsets_of(model.opset_import).get("", 0), onnx.defs.onnx_opset_version()
+    if opset > newest:
+        warnings.warn(
+            f"The model has opset {opset}, and is read as opset {newest}, the newest that the installed onnx "
+            "knows. An operator that has changed since may give wrong answers. Upgrade onnx.",
+            stacklevel=3,
+        )
     survey = _Survey(local_functions(model), converted)
     if survey.count(model.graph.node, opsets_of(model.opset_import), 0) > MOST_NODES:
         raise Error(f"with its functions expanded, the model has more than {MOST_NODES} nodes. Split it.")

@@ -11,7 +11,7 @@ def dtype_name(torch_dtype: torch.dtype) -> str:
 
 def to_array(tensor: torch.Tensor) -> np.ndarray:
     """A copy, so that the model's later training does not reach it."""
-    copy = tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+    copy = tensor.detach().resolve_neg().to("cpu", memory_format=torch.contiguous_format, copy=True)
     if copy.dtype == torch.bfloat16:
         return copy.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
     return copy.numpy()

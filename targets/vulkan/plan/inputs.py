@@ -109,6 +109,8 @@ def _from_dlpack(value: Any) -> np.ndarray:
     """NumPy reads neither a tensor that tracks gradients, nor one on a GPU, nor bfloat16."""
     value = value.detach() if getattr(value, "requires_grad", False) else value
     value = value.cpu() if hasattr(value, "cpu") else value
+    # PyTorch may hold a negation as a flag, which DLPack drops.
+    value = value.resolve_neg() if hasattr(value, "resolve_neg") else value
     if "bfloat16" not in str(getattr(value, "dtype", "")):
         return np.from_dlpack(value)
     import tvm_ffi

@@ -148,7 +148,9 @@ def _to_float(value: Value, dtype: str) -> Value:
     if value.dtype == "float16" and dtype == "float32":
         return _Widened(value)
     if value.is_float:
-        return value.unary(Op.FConvert, dtype)
+        # Otherwise drivers drop a narrowing where the kernel widens the result again.
+        with value.builder.exact():
+            return value.unary(Op.FConvert, dtype)
     if value.dtype == "uint32" and dtype == "float32":
         # SwiftShader rounds twice from 2³¹ up. Each half converts exactly.
         high, low = (

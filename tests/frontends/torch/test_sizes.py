@@ -90,3 +90,28 @@ def test_shapes_fix_and_name_sizes():
     ]:
         with pytest.raises(Error, match=message):
             import_torch(program, shapes)
+
+
+@pytest.mark.device
+@pytest.mark.one_driver
+def test_an_axis_whose_size_stays_is_resized_as_pytorch_does():
+    def resized(mode, antialias=False):
+        return lambda x: F.interpolate(x, scale_factor=(1.25, 1.125), mode=mode, antialias=antialias)
+
+    cases = {
+        mode.replace("-", "_"): resized(mode) for mode in ("nearest", "nearest-exact", "bilinear", "bicubic")
+    }
+    cases["smoothed"] = resized("bilinear", antialias=True)
+    others = [{"x": normal(1, 1, 4, 6)}, {"x": normal(1, 1, 3, 6)}]
+    assert_table_matches(cases, {"x": normal(1, 1, 11, 6)}, {"x": {2: Dim.DYNAMIC}}, others)
+
+
+@pytest.mark.device
+@pytest.mark.one_driver
+@pytest.mark.parametrize("extreme", [torch.amax, torch.argmin], ids=["amax", "argmin"])
+def test_an_empty_axis_has_no_extreme(extreme):
+    model = assert_table_matches(
+        {"y": lambda x: extreme(x, 1)}, {"x": normal(2, 3)}, {"x": {1: Dim("n", min=0)}}
+    )
+    with pytest.raises(vulkan.InputError, match="along an empty axis"):
+        model(normal(2, 0))

@@ -9,6 +9,7 @@ from tests.vulkan.graphs import (
     check,
     compile_graph,
     device_for,
+    dispatched,
     each_device_class,
     random,
 )
@@ -107,3 +108,16 @@ def test_long_reductions_with_few_results(shape):
     for actual, wanted in zip(model(x), expected, strict=True):
         assert_matches(actual, wanted, 1e-4)
     assert all(source.operators for source in model._plan.sources)
+
+
+@pytest.mark.one_driver
+@pytest.mark.parametrize("shape", [(1, 3, 224, 224), (1, 3, "h", "w")], ids=str)
+def test_the_deviation_of_a_whole_image_takes_few_dispatches(shape):
+    x = random(1, 3, 224, 224) + 100
+    model = compile_graph(
+        lambda x: relax.Tuple([op.std(x), op.variance(x, [2, 3], True)]), [x], shapes=[shape]
+    )
+    deviation, variances = model(x)
+    assert_matches(deviation, x.astype(float).std())
+    assert_matches(variances, x.astype(float).var((2, 3), keepdims=True))
+    assert len(dispatched(model, x)) <= 10

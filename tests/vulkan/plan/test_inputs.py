@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
+import torch
 
+from relax_passes.frontends.torch.arrays import to_array
 from targets import vulkan
 from targets.vulkan.plan.inputs import bind_inputs, convert_input
 from targets.vulkan.plan.steps import Port
@@ -61,3 +63,12 @@ def test_arrays_of_other_libraries_and_integers_beyond_64_bits():
     assert convert_input(floats, [[2**70, 1]]).tolist() == [[2.0**70, 1]]
     with pytest.raises(vulkan.InputError, match=f"holds {2**70}, which does not fit"):
         convert_input(integers, [[2**70, 1]])
+
+
+def test_a_lazily_negated_tensor_keeps_its_sign():
+    negated = torch.complex(torch.zeros(2, 3), torch.ones(2, 3)).conj().imag
+    assert (
+        negated.is_neg()
+        and (convert_input(PORTS[0], negated) == -1).all()
+        and (to_array(negated) == -1).all()
+    )

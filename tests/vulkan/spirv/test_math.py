@@ -112,6 +112,14 @@ def test_narrowing_to_half_rounds_to_even(bare):
     np.testing.assert_array_equal(result, x.astype("float16"))
 
 
+@pytest.mark.parametrize(("wide", "narrow"), [("float32", "float16"), ("float64", "float32")])
+def test_a_narrowing_rounds_though_it_is_widened_again(wide, narrow):
+    x = np.array([1.0004, 2049, 1 + 2**-40, 0.1, 2**24 + 1], wide)
+    if not is_refused(wide):
+        (result,) = elementwise(lambda value: [value.astype(narrow).astype(wide)], x)
+        np.testing.assert_array_equal(result, x.astype(narrow).astype(wide))
+
+
 def test_no_instruction_that_vulkan_leaves_loose():
     with emitted_kernels() as kernels:
         names = [name for group in UNARY.values() for name in group]

@@ -7,7 +7,7 @@ from typing import Any
 from tvm import relax, tirx
 from tvm.ir import Expr
 
-from relax_passes.exprs import Size, is_one, same_size
+from relax_passes.exprs import Size, is_one
 from relax_passes.frontends.torch.converters.registry import converts
 from relax_passes.frontends.torch.node import Node
 from relax_passes.operators import pooling
@@ -99,25 +99,25 @@ def _resize(**options: Any) -> Callable[..., Expr]:
         is_nearest = options["mode"] == "nearest"
         aligns_corners, scales = (False, rest) if is_nearest else (rest[0], rest[1:])
         scales = tuple(scales[0]) if isinstance(scales[0], list) else scales
-        wanted, own = dict(enumerate(node.shape[2:], 2)), sizes(x)
-        given = {
-            axis: scale
-            for axis, scale in enumerate(scales, 2)
-            if scale and not aligns_corners and not (is_nearest and same_size(wanted[axis], own[axis]))
-        }
+        wanted = dict(enumerate(node.shape[2:], 2))
+        given = {axis: scale for axis, scale in enumerate(scales, 2) if scale and not aligns_corners}
         chosen: dict[str, Any] = options | ({"coordinates": "align_corners"} if aligns_corners else {})
         return resize(node.builder, x, wanted, given or None, **chosen)
 
     return convert
 
 
-_SMOOTHING = {"antialias": True, "exclude_outside": True}
-_NEAREST = _resize(mode="nearest", coordinates="asymmetric", rounding="floor")
+# PyTorch copies an axis whose size stays, except in `nearest-exact` and plain `bicubic`.
+_SMOOTHING = {"antialias": True, "exclude_outside": True, "copies_equal": True}
+_NEAREST = _resize(mode="nearest", coordinates="asymmetric", rounding="floor", copies_equal=True)
 _NEAREST_EXACT = _resize(mode="nearest", rounding="round_prefer_ceil")
 _RESIZES = {
     **{f"upsample_nearest{rank}d": _NEAREST for rank in (1, 2, 3)},
     **{f"_upsample_nearest_exact{rank}d": _NEAREST_EXACT for rank in (1, 2, 3)},
-    **{f"upsample_{kind}": _resize(mode="linear") for kind in ("linear1d", "bilinear2d", "trilinear3d")},
+    **{
+        f"upsample_{kind}": _resize(mode="linear", copies_equal=True)
+        for kind in ("linear1d", "bilinear2d", "trilinear3d")
+    },
     "upsample_bicubic2d": _resize(mode="cubic"),
     "_upsample_bilinear2d_aa": _resize(mode="linear", **_SMOOTHING),
     "_upsample_bicubic2d_aa": _resize(mode="cubic", cubic_a=-0.5, **_SMOOTHING),

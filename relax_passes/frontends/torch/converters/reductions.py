@@ -54,7 +54,23 @@ def _reduction(how: str) -> Callable[..., Expr]:
     return convert
 
 
-_sum, _product, _maximum, _minimum = map(_reduction, ("sum", "prod", "max", "min"))
+def _require_elements(node: Node, x: Expr, axes: _Axes) -> None:
+    """An empty axis has no extreme, and PyTorch raises an error."""
+    for axis in _axes(x, axes):
+        message = f"'{node.source.name}' seeks an extreme along an empty axis. Pass longer inputs."
+        node.symbols.require(sizes(x)[axis] > 0, message)
+
+
+def _extreme(how: str) -> Callable[..., Expr]:
+    def convert(node: Node, x: Expr, axes: _Axes = None, *_: Any) -> Expr:
+        _require_elements(node, x, axes)
+        return _reduction(how)(node, x, axes)
+
+    return convert
+
+
+_sum, _product = _reduction("sum"), _reduction("prod")
+_maximum, _minimum = _extreme("max"), _extreme("min")
 converts("sum.dim_IntList")(_sum)
 converts("prod.dim_int")(_product)
 converts("prod")(lambda node, x, _dtype: _product(node, x))
@@ -98,6 +114,7 @@ def _variance(node: Node, x: Expr, axes: _Axes, correction: Operand, keeps_axes:
 
 def _position(largest: bool) -> Callable[..., Expr]:
     def convert(node: Node, x: Expr, axis: int | None, _keeps_axis: bool) -> Expr:
+        _require_elements(node, x, axis)
         if axis is None or not x.ty.ndim:
             x, axis = node.reshape(x, [product(sizes(x))]), 0
         return node.reshape(arg_extreme(node.builder, x, axis, largest), node.shape)
