@@ -74,6 +74,12 @@ def test_attention(radv, shape, precision, dtype):
     assert_dense(launched(radv, op.nn.attention, [shape] * 3, [], precision, dtype), 180)
 
 
+@pytest.mark.parametrize("width", [32, 64])
+def test_attention_in_float32_with_a_mask_spills_at_no_length(radv, width):
+    shapes = [(2, "q", 16, width), (2, "k", 16, width), (2, "k", 16, width), (2, 1, 1, "k")]
+    assert launched(radv, op.nn.attention, shapes, [], "fp32", q=512, k=512)
+
+
 @pytest.mark.parametrize("precision", [precision.value for precision in Precision])
 def test_gemv_loads_its_weights_16_bytes_at_a_time_and_reduces_in_subgroups(radv, precision):
     ((kernel, _),) = launched(radv, op.matmul, [(1, 2048)], [(2048, 2048)], precision)

@@ -17,6 +17,8 @@ from targets.vulkan.kernels.tir import LANES, Expr, allocate, assign, fill, let,
 BYTE_TYPES = ("int8", "uint8")
 # A thread's multiply-adds in one stretch of code. More would only lengthen compiling.
 _MOST_UNROLLED = 1024
+# And reads from shared memory. AMD's compiler starts them all at once, and then spills.
+_MOST_READS = 256
 
 
 def operand_tiles(config: GemmConfig, types: tuple[str, str], b: Layout) -> tuple[Tile, Tile]:
@@ -75,11 +77,9 @@ class ThreadMma:
 
     def multiply(self, a: Tile, b: Tile) -> None:
         read_a, read_b = (tile.word if self._signs else tile.element for tile in (a, b))
-        steps = count = self.k_share // self.k_step
-        while (
-            count * self.rows * self.vectors * self.config.width > _MOST_UNROLLED and count % (2 * LANES) == 0
-        ):
-            count //= 2
+        steps, columns = self.k_share // self.k_step, self.vectors * self.config.width
+        most = min(_MOST_UNROLLED // (self.rows * columns), _MOST_READS // (self.rows + columns))
+        count = max((n for n in range(LANES, most + 1, LANES) if steps % n == 0), default=min(steps, LANES))
         with serial(steps // count) as stretch:
             first = self.worker_k * self.k_share + stretch * count * self.k_step
             if b.is_transposed:
