@@ -1,6 +1,6 @@
 """A variable for each input of a program, with the sizes that the user fixes or names."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -23,16 +23,31 @@ def input_variables(inputs: Mapping[str, torch.fx.Node], shapes: Shapes, symbols
         for axis, size in enumerate(getattr(value, "shape", ()))
     ]
     # Plain symbols come first, so that `2 * n` is solved for `n` only where no input has `n` itself.
-    for name, size in sorted(places, key=lambda place: not expression(place[1]).is_Symbol):
+    _match_places([place for place in places if expression(place[1]).is_Symbol], symbols)
+    integers = {
+        name: _integer(name, value, symbols)
+        for name, value in values.items()
+        if not isinstance(value, torch.Tensor)
+    }
+    _match_places(places, symbols)
+    return {
+        name: integers[name] if name in integers else _tensor(name, value, symbols)
+        for name, value in values.items()
+    }
+
+
+def _match_places(places: Sequence[tuple[str, Any]], symbols: Symbols) -> None:
+    for name, size in places:
         if symbols.unknowns(size):
             rule = f"The size {name} must be {size} for some whole {symbols.unknowns(size).pop()}."
             symbols.match(size, Var(name, "int64"), f"{rule} Pad the input, or export the model for it.")
-    return {name: _variable(name, value, symbols) for name, value in values.items()}
 
 
-def _variable(name: str, value: Any, symbols: Symbols) -> Var:
-    if isinstance(value, torch.Tensor):
-        return Var(name, relax.TensorType(list(map(symbols.size, value.shape)), dtype_name(value.dtype)))
+def _tensor(name: str, value: torch.Tensor, symbols: Symbols) -> Var:
+    return Var(name, relax.TensorType(list(map(symbols.size, value.shape)), dtype_name(value.dtype)))
+
+
+def _integer(name: str, value: Any, symbols: Symbols) -> Var:
     if not isinstance(value, torch.SymInt | int):
         raise Error(
             f"the input '{name}' is a {type(value).__name__}; only tensors and integers are supported"

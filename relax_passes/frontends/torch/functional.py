@@ -1,0 +1,30 @@
+"""Traces a function with AOTAutograd, to a graph of the operators that the importer converts."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._functorch.aot_autograd import aot_export_module
+from torch.export._trace import _ignore_backend_decomps
+from torch.export.exported_program import (
+    _override_composite_implicit_decomp,
+    _split_decomp_table_to_cia_and_python_decomp,
+)
+
+from relax_passes.frontends.torch.decompositions import decomposition_table
+
+
+def functionalize(
+    function: Callable[..., Sequence[Any]], fakes: Sequence[Any]
+) -> tuple[torch.fx.GraphModule, list[int]]:
+    """Also gives the positions of the arguments that it writes. The graph returns their new values first."""
+
+    class Call(torch.nn.Module):
+        def forward(self, *arguments: Any) -> Sequence[Any]:
+            return function(*arguments)
+
+    # Left to itself, AOTAutograd would take apart composite operators such as attention and the norms.
+    composites, others = _split_decomp_table_to_cia_and_python_decomp(decomposition_table())
+    with _ignore_backend_decomps(), _override_composite_implicit_decomp(composites):
+        module, signature = aot_export_module(Call(), fakes, decompositions=others, trace_joint=False)
+    return module, [signature.user_inputs.index(name) for name in signature.user_inputs_to_mutate.values()]
