@@ -43,6 +43,7 @@ class Analysis:
                 f"{name} has num_input={count} but {len(func.params)} parameters; correct the attribute"
             )
         self.name = name
+        self.keep_compact = keep_compact
         self.graph = Graph(func)
         self.ret_type = func.ret_ty
         self.inputs, self.weights = self.graph.params[:count], self.graph.params[count:]
@@ -50,13 +51,14 @@ class Analysis:
         self.early: list[Node] = []
         self.defined_by: dict[Node, list[Var]] = {}  # the sizes that an early match_cast introduces
         self.captured: set[Node] = set()  # by an early local function
+        self.from_weights = set(self.weights)  # with the early bindings that depend on one
         self.storable = set(self.weights)
         self._find_early()
         if keep_compact:
             self._keep_compact()
 
     def _find_early(self) -> None:
-        known, from_weights = set(self.weights), set(self.weights)
+        known = set(self.weights)
         known_symbols = set(self.weight_symbols)
         defined = known_symbols | set(definable_symbols([node.var.ty for node in self.inputs]))
         for block in self.graph.body.blocks:
@@ -68,6 +70,9 @@ class Analysis:
                 # As in TVM's pass, only a dataflow block promises that its bindings may move.
                 if not block.is_dataflow or node.op == STOP or isinstance(node.value, relax.ExternFunc):
                     continue
+                # TVM's pass leaves a cast that defines sizes in the run, which works if its shape is known.
+                if new and not self.keep_compact and can_be_weight(node.value.ty):
+                    continue
                 reads, symbols = outer_reads(node)
                 if not known.issuperset(reads) or not known_symbols.issuperset(set(symbols) - set(new)):
                     continue
@@ -78,8 +83,8 @@ class Analysis:
                 if new:
                     self.defined_by[node] = new
                     known_symbols.update(new)
-                if new or not from_weights.isdisjoint(reads):
-                    from_weights.add(node)
+                if new or not self.from_weights.isdisjoint(reads):
+                    self.from_weights.add(node)
                     if can_be_weight(node.var.ty):
                         self.storable.add(node)
 

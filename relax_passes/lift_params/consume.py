@@ -4,21 +4,23 @@ import tvm
 from tvm import relax
 from tvm.ir import Var
 
-from relax_passes.exprs import op_name, with_type
+from relax_passes.exprs import variables, with_type
 
 
 def consume_weights(func: relax.Function) -> relax.Function:
     """Has the transform drop each weight from the caller's tuple as soon as it has read it."""
     builder = relax.BlockBuilder()
     weights = func.params[-1]
+    values = [binding.value for block in func.body.blocks for binding in block.bindings]
+    others = [value for value in values if not isinstance(value, relax.TupleGetItem)]
+    if weights in set(variables(*others, func.body.body)):
+        return func  # it hands on the whole tuple, or empties it already
     fetched: dict[int, Var] = {}
     blocks = []
     for block in func.body.blocks:
         bindings = []
         for binding in block.bindings:
             value = binding.value
-            if op_name(value) == "call_pure_packed" and any(arg.same_as(weights) for arg in value.args):
-                return func  # it does so already
             bindings.append(binding)
             if isinstance(value, relax.TupleGetItem) and value.tuple_value.same_as(weights):
                 if value.index in fetched:

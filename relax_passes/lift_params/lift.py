@@ -1,4 +1,4 @@
-"""The pass: chooses the functions, decides what crosses from the transform to the run, and rewrites both."""
+"""The pass: chooses the functions, and decides what crosses from the transform to the run."""
 
 from collections.abc import Sequence
 
@@ -10,11 +10,14 @@ from tvm.ir import Var
 from relax_passes import report
 from relax_passes.dead_code import called_functions
 from relax_passes.errors import Error
-from relax_passes.exprs import relax_functions, variables, with_type
-from relax_passes.lift_params.analysis import STOP, Analysis, definable_symbols, outer_reads
+from relax_passes.exprs import relax_functions, with_type
+from relax_passes.lift_params.analysis import Analysis
+from relax_passes.lift_params.canonical import canonical_run
 from relax_passes.lift_params.consume import consume_weights
+from relax_passes.lift_params.run import Run
 from relax_passes.lift_params.transform import Step, Transform
-from relax_passes.rewrite import Graph, Node, collector_paused
+from relax_passes.lift_params.writing import canonical_earlier, canonical_transform, compact_transform
+from relax_passes.rewrite import Graph, collector_paused
 
 _SUFFIX = "transform_params"
 _CONSUME_OPTION = "relax.lift_transform_params.consume_params"
@@ -32,7 +35,8 @@ def LiftTransformParams(
     `shared_transform` is True, or a list of function names, for one `transform_params` with the
     transforms that all those functions have. With `keep_compact`, broadcasts, dequantizations and what is
     made of them stay in the run while they are much larger than their weights, unless they feed a
-    `stop_lift_params`.
+    `stop_lift_params`. Without it, the result is structurally equal to that of TVM's pass wherever that
+    is right.
     """
     if isinstance(shared_transform, str) or not isinstance(shared_transform, bool | Sequence):
         raise Error(f"shared_transform must be a bool or a list of function names, not {shared_transform!r}")
@@ -40,19 +44,24 @@ def LiftTransformParams(
     @collector_paused()
     def lift(mod: tvm.IRModule, context: tvm.transform.PassContext) -> tvm.IRModule:
         functions = [Analysis(name, mod[name], keep_compact) for name in _choose(mod, shared_transform)]
+        has_local_function = _has_local_function(mod, functions, keep_compact)
         result = mod.clone()
         if shared_transform is False:
             for function in functions:
-                _lift(result, f"{function.name}_{_SUFFIX}", [function], merge_equal=False)
+                _lift(result, f"{function.name}_{_SUFFIX}", [function], is_shared=False)
         elif functions:
-            _lift(result, _SUFFIX, functions, merge_equal=True)
+            _lift(result, _SUFFIX, functions, is_shared=True)
         _refuse_callers(mod, result, [function.name for function in functions])
-        if context.config.get(_CONSUME_OPTION, False):
-            for name, func in relax_functions(result).items():
-                if name.endswith(_SUFFIX):
-                    result.update_func(result.get_global_var(name), consume_weights(func))
-        if any(node.op == "function" for function in functions for node in function.graph.body.nodes()):
-            return relax.transform.LambdaLift()(result)  # as TVM's pass does
+        if not keep_compact:
+            for function in functions:
+                run = canonical_run(result[function.name])
+                result.update_func(result.get_global_var(function.name), run)
+        if has_local_function:
+            result = relax.transform.LambdaLift()(result)  # as TVM's pass does
+        for name, func in relax_functions(result).items():
+            if name.endswith(_SUFFIX):
+                transform = consume_weights(func) if context.config.get(_CONSUME_OPTION, False) else func
+                result.update_func(result.get_global_var(name), transform.with_attr("global_symbol", name))
         return result
 
     return tvm.transform.module_pass(lift, opt_level=1, name="LiftTransformParams")
@@ -69,32 +78,36 @@ def _choose(mod: tvm.IRModule, shared_transform: bool | Sequence[str]) -> list[s
     return list(dict.fromkeys(shared_transform))
 
 
-def _lift(mod: tvm.IRModule, name: str, functions: list[Analysis], merge_equal: bool) -> None:
-    transform = Transform(functions, merge_equal)
-    steps = [*transform.weights, *transform.bindings]
-    needed = {function: _needed_by_run(function, steps) for function in functions}
-    outputs = [s for s in steps if any(not needed[f].isdisjoint(s.nodes[f]) for f in functions)]
-    for function in functions:
-        _report_lifted(function, transform)
-    params = {function: _take_as_params(function, outputs, transform) for function in functions}
-    missing = {
-        transform.names[function].get(symbol)
-        for function in functions
-        for symbol in _undefined_symbols(function, params[function])
-    }
-    symbols = [symbol for symbol in transform.symbols if symbol in missing]
+def _has_local_function(mod: tvm.IRModule, functions: list[Analysis], keep_compact: bool) -> bool:
+    graphs = {function.name: function.graph for function in functions}
+    if not keep_compact:
+        graphs |= {name: Graph(func) for name, func in relax_functions(mod).items() if name not in graphs}
+    return any(node.op == "function" for graph in graphs.values() for node in graph.body.nodes())
+
+
+def _lift(mod: tvm.IRModule, name: str, functions: list[Analysis], is_shared: bool) -> None:
+    transform = Transform(functions, is_shared)
+    runs = [Run(function, transform) for function in functions]
+    outputs = [
+        step for step in (*transform.weights, *transform.bindings) if any(run.needs(step) for run in runs)
+    ]
+    for run in runs:
+        _report_lifted(run.function, transform)
+        run.take_as_params(outputs)
+    wanted = {symbol for run in runs for symbol in run.wanted_sizes()}
+    symbols = [symbol for symbol in transform.symbols if symbol in wanted]
 
     earlier = mod[name] if name in mod else None  # noqa: SIM401 (a module has no `get`)
     if earlier is not None:
         _check_earlier(name, earlier, transform)
-    is_done = earlier is not None and _is_identity(transform, outputs, symbols)
-    for function in functions:
-        signature = function.graph.params
-        if not is_done:
-            signature = [*function.inputs, *_sizes_param(function, transform, symbols), *params[function]]
-        _put(mod, function.name, function.graph.to_function(signature))
-    if not is_done:
-        _put(mod, name, transform.to_function(outputs, symbols, earlier).with_attr("global_symbol", name))
+    for run in runs:
+        _put(mod, run.function.name, run.to_function(symbols))
+    keep_compact = transform.first.keep_compact
+    if earlier is None or not _is_identity(transform, outputs, symbols):
+        write = compact_transform if keep_compact else canonical_transform
+        _put(mod, name, write(transform, outputs, symbols, earlier))
+    elif not keep_compact:
+        _put(mod, name, canonical_earlier(earlier))
 
 
 def _is_identity(transform: Transform, outputs: list[Step], symbols: list[Var]) -> bool:
@@ -104,74 +117,12 @@ def _is_identity(transform: Transform, outputs: list[Step], symbols: list[Var]) 
     return passes_sizes and outputs == transform.weights[1:]
 
 
-def _sizes_param(function: Analysis, transform: Transform, symbols: list[Var]) -> list[Node]:
-    """The parameter, if any, that brings the run the sizes of weights that it no longer sees."""
-    if not symbols:
-        return []
-    own = {shared: local for local, shared in transform.names[function].items()}
-    sizes = relax.ShapeType([own[symbol] for symbol in symbols])
-    return [function.graph.add_param(Var("vars_from_compile_time_params", sizes))]
-
-
-def _needed_by_run(function: Analysis, steps: list[Step]) -> set[Node]:
-    """The stored values that the remaining bindings, or the result, read."""
-    lifted = {node for step in steps for node in step.nodes[function]}
-    nodes = [node for block in function.graph.body.blocks for node in block.nodes]
-    pending = [node for node in nodes if node not in lifted] + [function.graph.body.result]
-    seen: set[Node] = set()
-    while pending:
-        for read in outer_reads(pending.pop())[0]:
-            if read in lifted and read not in seen:
-                seen.add(read)
-                if read not in function.storable:
-                    pending.append(read)
-    return seen & function.storable
-
-
 def _report_lifted(function: Analysis, transform: Transform) -> None:
     for step in transform.bindings:
         for node in step.nodes[function]:
             if node in function.storable and node.op != "alias":
                 event = report.Event("LiftTransformParams", function.name, node.var.name, node.op or "value")
                 report.record(event)
-
-
-def _take_as_params(function: Analysis, outputs: list[Step], transform: Transform) -> list[Node]:
-    """Edits the function to read the transform's outputs instead of computing them."""
-    graph, params = function.graph, []
-    for step in outputs:
-        first = step.nodes[function][0]
-        param = _param_for(graph, first)
-        params.append(param)
-        for node in step.nodes[function]:
-            if node is not param:
-                graph.forward(node, param)
-    lifted = {node for step in (*transform.weights, *transform.bindings) for node in step.nodes[function]}
-    for node in reversed(list(graph.body.nodes())):
-        if node.op == STOP:
-            graph.replace(node, node.operands[0].expr)
-        elif node in lifted and not node.users and not node.is_removed:
-            graph.remove(node)
-    return params
-
-
-def _param_for(graph: Graph, node: Node) -> Node:
-    ty = node.var.ty
-    if node.op == "param":
-        is_only_cast = all(user.op == "match_cast" for user in node.users)
-        if not (isinstance(ty, relax.TensorType) and ty.shape is None and ty.ndim >= 0 and is_only_cast):
-            return node
-        # TVM crashes building a function with a weight of unknown shape, so its sizes get names.
-        ty = relax.TensorType([Var("size", "int64") for _ in range(ty.ndim)], ty.dtype, ty.vdevice)
-    return graph.add_param(Var(node.var.name, ty))
-
-
-def _undefined_symbols(function: Analysis, params: list[Node]) -> set[Var]:
-    types = [node.var.ty for node in (*function.inputs, *params)]
-    mentioned = set(variables(function.ret_type, *types))
-    for node in function.graph.body.nodes():
-        mentioned.update(node.symbols)
-    return mentioned - set(definable_symbols(types))
 
 
 def _check_earlier(name: str, earlier: tvm.ir.BaseFunc, transform: Transform) -> None:

@@ -1,6 +1,6 @@
-"""The transform function: one copy of the early bindings that all the lifted functions have."""
+"""The steps of the transform function: one copy of the early bindings that all the lifted functions have."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
@@ -10,8 +10,9 @@ from tvm import relax
 from tvm.ir import Expr, Type, Var
 
 from relax_passes.errors import Error
-from relax_passes.exprs import shape_of, substitute, variables, with_type
-from relax_passes.lift_params.analysis import Analysis, can_be_weight, outer_reads
+from relax_passes.exprs import shape_of, substitute, variables
+from relax_passes.lift_params.analysis import Analysis, definable_symbols, outer_reads
+from relax_passes.lift_params.sizes import paired_sizes
 from relax_passes.rewrite import Node
 
 
@@ -23,11 +24,15 @@ class Step:
     binding: relax.Binding | None = None  # None for a weight
     symbols: list[Var] = field(default_factory=list)  # the sizes that it defines
     reads: list["Step"] = field(default_factory=list)
-    nodes: dict[Analysis, list[Node]] = field(default_factory=dict)
+    nodes: dict[Analysis, list[Node]] = field(default_factory=lambda: defaultdict(list))
 
 
 class Transform:
-    def __init__(self, functions: Sequence[Analysis], merge_equal: bool) -> None:
+    def __init__(self, functions: Sequence[Analysis], is_shared: bool) -> None:
+        self.first = functions[0]
+        # TVM's pass refuses to share among functions that have a match_cast.
+        has_cast = any(node.op == "match_cast" for each in functions for node in each.graph.body.nodes())
+        self.shares_like_tvm = is_shared and not self.first.keep_compact and not has_cast
         self.weights: list[Step] = []
         self.symbols: list[Var] = []
         self.names: dict[Analysis, dict[Var, Var]] = {}  # a function's variables and sizes, as called here
@@ -35,41 +40,71 @@ class Transform:
         self._placeholders: list[Var] = []
         for function in functions:
             self.names[function] = {}
-            self._add_weights(function, functions[0])
-            self._add_bindings(function, merge_equal)
-        self.bindings = [step for step in self._steps.values() if len(step.nodes) == len(functions)]
+            self._add_weights(function)
+            self._add_bindings(function, merge_equal=is_shared)
+        if self.shares_like_tvm:
+            self.bindings = self._shared_by_tvm(len(functions))
+        else:
+            self.bindings = [step for step in self._steps.values() if len(step.nodes) == len(functions)]
         self.symbols += [symbol for step in self.bindings for symbol in step.symbols]
 
-    def _add_weights(self, function: Analysis, first: Analysis) -> None:
-        names = self.names[function]
-        if function is first:
-            self.symbols = [Var(symbol.name, symbol.ty) for symbol in function.weight_symbols]
+    def _shared_by_tvm(self, function_count: int) -> list[Step]:
+        """TVM's pass shares a binding of fixed sizes that is written as often as there are functions."""
+        shared, originals = [], set(self.first.weights)
+        for step in self._steps.values():
+            nodes = [node for each in step.nodes.values() for node in each]
+            is_fixed = not any(outer_reads(node)[1] for node in nodes)
+            # It finds a binding again only if its first copy reads the first copies of its operands.
+            is_found = originals.issuperset(outer_reads(nodes[0])[0])
+            if len(nodes) == function_count and is_fixed and is_found:
+                shared.append(step)
+                originals.add(nodes[0])
+        return shared
+
+    def _add_weights(self, function: Analysis) -> None:
+        names, first = self.names[function], self.first
         if len(function.weights) != len(first.weights):
             longer = max(first.weights, function.weights, key=len)
             extra = longer[min(len(first.weights), len(function.weights))].var.name
             counts = f"{len(first.weights)} and {len(function.weights)}"
             problem = f"they have {counts} weights, so '{extra}' has no counterpart"
-            raise _unshareable(first, function, problem)
-        sizes = dict(zip(function.weight_symbols, self.symbols, strict=False))
+            raise unshareable(first, function, problem)
+        if function is first:
+            sizes = {symbol: Var(symbol.name, symbol.ty) for symbol in function.weight_symbols}
+            self.symbols = list(sizes.values())
+        else:
+            sizes = {}
+            for weight, step in zip(function.weights, self.weights, strict=True):
+                for symbol, size in paired_sizes(weight.var.ty, step.var.ty):
+                    if isinstance(size, Var):
+                        sizes.setdefault(symbol, size)
         for index, weight in enumerate(function.weights):
             ty = _loosen(weight.var.ty, sizes)
             if function is first:
-                self.weights.append(Step(_variable(function, weight, ty)))
-            elif not _same_weight_type(ty, self.weights[index].var.ty, self.symbols):
+                # `BundleModelParams` ties a scalar weight to the sizes that are the same variable.
+                is_size = weight.var in sizes and not function.keep_compact
+                self.weights.append(Step(sizes[weight.var] if is_size else _variable(function, weight, ty)))
+            elif not self._is_like_first(index, weight, ty):
                 ours, theirs = first.weights[index].var, weight.var
                 problem = f"'{ours.name}' is {ours.ty} in one and '{theirs.name}' is {theirs.ty} in the other"
-                raise _unshareable(first, function, problem)
+                raise unshareable(first, function, problem)
             self.weights[index].nodes[function] = [weight]
             names[weight.var] = self.weights[index].var
         names.update(sizes)  # last, because a scalar weight may also be another weight's size
+
+    def _is_like_first(self, index: int, weight: Node, ty: Type) -> bool:
+        """Whether `weight`, whose type here is `ty`, matches the first function's weight in that place."""
+        ours, theirs = (definable_symbols([node.var.ty]) for node in (self.first.weights[index], weight))
+        return len(ours) == len(theirs) and _same_weight_type(ty, self.weights[index].var.ty, self.symbols)
 
     def _add_bindings(self, function: Analysis, merge_equal: bool) -> None:
         names = self.names[function]
         step_of = dict(zip(function.weights, self.weights, strict=True))
         casts: Counter[Hashable] = Counter()
+        merges_aliases = merge_equal and not self.shares_like_tvm
         for node in function.early:
             new = function.defined_by.get(node, [])
-            if merge_equal and node.op == "alias" and node.operands[0] in step_of:
+            if merges_aliases and node.op == "alias" and node.operands[0] in step_of:
                 step = step_of[node.operands[0]]
             else:
                 value = substitute(node.value, names)
@@ -81,7 +116,7 @@ class Transform:
                     self._steps[key] = _new_step(function, node, value, new, names)
                     self._steps[key].reads = [step_of[read] for read in outer_reads(node)[0]]
                 step = self._steps[key]
-            step.nodes.setdefault(function, []).append(node)
+            step.nodes[function].append(node)
             step_of[node] = step
             names[node.var] = step.var
             names.update(zip(new, step.symbols, strict=False))
@@ -95,46 +130,6 @@ class Transform:
         self._placeholders += [Var("size", "int64") for _ in new[len(self._placeholders) :]]
         names.update(zip(new, self._placeholders, strict=False))
         return tvm_ffi.StructuralKey([value, substitute(node.cast_type, names)])
-
-    def to_function(
-        self, outputs: list[Step], symbols: list[Var], earlier: relax.Function | None
-    ) -> relax.Function:
-        """A function from the tuple of weights to `(shape of symbols, if any, *outputs)`.
-
-        With `earlier`, the transform of a previous lifting, the weights are that function's results.
-        """
-        needed = set(outputs) | {step for step in self.bindings if isinstance(step.binding, relax.MatchCast)}
-        for step in reversed(self.bindings):
-            if step in needed:
-                needed.update(step.reads)
-
-        weights = Var("model_params", tvm.ir.TupleType([weight.var.ty for weight in self.weights]))
-        unread = {step: index for index, step in enumerate(self.weights)}
-        builder = relax.BlockBuilder()
-        bindings = []
-        # Each weight is fetched just before its first use, so that it need not be in memory earlier.
-        for step in [*(step for step in self.bindings if step in needed), *outputs]:
-            for read in [*step.reads, step]:
-                if read in unread:
-                    item = builder.normalize(relax.TupleGetItem(weights, unread.pop(read)))
-                    bindings.append(relax.VarBinding(read.var, item))
-            if step.binding is not None and step in needed:
-                bindings.append(step.binding)
-                needed.remove(step)
-        fields = [*([relax.ShapeExpr(symbols)] if symbols else []), *(step.var for step in outputs)]
-        result = builder.normalize(relax.Tuple(fields))
-        result_var = Var("output_tuple", result.ty)
-        bindings.append(relax.VarBinding(result_var, result))
-
-        params, blocks, is_pure = [weights], [], True
-        if earlier is not None:
-            params, blocks, is_pure = earlier.params, list(earlier.body.blocks), earlier.is_pure
-            bindings.insert(0, relax.MatchCast(weights, earlier.body.body, weights.ty))
-        outer = {symbol: symbol for symbol in variables(*(param.ty for param in params))}
-        ret_type = relax.analysis.erase_to_well_defined(result.ty, outer)
-        body = with_type(relax.SeqExpr([*blocks, relax.DataflowBlock(bindings)], result_var), ret_type)
-        num_input = 0 if all(can_be_weight(param.ty) for param in params) else len(params)
-        return relax.Function(params, body, ret_type, is_pure).with_attr("num_input", num_input)
 
 
 def _new_step(function: Analysis, node: Node, value: Expr, new: list[Var], names: dict[Var, Var]) -> Step:
@@ -150,6 +145,8 @@ def _new_step(function: Analysis, node: Node, value: Expr, new: list[Var], names
 
 def _variable(function: Analysis, node: Node, ty: Type) -> Var:
     """Neither a local function nor a type may refer to a dataflow variable."""
+    if not function.keep_compact:
+        return type(node.var)(node.var.name, ty)  # the transform's bindings are folded later
     is_visible = node in function.captured or isinstance(ty, tvm.ir.PrimType | relax.ShapeType)
     return (Var if is_visible else relax.DataflowVar)(node.var.name, ty)
 
@@ -176,7 +173,7 @@ def _same_weight_type(a: Type, b: Type, shared_symbols: list[Var]) -> bool:
     return tvm_ffi.structural_equal(substitute(a, dict(zip(*own, strict=False))), b)
 
 
-def _unshareable(first: Analysis, other: Analysis, problem: str) -> Error:
+def unshareable(first: Analysis, other: Analysis, problem: str) -> Error:
     return Error(
         f"{first.name} and {other.name} cannot share their weights: {problem}. Give them the same weights "
         "in the same order, or list in shared_transform only the functions that have them."

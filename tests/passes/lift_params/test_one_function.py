@@ -66,13 +66,9 @@ LIKE_STOCK = {
 
 
 @pytest.mark.parametrize("case", LIKE_STOCK)
-def test_signatures_are_those_of_tvms_pass(case):
-    ours = apply(rp.LiftTransformParams(), LIKE_STOCK[case])
+def test_the_module_is_that_of_tvms_pass(case):
     stock = relax.transform.LiftTransformParams()(LIKE_STOCK[case])
-    assert {gvar.name_hint for gvar in ours.functions} == {gvar.name_hint for gvar in stock.functions}
-    for name in ("main", "main_transform_params"):
-        tvm.ir.assert_structural_equal(ours[name].ty, stock[name].ty, map_free_vars=True)
-        tvm.ir.assert_structural_equal(ours[name].attrs, stock[name].attrs)
+    assert_rewrites(rp.LiftTransformParams(), LIKE_STOCK[case], stock)
 
 
 def returning(result):

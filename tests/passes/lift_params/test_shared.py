@@ -3,6 +3,7 @@ import tvm
 from tvm import relax
 
 import relax_passes as rp
+from tests.passes.lift_params.checks import assert_same_results, result_of_tvm
 from tests.passes.support import apply, assert_left_alone, assert_rewrites, f32, function, main, module
 
 M = f32(4, 4)
@@ -23,11 +24,9 @@ def test_before_and_after():
         function("g", "x * b - R.tanh(a)", 1, x=M, a=M, b=M),
         function("transform_params", transform, 0, model_params=f"R.Tuple({M}, {M})"),
     )
-    stock = relax.transform.LiftTransformParams(True)(before)
+    tvm.ir.assert_structural_equal(relax.transform.LiftTransformParams(True)(before), expected)
     for mode in (True, [], ["f", "g"]):
-        after = assert_rewrites(rp.LiftTransformParams(mode), before, expected)
-        for name in ("f", "g", "transform_params"):
-            tvm.ir.assert_structural_equal(after[name].ty, stock[name].ty)
+        assert_rewrites(rp.LiftTransformParams(mode), before, expected)
 
 
 CAST = "v = R.match_cast(w, R.Tensor([k], 'float32')); "
@@ -73,12 +72,37 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_what_all_have_is_lifted_once(case, backend):
+def test_keep_compact_lifts_once_what_all_have(case, backend):
     before, handed = CASES[case]
-    after = apply(rp.LiftTransformParams(True), before)
+    after = apply(rp.LiftTransformParams(True, keep_compact=True), before)
     assert [param.name for param in after["f"].params[1:]] == handed
     assert len(after["g"].params) == len(after["f"].params)
     backend.check(before, after, names=["f", "g"])
+
+
+# TVM's pass refuses the casts, and leaves a variable or a size undefined in the others.
+BEYOND_STOCK = {"only one returns", "twice and never", "sizes from the input"}
+BEYOND_STOCK |= {case for case in CASES if "cast" in case}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_by_default_it_shares_what_tvms_pass_shares(case):
+    before = CASES[case][0]
+    after = rp.LiftTransformParams(True)(before)
+    relax.analysis.well_formed(after)
+    assert_same_results(before, after, "fg")
+    stock = result_of_tvm(before, True)
+    assert (stock is None) == (case in BEYOND_STOCK)
+    if stock is not None:
+        tvm.ir.assert_structural_equal(after, stock)
+
+
+def test_a_later_function_may_name_more_sizes():
+    tied, free = {"x": f32(1), "w": f32("m"), "u": f32("m")}, {"x": f32(1), "w": f32("m"), "u": f32("k")}
+    before = pair("x + w + u", "(x + w, x + u)", tied, free)
+    tvm.ir.assert_structural_equal(rp.LiftTransformParams(True)(before), result_of_tvm(before, True))
+    with pytest.raises(rp.Error, match="the sizes k and m of one are one size in the other"):
+        rp.LiftTransformParams(True)(pair("x", "R.broadcast_to(x, [m, k])", tied, free))
 
 
 def test_functions_outside_the_list_are_untouched():
