@@ -113,6 +113,8 @@ def identity(how: str, of: str) -> Scalar:
     """The result of reducing nothing."""
     if how in ("sum", "prod"):
         return tirx.const(int(how == "prod"), of)
+    if of == "bool":
+        return tirx.const(how == "min", of)
     if "float" in of:
         return tirx.const(-math.inf if how == "max" else math.inf, of)
     return tirx.min_value(of) if how == "max" else tirx.max_value(of)

@@ -14,6 +14,7 @@ from relax_passes.operators.compute import (
     Scalar,
     checked_axis,
     compute,
+    converted,
     dtype,
     emitted,
     int64,
@@ -188,6 +189,11 @@ def _scatter(
         raise Error(f"the reduction {reduction!r} is unknown; use one of {', '.join(_REDUCTIONS)}")
     if is_empty(sizes(operands[0])) or is_empty(sizes(operands[2])):
         return operands[0]
+    if dtype(operands[0]) == "bool" and reduction != "none":
+        # TVM has no arithmetic on bools.
+        data, indices, updates = operands
+        numbers = [converted(builder, data, "int32"), indices, converted(builder, updates, "int32")]
+        return converted(builder, _scatter(builder, name, numbers, reduction, split, locate), "bool")
 
     def body(data: Any, indices: Any, updates: Any, result: Any) -> None:
         def apply(line: Indices, step: Scalar) -> None:

@@ -104,9 +104,9 @@ def sum_pool(builder: relax.BlockBuilder, data: Expr, window: Window) -> Expr:
 def average_pool(
     builder: relax.BlockBuilder, data: Expr, window: Window, count_padding: bool = False
 ) -> Expr:
-    """What ceil mode adds beyond the padding is never counted."""
+    """What ceil mode adds beyond the padding is never counted. A mean of integers rounds toward zero."""
     data = emitted(builder, data)
-    if _is_plain(data, window):
+    if _is_plain(data, window) and "float" in dtype(data):
         return _relax_pool(builder, "avg", data, window, count_include_pad=count_padding)
     lengths = sizes(data)[2:]
     sums = _pool(builder, "avg_pool", data, window, "sum", widened)
@@ -121,7 +121,7 @@ def average_pool(
     def mean(at: Indices, totals: te.Tensor) -> Scalar:
         starts = window.source(at[2:], [0] * len(lengths))
         count = int64(math.prod(taps(axis, start) for axis, start in enumerate(starts)))
-        return (totals(*at) / count.astype(dtype(sums))).astype(dtype(data))
+        return tirx.div(totals(*at), count.astype(dtype(sums))).astype(dtype(data))
 
     return compute(builder, "mean", sizes(sums), mean, sums)
 

@@ -89,19 +89,22 @@ def _axis(
     region: Sequence[float],
     copies_equal: bool,
 ) -> _Axis:
-    if scale is None and same_size(old, new):
+    if (scale is None or copies_equal) and same_size(old, new):
         scale = Fraction(1)
     elif scale is None and is_fixed(old, new) and old and new:
         scale = Fraction(new, old)
     # The scale is p / q.
     p, q = (larger(new, 1), old) if scale is None else (scale.numerator, scale.denominator)
-    if copies_equal and scale is not None and 1 < scale < 2:
+    if copies_equal and scale is not None and 1 < scale < 2 and not is_always(new < old):
         # Only such a scale can round down to the old size. It then counts as 1.
         p = simplified(q + smaller(new - old, 1) * (p - q))
     low, high = map(as_fraction, region)
     unit = math.lcm(low.denominator, high.denominator)
     start, end = int(low * unit) * (old - 1), int(high * unit) * (old - 1)
     gaps, has_gaps = larger(new - 1, 1), smaller(larger(new - 1, 0), 1)
+    if coordinates == "pytorch_antialias_corners":
+        # PyTorch's antialiasing takes only the scale from the corners, and stays with half pixels.
+        p, q = gaps, larger((old - 1) * has_gaps, 1)
     lines = {
         "asymmetric": (q, 0, p),
         "half_pixel": (2 * q, q - p, 2 * p),
@@ -109,6 +112,7 @@ def _axis(
         "half_pixel_symmetric": (2 * q, q - p + old * p - new * q, 2 * p),
         "tf_half_pixel_for_nn": (2 * q, q, 2 * p),
         "align_corners": (old - 1, 0, gaps),
+        "pytorch_antialias_corners": (2 * (old - 1), (old - 1) * has_gaps - gaps, 2 * gaps),
         # A single element lies in the middle of the region.
         "tf_crop_and_resize": (
             2 * (end - start),

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch._decomp import decomposition_table as registered
 
+from relax_passes.errors import Error
 from relax_passes.frontends.torch.converters import CONVERTERS
 
 aten = torch.ops.aten
@@ -26,13 +27,14 @@ def _is_plain(op: Any) -> bool:
         and not op._schema.is_mutable
         and torch.Tag.nondeterministic_seeded not in op.tags
         and "fft" not in op.name()
+        and op not in (aten.complex.default, aten.polar.default)
     )
 
 
 def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     if source.numel() == 0:
         return x.clone()
-    mask = mask.expand(x.shape)
+    x, mask = torch.broadcast_tensors(x, mask)
     places = mask.reshape(-1).cumsum(0) - 1
     return torch.where(mask, source.reshape(-1)[places.clamp(min=0)].reshape(x.shape), x)
 
@@ -55,20 +57,56 @@ def _search_sorted(
 
 
 def _kth_value(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
+    if not x.dim():
+        return x.clone(), torch.zeros_like(x, dtype=torch.int64)
     picked = [part.narrow(dim, k - 1, 1) for part in x.sort(dim=dim, stable=True)]
     return tuple((part if keepdim else part.squeeze(dim)).contiguous() for part in picked)
 
 
 def _median(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, ...]:
-    values, indices = _kth_value(x, (x.shape[dim] + 1) // 2, dim, keepdim)
+    values, indices = _kth_value(x, ((x.shape or [1])[dim] + 1) // 2, dim, keepdim)
     if not x.is_floating_point():
         return values, indices
     has_nan = x.isnan().any(dim, keepdim)
     return values.masked_fill(has_nan, math.nan), torch.where(has_nan, x.argmax(dim, keepdim), indices)
 
 
+def _take(x: Tensor, indices: Tensor) -> Tensor:
+    """PyTorch's own reads an index of rank 0 on the host."""
+    return x.reshape(-1)[indices.reshape(-1)].reshape(indices.shape)
+
+
+def _diagonal_scatter(x: Tensor, diagonal: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """PyTorch's own writes in place. It is how every write through `diagonal` arrives."""
+    if diagonal.numel() == 0:
+        return x.clone()
+    rows = torch.arange(x.shape[dim1], device=x.device)[:, None]
+    columns = torch.arange(x.shape[dim2], device=x.device)
+    places = (rows - max(-offset, 0)).clamp(0, diagonal.shape[-1] - 1)
+    spread = aten._unsafe_index(diagonal, [*[None] * (diagonal.dim() - 1), places]).to(x.dtype)
+    result = torch.where(columns - rows == offset, spread, x.movedim((dim1, dim2), (-2, -1)))
+    return result.movedim((-2, -1), (dim1, dim2))
+
+
+def _as_strided_scatter(
+    x: Tensor, source: Tensor, size: list[int], stride: list[int], storage_offset: int | None = None
+) -> Tensor:
+    """The strides refer to PyTorch's storage, which we can follow where `x` fills it in some order."""
+    order = list(x.dim_order())
+    stored = x.permute(order)
+    if not stored.is_contiguous():
+        raise Error("as_strided writes to a view with gaps; call .contiguous() on it first")
+    first = 0 if storage_offset is None else storage_offset - x.storage_offset()
+    places = torch.arange(x.numel(), device=x.device).as_strided(size, stride, first)
+    written = stored.reshape(-1).index_put([places.reshape(-1)], source.reshape(-1).to(x.dtype))
+    return written.view(stored.shape).permute([order.index(axis) for axis in range(x.dim())])
+
+
 _OWN: dict[Any, Callable[..., Any]] = {
     aten.masked_scatter.default: _masked_scatter,
+    aten.take.default: _take,
+    aten.diagonal_scatter.default: _diagonal_scatter,
+    aten.as_strided_scatter.default: _as_strided_scatter,
     aten._cdist_forward.default: _distances,
     aten.bucketize.Tensor: _bucketize,
     aten.searchsorted.Tensor: _search_sorted,

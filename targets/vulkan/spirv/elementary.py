@@ -260,4 +260,5 @@ def fmod(x: Value, y: Value) -> Value:
     rest = size - (size / modulus).glsl(Glsl.Floor) * modulus
     # The device's division may be a few units off in the last place.
     rest = (rest + modulus).where(rest < 0, (rest - modulus).where(rest >= modulus, rest))
-    return copysign(size.where(size < modulus, rest), x)
+    # A driver may fold the product with a constant zero, and lose its NaN.
+    return copysign(size.where(size < modulus, rest), x).where(modulus.ne(0), NAN)

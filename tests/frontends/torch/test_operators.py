@@ -80,6 +80,33 @@ LAYERS = {
     "float_mask": lambda q, k, v: attend(q[0], k[0], v[0], k[0, 0, :, 0]),
     "lstm": (trained(nn.LSTM(6, 5, batch_first=True)), "t"),
 }
+RARE_CORNERS = {
+    "remainder_by_zero": lambda x: (x % 0.0, x.fmod(0)),
+    "variance_of_nothing": lambda x: (x[:0].var(), torch.std_mean(x[:0], 0), x[:0].var(1)),
+    "average_of_integers": lambda image: (
+        F.avg_pool2d((image * 9).long(), 2),
+        F.avg_pool2d((image * 9).long(), 3, 2, 1, True, False),
+    ),
+    "output_padding_past_the_stride": lambda image, t: F.conv_transpose2d(
+        image, t[0, :, :4].reshape(4, 1, 2, 2), t[0, 0, :1], (2, 1), (1, 0), (3, 2), dilation=(4, 3)
+    ),
+    "scatter_of_bools": lambda x, y, ids: [
+        (x > 0).scatter_reduce(0, ids, y > 0, how, include_self=how == "sum")
+        for how in ("amax", "amin", "sum")
+    ],
+    "antialias_with_corners": lambda image: [
+        F.interpolate(image, size, mode=mode, antialias=True, align_corners=True)
+        for size, mode in [((3, 12), "bilinear"), ((1, 4), "bicubic")]
+    ],
+    "scale_beside_a_size": lambda t: torch.ops.aten.upsample_linear1d(t, [3], False, 1.7),
+    "write_to_a_diagonal": lambda t, x: (
+        t.diagonal_scatter(x[:2, :4].T, -3, 2, 0),
+        x.clone().fill_diagonal_(7),
+    ),
+    "write_by_strides": lambda x, y: (x.T * 2).as_strided_scatter(y[:2, :3], (2, 3), (6, 2), 1),
+    "rank_0": lambda x, ids: (x.take(ids[0, 0]), x[0, 0].kthvalue(1), x[0, 0].median(0)),
+    "mask_larger_than_data": lambda x, y: x[0].masked_scatter(y > 0, y),
+}
 _UNARY = (
     "acos asin asinh atan atanh ceil cos cosh erf erfc exp exp2 expm1 floor frac log1p neg reciprocal round"
 )
@@ -239,7 +266,12 @@ RARE_LAYERS = {
     "wide_heads": lambda wide: attend(wide, wide[:, :2], wide[:, 2:], is_causal=True, enable_gqa=True),
 }
 TABLES = {"promotion": PROMOTION, "tensors": TENSORS, "layers": LAYERS}
-RARE = {"rare_arithmetic": RARE_ARITHMETIC, "rare_tensors": RARE_TENSORS, "rare_layers": RARE_LAYERS}
+RARE = {
+    "rare_arithmetic": RARE_ARITHMETIC,
+    "rare_tensors": RARE_TENSORS,
+    "rare_layers": RARE_LAYERS,
+    "rare_corners": RARE_CORNERS,
+}
 
 
 @pytest.mark.parametrize("name", [*TABLES, *(pytest.param(name, marks=pytest.mark.slow) for name in RARE)])

@@ -101,7 +101,8 @@ def _resize(**options: Any) -> Callable[..., Expr]:
         scales = tuple(scales[0]) if isinstance(scales[0], list) else scales
         wanted = dict(enumerate(node.shape[2:], 2))
         given = {axis: scale for axis, scale in enumerate(scales, 2) if scale and not aligns_corners}
-        chosen: dict[str, Any] = options | ({"coordinates": "align_corners"} if aligns_corners else {})
+        corners = "pytorch_antialias_corners" if "antialias" in options else "align_corners"
+        chosen: dict[str, Any] = options | ({"coordinates": corners} if aligns_corners else {})
         return resize(node.builder, x, wanted, given or None, **chosen)
 
     return convert

@@ -58,9 +58,23 @@ def _convolution(node: Node, x: Expr, weight: Expr, bias: Expr | None, *settings
     options = {"strides": strides, "padding": padding, "dilation": dilation}
     options |= {"output_padding": output_padding} if is_transposed else {}
     options = {name: tuple(value * rank if len(value) == 1 else value) for name, value in options.items()}
-    operator = getattr(nn, f"conv{rank}d{'_transpose' if is_transposed else ''}")
-    result = operator(x, weight, groups=groups, **options)
+    convolve = partial(_transposed_convolution, node) if is_transposed else getattr(nn, f"conv{rank}d")
+    result = convolve(x, weight, groups=groups, **options)
     return result if bias is None else result + node.reshape(bias, [*sizes(bias), *[1] * rank])
+
+
+def _transposed_convolution(
+    node: Node, x: Expr, weight: Expr, padding: Sequence[int], output_padding: Sequence[int], **options: Any
+) -> Expr:
+    """Relax keeps the output padding below the stride, and PyTorch only below the stride or the dilation."""
+    after, grown, zeros = [], [], [0, 0, 0, 0]
+    for cropped, extra, stride in zip(padding, output_padding, options["strides"], strict=True):
+        grown.append(min(extra, stride - 1))
+        after.append(max(cropped - (extra - grown[-1]), 0))
+        zeros += [0, max(extra - grown[-1] - cropped, 0)]
+    operator = getattr(nn, f"conv{len(padding)}d_transpose")
+    result = operator(x, weight, padding=(*padding, *after), output_padding=tuple(grown), **options)
+    return nn.pad(node.emit(result), zeros) if any(zeros) else result
 
 
 def _softmax(function: Callable[[Expr, int], Expr]) -> Callable[..., Expr]:

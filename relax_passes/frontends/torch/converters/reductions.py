@@ -99,6 +99,9 @@ converts("mean")(lambda node, x, _dtype: _mean(node, x))
 
 @converts("var.correction", "var_mean.correction")
 def _variance(node: Node, x: Expr, axes: _Axes, correction: Operand, keeps_axes: bool) -> Any:
+    has_mean = "mean" in str(node.source.target)
+    if is_empty(sizes(x)):
+        return [node.full(math.nan)] * 2 if has_mean else node.full(math.nan)
     x = node.reshape(node.cast(x, wide_type(node.dtype)), sizes(x) or [1])
     reduced, correction = _axes(x, axes), 1 if correction is None else correction
     variance = relax.op.variance(x, reduced, keeps_axes)
@@ -109,7 +112,7 @@ def _variance(node: Node, x: Expr, axes: _Axes, correction: Operand, keeps_axes:
     results = [
         node.reshape(node.cast(r), node.shape) for r in (variance, relax.op.mean(x, reduced, keeps_axes))
     ]
-    return results if "mean" in str(node.source.target) else results[0]
+    return results if has_mean else results[0]
 
 
 def _position(largest: bool) -> Callable[..., Expr]:
