@@ -1,4 +1,4 @@
-"""Recurrent layers of any length. One product covers all steps' inputs; then each step is a dispatch."""
+"""Recurrent layers of any length. One product covers all steps' inputs; then the steps run in order."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,10 +10,26 @@ from tvm.ir import Expr
 from relax_passes.errors import Error
 from relax_passes.operators.compute import Scalar, clamped, converted, dtype, emitted, int64, sizes, wide_type
 from relax_passes.operators.program import call_program
-from relax_passes.operators.sizes import is_fixed
-from relax_passes.operators.statements import assign, for_each, let, repeat, scratch, variable
+from relax_passes.operators.sizes import ceil_div, is_fixed, simplified
+from relax_passes.operators.statements import (
+    TEAM_SCOPE,
+    TEAM_SIZE,
+    allocate,
+    assign,
+    for_each,
+    let,
+    repeat,
+    scratch,
+    together,
+    variable,
+)
 
 Activation = Callable[[Scalar], Scalar]
+
+# A wider layer has too many weights for one core to read at each step, so each of its steps is a dispatch.
+_WIDEST_FOR_A_TEAM = 256
+# Within the loop limit of every driver, and far within a GPU's watchdog.
+_ITERATIONS_PER_DISPATCH = 32768
 
 
 @dataclass(frozen=True)
@@ -72,7 +88,7 @@ def gru(
         reset, update, memory = step.recurrent([r, z, h], 0)
         return [blend(step, update, gate(step.given(r) + reset) * memory)]
 
-    # Otherwise the product needs every unit's reset state, which takes a dispatch and a state of its own.
+    # Otherwise the product needs every unit's reset state, which takes a phase and a state of its own.
     def reset(step: _Step) -> list[Scalar]:
         return [step.states[0], gate(step.given(r) + step.recurrent([r], 0)[0]) * step.states[0]]
 
@@ -159,41 +175,79 @@ def _emit_steps(
 ) -> None:
     outputs, *finals = results
     steps, batch, width = outputs.shape
-    # Each dispatch reads one copy and writes the other.
+    cell = _Cell(inputs, outputs, len(finals), reverse, real)
+    # Each phase reads one side and writes the other.
     states = scratch([2, *inputs["initial"].shape], real)
+    with for_each(inputs["initial"].shape) as at:
+        assign(states, [0, *at], inputs["initial"][tuple(at)])
+    if is_fixed(simplified(width)) and 0 < simplified(width) <= _WIDEST_FOR_A_TEAM:
+        _loop_in_teams(cell, phases, states)
+    else:
+        with repeat(steps) as count:
+            for number, phase in enumerate(phases):
+                with for_each([batch, width]) as (row, unit):
+                    cell.advance(phase, count, row, unit, states, (count * len(phases) + number) % 2, row)
+    with for_each([batch, width]) as at:
+        for state, final in enumerate(finals):
+            assign(final, at, states[(steps * len(phases) % 2, state, *at)].astype(str(final.dtype)))
 
-    def view(side: Scalar, time: Scalar, row: Scalar, unit: Scalar) -> _Step:
+
+@dataclass(frozen=True)
+class _Cell:
+    inputs: dict[str, Any]
+    outputs: Any
+    state_count: int
+    reverse: bool
+    real: str
+
+    def advance(
+        self, phase: _Phase, count: Scalar, row: Scalar, unit: Scalar, states: Any, side: Scalar, slot: Scalar
+    ) -> None:
+        """One unit's part in one phase. `slot` is where `states` holds this row."""
+        inputs, (steps, _, width) = self.inputs, self.outputs.shape
+
         def recurrent(gates: Sequence[int], state: int) -> list[Scalar]:
             sums = [variable(inputs["bias"][gate * width + unit]) for gate in gates]
             with repeat(width) as k:
                 for gate, total in zip(gates, sums, strict=True):
-                    term = states[side, state, row, k] * inputs["weights"][k, gate * width + unit]
+                    term = states[side, state, slot, k] * inputs["weights"][k, gate * width + unit]
                     assign(total, [0], total[0] + term)
             return [total[0] for total in sums]
 
-        return _Step(
+        length = let(clamped(int64(inputs["lengths"][row]), 0, steps)) if "lengths" in inputs else steps
+        is_running = count < length
+        time = let(tirx.Select(is_running, length - 1 - count, count)) if self.reverse else count
+        step = _Step(
             lambda gate: inputs["given"][time, row, gate * width + unit],
             recurrent,
-            [let(states[side, state, row, unit]) for state in range(len(finals))],
-            lambda block: inputs["extra"][block * width + unit].astype(real),
+            [let(states[side, state, slot, unit]) for state in range(self.state_count)],
+            lambda block: inputs["extra"][block * width + unit].astype(self.real),
         )
+        values = [let(value) for value in phase(step)]
+        for state, (new, old) in enumerate(zip(values, step.states, strict=True)):
+            assign(states, [1 - side, state, slot, unit], tirx.Select(is_running, new, old))
+        output = tirx.Select(is_running, values[0], tirx.const(0, self.real))
+        assign(self.outputs, [time, row, unit], output.astype(str(self.outputs.dtype)))
 
-    with for_each(inputs["initial"].shape) as at:
-        assign(states, [0, *at], inputs["initial"][tuple(at)])
-    with repeat(steps) as count:
-        for number, phase in enumerate(phases):
-            with for_each([batch, width]) as (row, unit):
-                length = (
-                    let(clamped(int64(inputs["lengths"][row]), 0, steps)) if "lengths" in inputs else steps
-                )
-                is_running, side = count < length, (count * len(phases) + number) % 2
-                time = let(tirx.Select(is_running, length - 1 - count, count)) if reverse else count
-                step = view(side, time, row, unit)
-                values = [let(value) for value in phase(step)]
-                for state, (new, old) in enumerate(zip(values, step.states, strict=True)):
-                    assign(states, [1 - side, state, row, unit], tirx.Select(is_running, new, old))
-                output = tirx.Select(is_running, values[0], tirx.const(0, real))
-                assign(outputs, [time, row, unit], output.astype(str(outputs.dtype)))
-    with for_each([batch, width]) as at:
-        for state, final in enumerate(finals):
-            assign(final, at, states[(steps * len(phases) % 2, state, *at)].astype(str(final.dtype)))
+
+def _loop_in_teams(cell: _Cell, phases: Sequence[_Phase], states: Any) -> None:
+    """A team takes each sequence through many steps, with its states in shared memory."""
+    steps, batch, width = map(simplified, cell.outputs.shape)
+    products = 2 * len(phases) - 1
+    # An even number of steps leaves the states on side 0.
+    most = _ITERATIONS_PER_DISPATCH // (ceil_div(width, TEAM_SIZE) * products * (width + 2) + 1) // 2 * 2
+    with repeat(ceil_div(steps, most)) as part, for_each([batch]) as (row,):
+        shared = allocate("states", [2, cell.state_count, 1, width], cell.real, TEAM_SCOPE)
+        first = part * most
+        taken = tirx.min(steps - first, most)
+        with together(width) as unit:
+            for state in range(cell.state_count):
+                assign(shared, [0, state, 0, unit], states[0, state, row, unit])
+        with repeat(taken) as step:
+            for number, phase in enumerate(phases):
+                with together(width) as unit:
+                    cell.advance(phase, first + step, row, unit, shared, (step * len(phases) + number) % 2, 0)
+        with together(width) as unit:
+            side = taken * len(phases) % 2
+            for state in range(cell.state_count):
+                assign(states, [side, state, row, unit], shared[side, state, 0, unit])

@@ -17,6 +17,7 @@ from relax_passes.operators.compute import (
     sizes,
     wide_type,
 )
+from relax_passes.operators.long_sum import LongSum
 from relax_passes.operators.program import call_program
 from relax_passes.operators.sizes import ceil_div, is_always, is_empty, replaced, simplified, smaller
 from relax_passes.operators.statements import assign, for_each, let, repeat, scratch, variable, when
@@ -51,14 +52,16 @@ def scan(
         chunks = replaced(source.shape, axis, ceil_div(length, _CHUNK))
 
         def run(at: Indices, start: Scalar, writes: bool) -> Scalar:
-            total = variable(start)
+            # A sum starts afresh, since a large start would round each small term away.
+            base, total = (let(start), variable(nothing)) if how == "sum" else (None, variable(start))
             with repeat(smaller(length, _CHUNK)) as step, when(at[axis] * _CHUNK + step < length):
                 position = at[axis] * _CHUNK + step
                 place = replaced(at, axis, length - 1 - position if reverse else position)
                 before = let(total[0])
                 assign(total, [0], combine(before, source[tuple(place)].astype(own)))
                 if writes:
-                    assign(result, place, (before if exclusive else total[0]).astype(dtype(data)))
+                    value = before if exclusive else total[0]
+                    assign(result, place, (value if base is None else base + value).astype(dtype(data)))
             return total[0]
 
         if is_always(length <= _CHUNK):
@@ -70,11 +73,13 @@ def scan(
             assign(totals, at, run(at, nothing, writes=False))
         with for_each(replaced(chunks, axis, 1)) as at:
             total = variable(nothing)
+            long_sum = LongSum(total, chunks[axis] if how == "sum" else 0)
             with repeat(chunks[axis]) as chunk:
                 place = replaced(at, axis, chunk)
                 value = let(totals[tuple(place)])
-                assign(totals, place, total[0])
+                assign(totals, place, long_sum.total(0))
                 assign(total, [0], combine(total[0], value))
+                long_sum.count_term()
         with for_each(chunks) as at:
             run(at, totals[tuple(at)], writes=True)
 

@@ -13,6 +13,11 @@ from relax_passes.exprs import Size
 
 Buffer = Any
 
+# The annotation of a loop from `together`, and the most threads that share one. Every device has so many.
+TOGETHER, TEAM_SIZE = "relax_passes.together", 128
+# The scope of a team's buffers. In plain "shared", TVM would place barriers of its own, or fail to.
+TEAM_SCOPE = "shared.x1"
+
 
 def index(value: Any) -> Any:
     return tirx.IntImm("int64", value) if isinstance(value, int) else value
@@ -35,6 +40,15 @@ def for_each(sizes: Sequence[Size]) -> Iterator[list[Any]]:
     divisors = [max(size, 1) if isinstance(size, int) else size for size in sizes]
     with T.parallel(index(math.prod(sizes))) as flat:
         yield unravel(flat, divisors)
+
+
+def together(count: int) -> Any:
+    """Inside `for_each`: a team of threads shares out this loop, and all wait at its end.
+
+    They exchange values through buffers in `TEAM_SCOPE`. Nothing may stand beside such loops but
+    allocations and `repeat`, since each thread of the team would run it.
+    """
+    return T.serial(index(count), annotations={TOGETHER: True})
 
 
 def repeat(count: Any) -> Any:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 
 from tvm import relax, tirx
 
-from relax_passes.operators.compute import wide_type
+from relax_passes.operators.compute import clamped, wide_type
+from relax_passes.operators.long_sum import LongSum
 from relax_passes.operators.statements import scratch, variable
 from targets.vulkan.kernels.formula import Applied, is_load_of, loads_in
 from targets.vulkan.kernels.operands import Indices, Operand, Result
@@ -16,7 +17,8 @@ from targets.vulkan.kernels.tir import Expr, assign, ceil_div, serial, thread_fo
 from targets.vulkan.kernels.window import Window, WindowConfig
 
 _COMBINERS = (tirx.Add, tirx.Mul, tirx.Max, tirx.Min, tirx.And, tirx.Or)
-_PARTS_OF_A_SYMBOLIC_LENGTH = 256
+# How a symbolic length is shared out.
+_TERMS_PER_PART, _MOST_PARTS = 256, 4096
 
 
 class LongReduction(Window):
@@ -44,16 +46,21 @@ class LongReduction(Window):
         formula, symbols, stage = self._applied.formula, self._applied.symbols, self._stage
         readers = self._applied.readers([operand.load for operand in operands])
         length, dtype = math.prod(self._sizes), wide_type(str(self._sums.dtype))
-        parts = math.isqrt(length) + 1 if isinstance(length, int) else _PARTS_OF_A_SYMBOLIC_LENGTH
+        if isinstance(length, int):
+            parts = math.isqrt(length) + 1
+        else:
+            parts = clamped(ceil_div(length, _TERMS_PER_PART), 1, _MOST_PARTS)
         partial = scratch([*self.shape, parts], dtype)
 
         def combined(
             count: Expr, term: Callable[[Expr], Expr], is_real: Callable[[Expr], list[Expr]]
         ) -> Expr:
             total = variable(stage.initial.astype(dtype))  # type: ignore[union-attr]
+            long_sum = LongSum(total, count if isinstance(stage.value, tirx.Add) else 0)
             with serial(count) as i, when(*is_real(i)):
                 assign(total, [0], type(stage.value)(total[0], term(i).astype(dtype)))
-            return total[0]
+                long_sum.count_term()
+            return long_sum.total(0)
 
         def term(at: Indices, flat: Expr) -> Expr:
             axes = zip((*stage.axes, *stage.reduction_axes), (*at, *unravel(flat, self._sizes)), strict=True)

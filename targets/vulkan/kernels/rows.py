@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from tvm import relax, tirx
 
 from relax_passes.operators.compute import wide_type
+from relax_passes.operators.long_sum import LongSum
 from relax_passes.operators.sizes import replaced
 from targets.vulkan.device import DeviceClass, DeviceInfo, Feature
 from targets.vulkan.kernels.family import Anchor, simd_lanes, thread_limit
@@ -169,11 +170,16 @@ class _RowKernel:
         dtype = self.anchor.sum_type
         totals = allocate("totals", [LANES], dtype)
         fill(totals, neutral)
-        with self._each_vector() as first, unrolled(LANES) as lane:
-            value = term(self.data.load(self._indices(first, lane)).astype(dtype), lane)
-            is_real = below(first[self.lane_axis] + lane, self.lane_size)
-            masked = tirx.Select(is_real, value, tirx.const(neutral, dtype))
-            assign(totals, [lane], combine(totals[lane], masked))
+        terms = ceil_div(self._count(self.within), self.config.threads_per_row)
+        long_sum = LongSum(totals, terms if combine is operator.add else 0)
+        with self._each_vector() as first:
+            with unrolled(LANES) as lane:
+                value = term(self.data.load(self._indices(first, lane)).astype(dtype), lane)
+                is_real = below(first[self.lane_axis] + lane, self.lane_size)
+                masked = tirx.Select(is_real, value, tirx.const(neutral, dtype))
+                assign(totals, [lane], combine(totals[lane], masked))
+            long_sum.count_term()
+        long_sum.finish()
         in_one_row = self.lane_axis in self.within
         if in_one_row:
             assign(totals, [0], combine(combine(totals[0], totals[1]), combine(totals[2], totals[3])))

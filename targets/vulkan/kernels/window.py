@@ -15,6 +15,7 @@ from typing import TypeVar
 from tvm import relax, tirx
 
 from relax_passes.operators.compute import wide_type
+from relax_passes.operators.long_sum import LongSum
 from relax_passes.operators.sizes import is_fixed, replaced
 from targets.vulkan.device import DeviceClass
 from targets.vulkan.kernels.family import Anchor, simd_lanes, thread_limit
@@ -187,11 +188,14 @@ class Window(_ThreadPerVector):
 
             with unrolled(*cells) as cell:
                 assign(sums, cell, formula.evaluate(stage.initial, at(cell), readers).astype(str(sums.dtype)))
+            long_sum = LongSum(sums, math.prod(self._sizes) if is_sum else 0)
             with ExitStack() as stack:
                 taps = dict(zip(stage.reduction_axes, self._enter_taps(stack), strict=True))
                 with unrolled(*cells) as cell:
                     step = formula.evaluate(term, {**at(cell), **taps}, so_far(cell)).astype(str(sums.dtype))
                     assign(sums, cell, sums[tuple(cell)] + step if is_sum else step)
+                long_sum.count_term()
+            long_sum.finish()
             with unrolled(*cells) as cell:
                 assign(values, cell, formula.value(indices(*cell), symbols, so_far(cell)))
             return lambda pixel, lane: values[pixel, lane]

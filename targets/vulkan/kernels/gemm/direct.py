@@ -11,18 +11,20 @@ from tvm import tirx
 
 from targets.vulkan.kernels.gemm.loaders import Source
 from targets.vulkan.kernels.gemm.mma import ThreadMma
-from targets.vulkan.kernels.gemm.problem import Gemm, KAxis
+from targets.vulkan.kernels.gemm.problem import Gemm, KAxis, TilePlace
 from targets.vulkan.kernels.quantized import QuantizedWeight, one_plus_fraction
-from targets.vulkan.kernels.tir import Expr, allocate, assign, ceil_div, fill, let, serial, unrolled
+from targets.vulkan.kernels.tir import allocate, assign, ceil_div, fill, let, serial, unrolled
 
 
-def direct_loop(problem: Gemm, mma: ThreadMma, batch: Expr, part: Expr, first_m: Expr, first_n: Expr) -> None:
+def direct_loop(problem: Gemm, mma: ThreadMma, place: TilePlace) -> None:
     """Workers along K take neighbouring blocks, so that together they read whole cache lines."""
+    batch, first_m, first_n, part, parts = place
     config, shape = mma.config, problem.shape
     axis = KAxis.of(shape.channels, shape.taps, mma.k_share, problem.a.layout, problem.b.layout)
-    sharers = config.workers_k * config.split_k
+    sharers = config.workers_k * parts
     # Where the blocks divide a tap evenly, the taps get their own loop and their tests leave the inner one.
-    taps = shape.taps if axis.blocks_per_tap and axis.blocks_per_tap % sharers == 0 else 1
+    is_even = isinstance(sharers, int) and axis.blocks_per_tap and axis.blocks_per_tap % sharers == 0
+    taps = shape.taps if is_even else 1
     steps = ceil_div(axis.blocks // taps, sharers)
     with serial(taps) as tap, serial(steps) as step:
         block = (part * steps + step) * config.workers_k + mma.worker_k

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from targets.vulkan.kernels.gemm.loaders import Source
 from targets.vulkan.kernels.operands import Layout, Operand
@@ -55,6 +56,16 @@ class Gemm:
     store: Callable[[Expr, Expr, Expr, Callable[[Expr], Expr], int], None]
     # Of each element that `store` writes.
     stored_bits: int = 32
+
+
+class TilePlace(NamedTuple):
+    """Where a workgroup's tile lies, and which of the parts of K it sums."""
+
+    batch: Expr
+    first_m: Expr
+    first_n: Expr
+    part: Expr
+    parts: Expr
 
 
 @dataclass(frozen=True)

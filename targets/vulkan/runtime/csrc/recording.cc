@@ -73,7 +73,12 @@ void Recording::Dispatch(std::shared_ptr<const Pipeline> pipeline, Launch launch
     launch.tensors.push_back(host_memory_->Allocate(launch.arguments.size()));
     launch.tensors.back().WriteMapped(launch.arguments.data());
   }
-  VkDescriptorSet set = Describe(*pipeline, launch.tensors);
+  std::vector<uint64_t> key{reinterpret_cast<uintptr_t>(pipeline.get())};
+  for (const Buffer& tensor : launch.tensors) {
+    key.insert(key.end(), {reinterpret_cast<uintptr_t>(tensor.block.get()), tensor.offset, tensor.size});
+  }
+  VkDescriptorSet& set = descriptor_sets_[key];
+  if (!set) set = Describe(*pipeline, launch.tensors);
   buffers_.insert(buffers_.end(), launch.tensors.begin(), launch.tensors.end());
   pipelines_.push_back(pipeline);
 

@@ -51,6 +51,8 @@ class Recording {
   std::vector<std::shared_ptr<const Pipeline>> pipelines_;
   Owned<VkCommandPool> command_pool_;
   std::vector<Owned<VkDescriptorPool>> descriptor_pools_;
+  // By the pipeline and each buffer's block, offset and size, since a loop binds the same again and again.
+  std::map<std::vector<uint64_t>, VkDescriptorSet> descriptor_sets_;
   std::vector<Owned<VkQueryPool>> query_pools_;
   std::vector<Submit> submits_;
   Hazards hazards_;
