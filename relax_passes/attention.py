@@ -1,6 +1,8 @@
 """Scaled dot-product attention that exporters spell out, fused into one operator."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import tvm
@@ -9,18 +11,36 @@ from tvm.ir import Expr
 
 from relax_passes.channels import known_shape
 from relax_passes.exprs import Size, is_one, same_shape, same_size
-from relax_passes.rewrite import Exactly, Match, Node, NoMatch, Op, Pattern, Rule, Scalar, Value, rewrite_pass
+from relax_passes.operators.attention import HIDDEN, Attention, described_call
+from relax_passes.rewrite import (
+    Exactly,
+    Graph,
+    Match,
+    Node,
+    NoMatch,
+    Op,
+    Pattern,
+    Rule,
+    Scalar,
+    Value,
+    rewrite_pass,
+)
 
 # Between (batch, heads, tokens, size) and nn.attention's (batch, tokens, heads, size).
 _SWAP_HEADS = [0, 2, 1, 3]
-_ABSORBING = -1e30  # adding a score to a fill this low changes nothing
 
 
 def FuseAttention() -> tvm.transform.Pass:
     """`softmax(scale·q·kᵀ + bias)·v` becomes `nn.attention`, or `nn.attention_bias`.
 
-    The scale may be on q, on k or on their product. A mask written with `where` becomes part of the bias.
+    The scale may be on q, on k or on their product. A mask written with `where` becomes part of the bias,
+    which cannot hide a key that holds NaN or an infinity. `optimize` has no such limit.
     """
+    return fuse_attention(keeps_masks=False)
+
+
+def fuse_attention(keeps_masks: bool) -> tvm.transform.Pass:
+    """With `keeps_masks`, attention under a `where` becomes our own operator, which can say what it hides."""
 
     def scaled(value: Pattern, name: str) -> Pattern:
         return value * Scalar(f"{name}_factor") | Op("divide", value, Scalar(f"{name}_divisor")) | value
@@ -38,11 +58,11 @@ def FuseAttention() -> tvm.transform.Pass:
     # PyTorch gives zeros for a row whose every key is masked by -inf.
     guarded = Op("where", Op("isnan", softmax), Exactly(0), softmax, name="guard")
     attention = Op("matmul", softmax | guarded, Value("v"), name="product")
-    rule = Rule("attention", Op("permute_dims", attention) | attention, _attention)
+    rule = Rule("attention", Op("permute_dims", attention) | attention, partial(_attention, keeps_masks))
     return rewrite_pass("FuseAttention", [rule])
 
 
-def _attention(match: Match) -> Expr:
+def _attention(keeps_masks: bool, match: Match) -> Callable[[Graph], Expr]:
     root, q, k, v = match.root, match["q"], match["k"], match["v"]
     rank = len(known_shape(q))
     if rank not in (3, 4) or not all(same_shape(known_shape(q)[:-2], known_shape(o)[:-2]) for o in (k, v)):
@@ -63,15 +83,22 @@ def _attention(match: Match) -> Expr:
         ]
     else:
         operands = [relax.op.expand_dims(each, 2) for each in (q.expr, _permuted(root, k, [0, 2, 1]), v.expr)]
-    scale = tvm.tirx.FloatImm(q.dtype, _scale(match))
-    bias = _bias(match, scores_shape)
-    if bias is None:
-        result = relax.op.nn.attention(*operands, scale=scale)
-    else:
-        result = relax.op.nn.attention_bias(*operands, bias, scale=scale)
-    if "guard" in match and not _has_finite_bias(match):
-        result = relax.op.where(relax.op.isnan(result), relax.const(0, q.dtype), result)
+    scale, bias = _scale(match), _bias(match, scores_shape)
 
+    def fused(graph: Graph) -> Expr:
+        if bias is None:
+            return relax.op.nn.attention(*operands, scale=tvm.tirx.FloatImm(q.dtype, scale))
+        if not keeps_masks or "fill" not in match:
+            return relax.op.nn.attention_bias(*operands, bias, scale=tvm.tirx.FloatImm(q.dtype, scale))
+        bound = [graph.bind_before(root, operand) for operand in (*operands, bias)]
+        return described_call(graph.builder, Attention(scale, has_bias=True, low_bias_hides=True), bound)
+
+    return lambda graph: _as_matched(match, fused(graph), rank)
+
+
+def _as_matched(match: Match, result: Expr, rank: int) -> Expr:
+    if "guard" in match and not _has_finite_bias(match):
+        result = relax.op.where(relax.op.isnan(result), relax.const(0, match.root.dtype), result)
     if rank == 3:
         result = relax.op.squeeze(result, [2])
     axes = _SWAP_HEADS if rank == 4 else [0, 1, 2]
@@ -94,7 +121,7 @@ def _bias(match: Match, scores_shape: list[Size]) -> Expr | None:
     dtype = match.root.dtype
     bias = match["inner_bias"].expr if "inner_bias" in match else None
     if "fill" in match:
-        if not match.scalar("fill") <= _ABSORBING:
+        if not match.scalar("fill") <= HIDDEN:
             raise NoMatch(f"the mask's fill {match.scalar('fill'):g} is not low enough to be added instead")
         kept = relax.const(0, dtype) if bias is None else bias
         fill = relax.const(match.scalar("fill"), dtype)

@@ -5,7 +5,7 @@ import tvm_ffi
 
 from relax_passes import report
 from relax_passes.activations import FuseActivations
-from relax_passes.attention import FuseAttention
+from relax_passes.attention import fuse_attention
 from relax_passes.batch_norm import FoldBatchNorm
 from relax_passes.dead_code import RemoveDeadCode
 from relax_passes.norms import FuseNorms
@@ -20,7 +20,7 @@ def optimize() -> tvm.transform.Pass:
         RemoveDeadCode(),  # first: a dead reader of an intermediate would block its fusion
         FuseActivations(),
         FuseNorms(),
-        FuseAttention(),
+        fuse_attention(keeps_masks=True),
         FoldBatchNorm(),  # after the norms, which would take its multiply and add for their own
         tvm.transform.module_pass(_tidy_pads, opt_level=0, name="TidyPads"),
     ]

@@ -28,9 +28,12 @@ from relax_passes.operators.compute import (
     spread,
     wide_type,
 )
+from relax_passes.operators.sizes import is_always
 
 _ATTRIBUTE = "relax_passes.attention"
 _LONGEST_WINDOW = 2**30
+# Adding a finite score to a bias this low changes nothing.
+HIDDEN = -1e30
 Origin = Literal["first_key", "last_key", "cache"]
 _CORNERS: dict[str, Origin] = {"TopLeft": "first_key", "BottomRight": "last_key"}
 
@@ -50,6 +53,8 @@ class Attention:
     # Scores become cap · tanh(score / cap).
     soft_cap: float | None = None
     has_bias: bool = False
+    # A bias of HIDDEN or less stands for a mask, and replaces the score even if that is NaN.
+    low_bias_hides: bool = False
     # A query that sees no key gives zeros, and not NaN.
     zero_if_unseen: bool = False
     # The factors of both products may be rounded to float16.
@@ -93,12 +98,16 @@ class Attention:
         if self.soft_cap is not None:
             scaled = tirx.tanh(scaled * tirx.const(1 / self.soft_cap, of)) * tirx.const(self.soft_cap, of)
         value = scaled if bias is None else scaled + bias.astype(of)
+        if bias is not None and self.low_bias_hides:
+            value = tirx.Select(bias.astype(of) <= tirx.const(HIDDEN, of), bias.astype(of), value)
         return tirx.Select(tirx.all(*is_seen), value, tirx.const(-math.inf, of)) if is_seen else value
 
-    def normalized(self, total: Scalar, denominator: Scalar) -> Scalar:
-        zero = tirx.const(0, dtype(total))
-        quotient = total / denominator
-        return tirx.Select(denominator.equal(zero), zero, quotient) if self.zero_if_unseen else quotient
+    def normalized(self, total: Scalar, denominator: Scalar, keys: Any) -> Scalar:
+        """Over no keys at all, the second product is an empty sum."""
+        zero, quotient = tirx.const(0, dtype(total)), total / denominator
+        if self.zero_if_unseen:
+            return tirx.Select(denominator.equal(zero), zero, quotient)
+        return quotient if is_always(keys > 0) else tirx.Select(int64(keys) > 0, quotient, zero)
 
     def split_operands(self, operands: Sequence[Any]) -> tuple[Any, Any, Any, Any, Any]:
         """Queries, keys, values, the bias or None, and the positions in a cache or None."""
@@ -182,7 +191,7 @@ def _loops(attention: Attention, operands: Sequence[te.Tensor]) -> te.Tensor:
         return te.sum(weights(b, h, i, j) * v(b, j, key_head(h), d).astype(wide), j)
 
     def result(b: Scalar, i: Scalar, h: Scalar, d: Scalar) -> Scalar:
-        return attention.normalized(totals(b, i, h, d), denominators(b, h, i)).astype(str(q.dtype))
+        return attention.normalized(totals(b, i, h, d), denominators(b, h, i), keys).astype(str(q.dtype))
 
     products = te.compute([*rows, keys], product, "products")
     scores = te.compute([*rows, keys], score, "scores")

@@ -18,11 +18,14 @@ from relax_passes.rewrite.patterns import Match, Pattern
 
 @dataclass(frozen=True)
 class Rule:
-    """`build` gives the replacement, or None to pass silently, or raises NoMatch to say why not."""
+    """`build` gives the replacement, or None to pass silently, or raises NoMatch to say why not.
+
+    A replacement that must first add to the graph comes as a function, which is called once all checks pass.
+    """
 
     name: str
     pattern: Pattern
-    build: Callable[[Match], Expr | None]
+    build: Callable[[Match], Expr | Callable[[Graph], Expr] | None]
     floats_only: bool = True
 
 
@@ -97,7 +100,7 @@ def _try_rules(graph: Graph, node: Node, rules: Sequence[Rule]) -> tuple[str, st
                 replacement = rule.build(match)
                 if replacement is not None:
                     _check_intermediates(match)
-                    graph.replace(node, replacement)
+                    graph.replace(node, replacement if isinstance(replacement, Expr) else replacement(graph))
                     return rule.name, None
             except NoMatch as reason:
                 refused = refused or (rule.name, str(reason))

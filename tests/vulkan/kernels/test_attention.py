@@ -122,3 +122,24 @@ def test_nan_reaches_the_queries_that_see_it_and_no_keys_read_nothing(device_cla
     k[0, 69] = np.nan
     assert np.isnan(model(q, k)).all(-1).ravel().tolist() == [False, False, True]
     assert not model(q, k[:, :0]).any()
+
+
+@pytest.mark.one_driver
+@pytest.mark.parametrize("device_class", [DeviceClass.CPU, DeviceClass.DESKTOP])
+def test_a_mask_hides_a_key_of_nan_where_a_bias_does_not_and_no_keys_give_zeros(device_class):
+    def function(q, k, v, hidden, bias):
+        masked = op.where(hidden, relax.const(-np.inf, "float32"), op.matmul(q, k))
+        return relax.Tuple([op.matmul(op.nn.softmax(s), v) for s in (masked, op.matmul(q, k) + bias)])
+
+    q, k, v, hidden = random(2, 5, 16) / 4, random(2, 16, 7), random(2, 7, 16), np.arange(7) >= 5
+    k[0, :, 5], k[0, 0, 6] = np.nan, np.inf
+    inputs = [q, k, v, hidden, np.where(hidden, -np.inf, 0).astype(np.float32)]
+    shapes = [q.shape, (2, 16, "n"), (2, "n", 16), ("n",), ("n",)]
+    model = compile_graph(function, inputs, device=device_as(device_class), shapes=shapes)
+    masked, biased = model(*inputs)
+    expected = torch.tensor(q @ k[..., :5]).softmax(-1).numpy() @ v[:, :5]
+    assert_matches(masked, expected)
+    assert_matches(biased, np.stack([np.full_like(expected[0], np.nan), expected[1]]))
+    assert not any("softmax" in source.operators for source in model._plan.sources)
+    for result in model(q, k[..., :0], v[:, :0], hidden[:0], inputs[4][:0]):
+        np.testing.assert_array_equal(result, np.zeros_like(expected))

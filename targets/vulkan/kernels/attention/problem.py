@@ -59,7 +59,7 @@ class AttentionProblem:
         batch, key_head, row = place
         at = [batch, *self.shape.query_and_head(key_head, row), column]
         self.result.store_vector(
-            at, 3, lambda lane: self.description.normalized(total(lane), denominator), width
+            at, 3, lambda lane: self.description.normalized(total(lane), denominator, self.shape.keys), width
         )
 
 
