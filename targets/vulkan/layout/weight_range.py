@@ -1,7 +1,8 @@
-"""Refuses a weight that float16, or a float16 scale and offset, would turn into an infinity."""
+"""Refuses a weight that float16, or a float16 scale, would make infinite, and warns of one that it blurs."""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,11 +13,15 @@ from targets.vulkan.layout.constants import arrays_of_constants
 from targets.vulkan.request import Precision
 
 LARGEST_HALF = 65504
+# Below this even a tensor's largest element is subnormal in float16, and has lost bits.
+_SMALLEST_PEAK = 2.0**-15
 
 
 def check_constants(graph: Graph, narrowed: Sequence[Node], precision: Precision) -> None:
     """Of the values that a pass narrowed, checks those that are made of constants alone."""
-    for array in arrays_of_constants(graph, narrowed):
+    arrays = arrays_of_constants(graph, narrowed)
+    _warn_of_tiny(arrays, precision)
+    for array in arrays:
         # Float16 holds an infinity, but a group's scale cannot span one.
         is_held = precision.weight_bits is None or np.isfinite(array).all()
         if not is_held or _largest_finite(array) > LARGEST_HALF:
@@ -27,6 +32,9 @@ def check_prepared(
     weights: Sequence[np.ndarray], prepared: Sequence[np.ndarray], precision: Precision
 ) -> None:
     """An infinity is the model's own, as in a mask, if it had one and nothing else that could overflow."""
+    # Folding a norm into a weight may make it tiny. Quantized weights' scales are small as a rule.
+    folded = [array for array in prepared if array.dtype == np.float16 and precision.weight_bits is None]
+    _warn_of_tiny([*(array for array in weights if array.dtype == np.float32), *folded], precision)
     if all(np.isfinite(array).all() for array in prepared if array.dtype == np.float16):
         return
     floats = [array for array in weights if array.dtype.kind == "f"]
@@ -35,6 +43,21 @@ def check_prepared(
     excused = [array for array in floats if precision.weight_bits is None or array.dtype == np.float16]
     if may_overflow or all(np.isfinite(array).all() for array in excused):
         raise _refusal(precision)
+
+
+def _warn_of_tiny(arrays: Sequence[np.ndarray], precision: Precision) -> None:
+    for array in arrays:
+        is_layer = array.dtype.kind == "f" and sum(size > 1 for size in array.shape) > 1
+        # The first element excuses nearly every weight, and spares a pass over it.
+        if is_layer and array.size and abs(array.flat[0]) < _SMALLEST_PEAK:
+            peak = float(np.abs(array).max())
+            if 0 < peak < _SMALLEST_PEAK:
+                warnings.warn(
+                    f"A weight is at most {peak:.1e} in size, so {precision.value!r} keeps few of its "
+                    "digits, or none. Use 'fp32', or scale the weight up.",
+                    stacklevel=2,
+                )
+                return
 
 
 def _largest_finite(array: np.ndarray) -> float:

@@ -7,6 +7,7 @@ other arithmetic, are float32. So norms, softmax, masks and positions neither ov
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -26,6 +27,10 @@ _MOVES = {
     *("reshape", "permute_dims", "squeeze", "expand_dims", "flatten", "broadcast_to", "repeat"),
     *("strided_slice", "nn.pad"),
 }
+# These give elements of their operands, so it is all one whether rounding comes before or after.
+_SELECTIONS = {*_MOVES, "concat", "take", "nn.relu", *(f"nn.max_pool{rank}d" for rank in (1, 2, 3))}
+# How far a residual connection is followed, in operators.
+_LONGEST_BLOCK = 256
 # A shorter sum is no layer. Rotary embeddings multiply positions by frequencies in this way.
 _LEAST_DEPTH = 8
 
@@ -55,6 +60,8 @@ def _widen(graph: Graph, is_known: Callable[[Node], bool]) -> set[Node]:
     """Has every operator compute in float32, and gives the products among them that were float16."""
     wide: dict[tuple[relax.Expr, object], relax.Expr] = {}
     products = set()
+    # The results that hold more digits than their narrow type would.
+    unrounded: set[relax.Expr] = set()
 
     def widened(place: Node, value: relax.Expr) -> relax.Expr:
         if isinstance(value, relax.Tuple):
@@ -81,7 +88,13 @@ def _widen(graph: Graph, is_known: Callable[[Node], bool]) -> set[Node]:
         if str(result.ty.dtype) == node.dtype:
             graph.replace(node, result)
         else:
-            wide[node.var, node.block] = result
+            sources = [wide.get((read.var, node.block)) for read in node.reads]
+            is_exact = node.op in _SELECTIONS and unrounded.isdisjoint(sources) and node.op != "nn.pad"
+            # All readers must see one value, and some may take the narrow tensor.
+            if is_exact or len(node.users) == 1:
+                wide[node.var, node.block] = result
+            if not is_exact:
+                unrounded.add(result)
             graph.replace(node, relax.op.astype(result, node.dtype))
     return products
 
@@ -103,12 +116,9 @@ class _Halver:
 
     def rewrite(self, node: Node) -> None:
         call = node.value
-        if is_product(node) and all(operand.dtype == "float32" for operand in node.operands):
-            depth = (node.operands[0].shape or [0])[-1]
-            is_layer = node.op != "matmul" or not isinstance(depth, int) or depth >= _LEAST_DEPTH
-            if is_layer:
-                a, b = (self._half(node, operand) for operand in list(node.operands))
-                self._graph.replace(node, product_like(call, a, b, "float32"))
+        if _is_layer(node) and all(operand.dtype == "float32" for operand in node.operands):
+            a, b = (self._half(node, operand) for operand in list(node.operands))
+            self._graph.replace(node, product_like(call, a, b, "float32"))
         elif is_table_lookup(node, self._is_known):
             rows = relax.Call(call.op, [self._half(node, node.operands[0]), call.args[1]], call.attrs)
             self._graph.replace(node, relax.op.astype(rows, "float32"))
@@ -138,12 +148,26 @@ class _Halver:
                 half = relax.Call(call.op, [self._half(place, value.operands[0]), *call.args[1:]], call.attrs)
             else:
                 self.rounded.append(value)
-                if value.block is place.block:
+                if value.block is place.block and self._may_round_for_all(value):
                     self._round_for_all(value)
                 is_widened = _is_widened_half(value) and value.block is place.block
                 half = value.operands[0].expr if is_widened else relax.op.astype(value.expr, "float16")
             self._halves[key] = self._graph.bind_before(place, half)
         return self._halves[key]
+
+    def _may_round_for_all(self, value: Node) -> bool:
+        """Only if each reader rounds it anyway, or adds it to what was computed from the rounded value."""
+        others = {user for user in value.users if not self._all_round([(user, value)])}
+        if any(user.op != "add" for user in others):
+            return False
+        pending = deque(user for user in value.users if user not in others)
+        seen = set(pending)
+        while others and pending and len(seen) < _LONGEST_BLOCK:
+            following = [user for user in pending.popleft().users if user not in seen]
+            others.difference_update(following)
+            seen.update(following)
+            pending += following
+        return not others
 
     def _round_for_all(self, value: Node) -> None:
         """Its other readers take the rounded value too, so that it is stored once."""
@@ -161,14 +185,31 @@ class _Halver:
         return node.op in _MOVES
 
     def _is_only_multiplied(self, node: Node) -> bool:
-        def rounds_it(user: Node) -> bool:
-            if operands := self._attention(user):
-                return node not in operands[3:]
-            if is_product(user) or user.dtype == "float16":
-                return True
-            return user.op in _MOVES and self._is_only_multiplied(user)
+        return _is_widened_half(node) or self._all_round([(user, node) for user in node.users])
 
-        return _is_widened_half(node) or all(map(rounds_it, node.users))
+    def _all_round(self, reads: list[tuple[Node, Node]]) -> bool:
+        """Whether each user rounds its value, or only passes it on to others that do."""
+        followed = set()
+        while reads:
+            user, value = reads.pop()
+            if operands := self._attention(user):
+                if value in operands[3:]:
+                    return False
+            elif _is_layer(user) or (user.op == "astype" and user.dtype == "float16") or user in followed:
+                continue
+            elif user.op in _SELECTIONS or isinstance(user.value, relax.Tuple) and user.op != "result":
+                followed.add(user)
+                reads += [(reader, user) for reader in user.users]
+            else:
+                return False
+        return True
+
+
+def _is_layer(node: Node) -> bool:
+    if not is_product(node):
+        return False
+    depth = (node.operands[0].shape or [0])[-1]
+    return node.op != "matmul" or not isinstance(depth, int) or depth >= _LEAST_DEPTH
 
 
 def _is_widened_half(value: Node) -> bool:
