@@ -10,5 +10,9 @@ class Error(RuntimeError):
     """
 
 
+class InternalError(Error):
+    """A fault of ours, and not a limit that we know of. Tests fail on it."""
+
+
 # A pass runs under TVM's C++, which turns every class that it does not know into RuntimeError.
 tvm_ffi.register_error("relax_passes.Error", Error)

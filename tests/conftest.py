@@ -1,4 +1,4 @@
-"""Checks that hold for every test: emitted kernels pass spirv-val, and the validation layer stays silent."""
+"""Checks that hold for every test: valid kernels, a silent validation layer, and no internal error."""
 
 import functools
 import gc
@@ -10,7 +10,8 @@ import zlib
 
 import pytest
 
-from targets.vulkan import codegen, runtime
+import relax_passes.errors
+from targets.vulkan import codegen, errors, runtime
 
 # Set here so that the programs which tests start have them too.
 os.environ.setdefault("RELAX_VULKAN_VALIDATE", "1")
@@ -22,6 +23,17 @@ os.environ["RELAX_VULKAN_TUNING"] = _tuning.name
 
 _emitted = []
 codegen.observers.append(_emitted.append)
+
+# They are noted where they are made, since `pytest.raises` takes them for the refusals that they subclass.
+_internal_errors = []
+for _kind in (errors.InternalError, relax_passes.errors.InternalError):
+    _kind.__init__ = lambda error, _message: _internal_errors.append(error)
+
+
+@pytest.fixture
+def internal_errors():
+    """Those of this test. One that expects any clears the list."""
+    return _internal_errors
 
 
 @functools.cache
@@ -35,6 +47,8 @@ def _spirv_val_complaint(spirv):
 
 def _take_problems():
     problems = [f"validation layer: {message}" for message in runtime.take_validation_messages()]
+    while _internal_errors:
+        problems.append(f"internal error: {_internal_errors.pop()}")
     while _emitted:
         kernel = _emitted.pop()
         if complaint := _spirv_val_complaint(kernel.spirv):

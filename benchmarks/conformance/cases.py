@@ -57,9 +57,10 @@ def verdict(case: Any) -> tuple[str, str]:
     try:
         prepared = onnx_backend.prepare(case.model)
         results = [(arrays(expected), prepared.run(arrays(inputs))) for inputs, expected in case.data_sets]
+    except (rp.errors.InternalError, vulkan.errors.InternalError) as error:
+        return "crashed", str(error)
     except (rp.Error, vulkan.UnsupportedError) as error:
-        # The compiler wraps its own faults in the same class, with a request to report them.
-        return "crashed" if "report it" in str(error) else "refused", str(error)
+        return "refused", str(error)
     except Exception as error:
         return "crashed", f"{type(error).__name__}: {error}"
     try:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
+from relax_passes.errors import Error, InternalError
+
 
 def listed(names: Iterable[str]) -> str:
     """The first three, in quotes, and a count of the rest."""
@@ -18,3 +20,13 @@ def unsupported_operators(framework: str, nodes: Mapping[str, Iterable[str]]) ->
 def reason(error: Exception) -> str:
     """The first line of another library's error, as a sentence."""
     return (str(error).strip().partition("\n")[0] or type(error).__name__).rstrip(".") + "."
+
+
+def node_failure(subject: str, error: Exception) -> Error:
+    """Only a converter's own `Error` is a refusal. Anything else that it lets through is our fault."""
+    message = f"cannot import node {subject}: {reason(error)}"
+    if isinstance(error, InternalError):
+        return InternalError(message)
+    if isinstance(error, Error | MemoryError):
+        return Error(message)
+    return InternalError(f"{message} If the model runs elsewhere, this is a fault of ours; please report it.")

@@ -7,8 +7,7 @@ import tvm
 from tvm import relax, te, tirx
 from tvm.ir import Call, Expr
 
-from relax_passes.exprs import op_name, relax_functions
-from relax_passes.ir_search import contains
+from relax_passes.exprs import op_name
 from relax_passes.operators.attention import Attention, attention_of
 from relax_passes.operators.compute import (
     Indices,
@@ -21,29 +20,21 @@ from relax_passes.operators.compute import (
     spread,
     wide_type,
 )
+from relax_passes.rewrite.calls import call_pass
 
 
 def UnfuseAttention(keep: Callable[[Call, tvm.IRModule], bool]) -> tvm.transform.Pass:
     """Lowers each described attention for which `keep` is false. Its loops bind too many buffers."""
 
-    def run(mod: tvm.IRModule, _context: tvm.transform.PassContext) -> tvm.IRModule:
-        def is_unfused(call: Call) -> bool:
-            return op_name(call) == "call_tir" and bool(attention_of(mod, call)) and not keep(call, mod)
+    def is_unfused(call: Call, mod: tvm.IRModule) -> bool:
+        return op_name(call) == "call_tir" and bool(attention_of(mod, call)) and not keep(call, mod)
 
-        @relax.expr_functor.mutator
-        class Unfuser(relax.PyExprMutator):
-            def visit_call_(self, call: Call) -> Expr:
-                call = self.visit_expr_post_order(call)
-                found = is_unfused(call) and attention_of(mod, call)
-                return _unfused(self.builder_, *found) if found else call
+    def unfused(builder: relax.BlockBuilder, call: Call, mod: tvm.IRModule) -> Expr:
+        found = attention_of(mod, call)
+        assert found is not None
+        return _unfused(builder, *found)
 
-        unfuser = Unfuser(mod)
-        for name, func in relax_functions(mod).items():
-            if contains(func, Call, is_unfused):
-                unfuser.builder_.update_func(mod.get_global_var(name), unfuser.visit_expr(func))
-        return unfuser.builder_.get()
-
-    return tvm.transform.module_pass(run, opt_level=0, name="UnfuseAttention")
+    return call_pass("UnfuseAttention", is_unfused, unfused)
 
 
 def attention(builder: relax.BlockBuilder, call: Call) -> Expr:

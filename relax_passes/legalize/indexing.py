@@ -27,6 +27,13 @@ def take(builder: relax.BlockBuilder, call: Call) -> Expr:
     return builder.call_te(topi.take, *call.args, call.attrs.axis, mode=mode)
 
 
+def concat(builder: relax.BlockBuilder, call: Call) -> Expr:
+    """Relax lets vectors go without an axis, and TVM's lowering does not."""
+    if call.attrs.axis is None:
+        call = builder.normalize(relax.op.concat(call.args[0], 0))
+    return call.op.get_attr("FLegalize")(builder, call)
+
+
 def gather_elements(builder: relax.BlockBuilder, call: Call) -> Expr:
     data, indices = call.args
     return indexing.gather_elements(builder, data, indices, int(call.attrs.axis))

@@ -4,7 +4,9 @@ from tvm import relax
 from tvm.ir import Call, Expr
 
 from relax_passes.exprs import op_name, shape_of
-from relax_passes.operators.compute import converted, dtype, reduce_axes
+from relax_passes.operators.compute import converted, dtype, reduce_axes, reshaped, sizes
+from relax_passes.operators.sizes import product
+from relax_passes.operators.sorting import arg_extreme
 
 
 def variance(builder: relax.BlockBuilder, call: Call) -> Expr:
@@ -24,3 +26,14 @@ def extreme(builder: relax.BlockBuilder, call: Call) -> Expr:
     axes = range(rank) if attrs.axis is None else sorted(int(axis) % rank for axis in attrs.axis)
     numbers = converted(builder, data, "uint8") if dtype(data) == "bool" else data
     return converted(builder, reduce_axes(builder, numbers, axes, attrs.keepdims, op_name(call)), dtype(data))
+
+
+def position_of_extreme(builder: relax.BlockBuilder, call: Call) -> Expr:
+    """TVM reduces pairs of a value and an index, for which it may have no parallel schedule."""
+    data, axis = call.args[0], call.attrs.axis
+    if shape_of(data.ty) is None:
+        return call
+    if axis is None:
+        data, axis = reshaped(builder, data, [product(sizes(data))]), 0
+    found = arg_extreme(builder, data, int(axis), largest=op_name(call) == "argmax")
+    return converted(builder, reshaped(builder, found, sizes(call)), dtype(call))

@@ -76,12 +76,15 @@ class Graph:
         self._insert(place, [*bindings.values(), (var, value)])
         return var
 
-    def cast_before(self, place: Node, name: str, value: Expr, ty: Type) -> None:
+    def name_before(self, place: Node, value: Expr) -> Var:
+        """Binds a value that has its type and nests no call, even one that needs no name."""
+        var = _new_variable(place, value)
+        self._insert(place, [(var, value)])
+        return var
+
+    def cast_before(self, place: Node, value: Expr, ty: Type) -> None:
         """Adds a match_cast just before `place`."""
-        # TVM's virtual machine cannot compute sizes that stand in a cast's own value.
-        source = _kind_of_variable(place)("checked", value.ty)
-        self._insert(place, [(source, value)])
-        self._insert(place, [(_kind_of_variable(place)(name, ty), source)], cast_type=ty)
+        self._insert(place, [(_kind_of_variable(place)("checked", ty), value)], cast_type=ty)
 
     def forward(self, node: Node, param: Node) -> None:
         """Has the users of `node` read a parameter instead. The caller removes what `node` read."""

@@ -46,6 +46,7 @@ def pipeline(
     precision: str = "fp32",
     *,
     typical: Mapping[str, int] | None = None,
+    winograd: bool = True,
 ) -> Pass:
     """The tuned Relax pipeline, for `tvm.compile(mod, target, relax_pipeline=...)`.
 
@@ -54,7 +55,9 @@ def pipeline(
     versions.require_tvm()
     from targets.vulkan import lowering
 
-    return lowering.pipeline(target, lift_params, Precision.named(precision), checked_hints(typical))
+    return lowering.pipeline(
+        target, lift_params, Precision.named(precision), checked_hints(typical), winograd
+    )
 
 
 def compile(
@@ -67,6 +70,7 @@ def compile(
     device: int | str = 0,
     typical: Mapping[str, int] | None = None,
     tune: float = 0,
+    winograd: bool = True,
 ) -> Model:
     """Compile an ONNX path or `ModelProto`, an `ExportedProgram` or its `.pt2` path, or an `IRModule`.
 
@@ -76,6 +80,7 @@ def compile(
 
     Kernels are chosen for the `typical` value of each symbolic size; other values still run. `tune` first
     searches for faster kernels for so many seconds, and keeps them in the device's tuning records.
+    `winograd=False` keeps a NaN or a huge pixel from reaching outputs beyond a convolution's window.
     """
     if not isinstance(tune, Real) or isinstance(tune, bool) or not 0 <= float(tune) < math.inf:
         raise InputError(f"`tune` is {tune!r}. Give the seconds to search for, as in tune=60.")
@@ -84,7 +89,13 @@ def compile(
             f"Tuning times kernels on a device, and {device!r} is a profile. Give a device's index."
         )
     request = Request(
-        model, shapes, weights, values or {}, Precision.named(precision), checked_hints(typical)
+        model,
+        shapes,
+        weights,
+        values or {},
+        Precision.named(precision),
+        checked_hints(typical),
+        bool(winograd),
     )
     return compile_request(request, device, tune=tune)
 
@@ -123,7 +134,9 @@ def tune_request(
     progress("Reading the model")
     mod, info = import_request(request).module, device_info(device)
     with explaining_tvm_errors():
-        return search.tune(mod, info, device, seconds, progress, request.precision, request.typical)
+        return search.tune(
+            mod, info, device, seconds, progress, request.precision, request.typical, request.winograd
+        )
 
 
 def load(path: str | os.PathLike[str], *, device: int = 0) -> Model:

@@ -42,7 +42,12 @@ def compile_cached(
 
     imported = import_request(request)
     plan, prepared = compile_plan(
-        imported, device, progress, precision=request.precision, typical=request.typical
+        imported,
+        device,
+        progress,
+        precision=request.precision,
+        typical=request.typical,
+        winograd=request.winograd,
     )
     # The file may have been replaced while it was compiled.
     if name and name == _entry_name(request, device):
@@ -96,7 +101,9 @@ def _entry_name(request: Request, device: DeviceInfo) -> str | None:
         if _EXTERNAL_DATA not in content:
             exporter = version("torch") if is_torch_program(request.model) else None
             return _name(
-                content, [repr(request.shapes), request.precision, request.typical, exporter], device
+                content,
+                [repr(request.shapes), request.precision, request.typical, request.winograd, exporter],
+                device,
             )
     return None
 

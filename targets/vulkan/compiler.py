@@ -14,10 +14,12 @@ import relax_passes as rp
 from relax_passes.dead_code import keep_reachable
 from relax_passes.exprs import fixed_bytes
 from relax_passes.frontends import Imported
+from relax_passes.legalize.index_checks import CheckIndices
 from targets import cpu
 from targets.vulkan import lowering
 from targets.vulkan.device import DeviceInfo
-from targets.vulkan.errors import Error, UnsupportedError
+from targets.vulkan.errors import Error, InternalError, UnsupportedError
+from targets.vulkan.fusion.flags import DropChecks
 from targets.vulkan.fusion.programs import LaunchPrograms
 from targets.vulkan.layout.weight_range import check_prepared
 from targets.vulkan.plan.arena import least_bytes
@@ -36,11 +38,12 @@ def compile_plan(
     baseline: bool = False,
     precision: Precision = Precision.FP32,
     typical: Mapping[str, int] | None = None,
+    winograd: bool = True,
 ) -> tuple[Plan, dict[str, np.ndarray]]:
     """With `baseline`, TVM's own passes and dlight schedules stand in for ours, for benchmarks."""
     main = {"main": (imported.input_names, imported.output_names)}
     (compiled,) = compile_functions(
-        imported.module, imported.weights, main, device, progress, baseline, precision, typical
+        imported.module, imported.weights, main, device, progress, baseline, precision, typical, winograd
     )
     return compiled
 
@@ -54,20 +57,21 @@ def compile_functions(
     baseline: bool = False,
     precision: Precision = Precision.FP32,
     typical: Mapping[str, int] | None = None,
+    winograd: bool = True,
 ) -> list[tuple[Plan, dict[str, np.ndarray]]]:
     """A plan for each function. All take the same weights, and are given the same prepared arrays."""
     target, is_shared = device.to_target(), len(functions) > 1
     if baseline:
         prepare, schedule = _baseline_passes(target)
     else:
-        prepare = lowering.prepare(target, True, precision, is_shared, typical)
+        prepare = lowering.prepare(target, True, precision, is_shared, typical, winograd=winograd)
         schedule = lowering.schedule(target, typical)
     transform = "transform_params" if is_shared else f"{next(iter(functions))}_transform_params"
     plans = []
     with explaining_tvm_errors():
         progress("Optimizing the graph")
         with target:
-            mod = prepare(mod)
+            mod = prepare(mod if baseline else CheckIndices()(mod))
         progress("Preparing the weights")
         if transform in mod:
             device.require_room(fixed_bytes(mod[transform].ret_ty))
@@ -86,6 +90,7 @@ def compile_functions(
 def _baseline_passes(target: tvm.target.Target) -> tuple[tvm.transform.Pass, tvm.transform.Pass]:
     prepare = [relax.transform.DecomposeOpsForInference(), rp.LiftTransformParams(keep_compact=True)]
     schedule = [
+        DropChecks(),
         LaunchPrograms(),
         *stock_pipeline.library_dispatch_passes(target),
         *stock_pipeline.legalize_passes(target),
@@ -98,15 +103,15 @@ def _baseline_passes(target: tvm.target.Target) -> tuple[tvm.transform.Pass, tvm
 def explaining_tvm_errors() -> Iterator[None]:
     try:
         yield
-    except (Error, rp.Error):
+    except (Error, rp.Error, Warning):
         raise
-    except (RuntimeError, ValueError, TypeError, NotImplementedError) as error:
+    except Exception as error:
         cause = str(error).strip().partition("\n")[0]
-        if "bad_alloc" in cause:
+        if "bad_alloc" in cause or isinstance(error, MemoryError):
             raise UnsupportedError(
                 "The host ran out of memory while compiling. Use smaller shapes, or a larger machine."
             ) from error
-        raise UnsupportedError(
-            f"The model could not be compiled: {cause} ({type(error).__name__}). "
-            "Fixed input shapes may avoid this; if not, please report it."
+        raise InternalError(
+            f"The model could not be compiled, through a fault of ours: {cause} ({type(error).__name__}). "
+            "Please report it. Fixed input shapes may avoid it meanwhile."
         ) from error

@@ -9,6 +9,10 @@ class UnsupportedError(Error):
     """The model needs something that the compiler or the device does not have."""
 
 
+class InternalError(UnsupportedError):
+    """A fault in the compiler, and not a limit that we know of. Tests fail on it."""
+
+
 class DeviceError(Error):
     """There is no Vulkan device, or its driver failed."""
 

@@ -58,6 +58,12 @@ def apply(name: str, *operands: Expr) -> Expr:
     return evaluate(expr, {}) if all(isinstance(operand, int | float) for operand in operands) else expr
 
 
+def names_in(expr: Expr) -> set[str]:
+    if isinstance(expr, tuple):
+        return set().union(*map(names_in, expr[1:]))
+    return {expr} if isinstance(expr, str) else set()
+
+
 def spell(expr: Expr) -> str:
     if not isinstance(expr, tuple):
         return str(expr)

@@ -23,11 +23,14 @@ from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.fusion.bindings import FitBindings
 from targets.vulkan.fusion.build_kernels import BuildKernels, RefuseUnscheduled
 from targets.vulkan.fusion.empty_reads import RefuseEmptyReads
+from targets.vulkan.fusion.fission import KeepLoopsOnDevice, SplitReductions
+from targets.vulkan.fusion.flags import DropChecks, SetFlags
 from targets.vulkan.fusion.programs import LaunchPrograms
 from targets.vulkan.kernels import records
 from targets.vulkan.kernels.catalog import find_anchor
 from targets.vulkan.layout.canonical import Canonicalize
 from targets.vulkan.layout.constants import FoldConstants
+from targets.vulkan.layout.convolutions import ChooseWinograd
 from targets.vulkan.layout.large_weights import SplitLargeWeights
 from targets.vulkan.layout.parallel_matmuls import JoinParallelMatmuls
 from targets.vulkan.layout.weights import PackWeights
@@ -43,6 +46,7 @@ def prepare(
     shared_transform: bool = False,
     typical: Mapping[str, int] | None = None,
     tuned: records.Records | None = None,
+    winograd: bool = True,
 ) -> Pass:
     """Graph rewrites. With `lift_params`, what depends on weights alone moves to `*_transform_params`.
 
@@ -65,8 +69,14 @@ def prepare(
         JoinParallelMatmuls(device, lift_params),
         ChooseHalves(precision, lift_params),
         SplitLargeWeights(device, lift_params),
+        # Its weights are larger, which would defeat quantizing them.
+        *(
+            [ChooseWinograd(device, lift_params, typical, tuned)]
+            if winograd and not precision.weight_bits
+            else []
+        ),
         # Last, so that it packs the folded and joined weights.
-        PackWeights(device, lift_params, precision, typical, tuned),
+        PackWeights(device, lift_params, precision),
         *([rp.LiftTransformParams(shared_transform, keep_compact=True)] if lift_params else []),
     ]
     return Sequential(passes, name="prepare")
@@ -79,6 +89,7 @@ def legalize(target: Target) -> Pass:
         WidenSums(keep=_has_family),  # the families sum in float32 by themselves
         *gpu_generic.library_dispatch_passes(target),
         LegalizeOps(keep=lambda call: _has_family(call) or op_name(call) == "builtin.stop_lift_params"),
+        SplitReductions(),
         RefuseEmptyReads(),
         FoldConstants(),  # packs constant weights; stop_lift_params keeps them packed
         LegalizeOps(keep=_has_family),
@@ -94,12 +105,14 @@ def schedule(target: Target, typical: Mapping[str, int] | None = None, for_plan:
         device = replace(device, optional_mma_shapes=())
     passes = [
         legalize(target),
+        SetFlags() if for_plan else DropChecks(),
         BuildKernels(device, typical, records.load(device)),
         rp.RemoveDeadCode(),
         LaunchPrograms(),
         FitBindings(device),
         UnnameBfloat16(),
         *map(_unless_it_fuses_branches, gpu_generic.legalize_passes(target)),  # what no family took
+        KeepLoopsOnDevice(),
         RefuseUnscheduled(),
         relax.transform.RewriteDataflowReshape(),
     ]
@@ -111,10 +124,11 @@ def pipeline(
     lift_params: bool = False,
     precision: Precision = Precision.FP32,
     typical: Mapping[str, int] | None = None,
+    winograd: bool = True,
 ) -> Pass:
     plan_memory, *finish = gpu_generic.finalize_passes(target)
     passes = [
-        prepare(target, lift_params, precision, typical=typical),
+        prepare(target, lift_params, precision, typical=typical, winograd=winograd),
         schedule(target, typical, for_plan=False),
         *gpu_generic.dataflow_lower_passes(target),
         # It lets one branch of an `if` use storage that only the other allocates.

@@ -53,6 +53,7 @@ class Request:
     values: Mapping[str, Any] = field(default_factory=dict)
     precision: Precision = Precision.FP32
     typical: Mapping[str, int] = field(default_factory=dict)
+    winograd: bool = True
 
 
 def checked_hints(typical: Any) -> dict[str, int]:

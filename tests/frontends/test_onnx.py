@@ -165,7 +165,7 @@ def test_all_unsupported_operators_are_named_at_once():
             parse("(float[2] x, int64[2] pads) => (y) { y = Pad(x, pads) }"),
             "depends on what its inputs 'pads' hold",
         ),
-        (unary("y = Gather(x, i)", "int64 i = {2}"), "outside axis 0"),
+        (unary("y = Gather(x, i)", "int64 i = {2}"), "out of range"),
         (unary("y = Reshape(x, s)", "int64[1] s = {5}"), r"node 'y' \(Reshape\)"),
         (unary("y = Add(x, nothing)"), "'nothing' is used before"),
     ],

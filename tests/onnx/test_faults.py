@@ -130,3 +130,12 @@ def test_softmax_before_opset_13_spans_the_later_axes():
     g = Graph(opset=11)
     g.Softmax(g.input(normal(2, 3, 5)))
     g.check({})
+
+
+@pytest.mark.one_driver
+def test_a_transposed_convolution_of_a_symbolic_width_can_be_reshaped():
+    g = Graph()
+    x = g.input(normal(1, 6, 14, 20), None, None, None, "w")
+    options = {"group": 3, "strides": [2, 3], "pads": [2, 1, 2, 1], "output_padding": [1, 0]}
+    g.Reshape(g.ConvTranspose(x, normal(6, 1, 2, 1), **options), [3, 25, -1])
+    g.check({x: normal(1, 6, 14, 3)})

@@ -46,21 +46,6 @@ def test_nan_is_the_largest_value():
 
 
 @one_driver
-def test_an_index_out_of_range_wraps_when_read_and_is_dropped_when_written():
-    x = np.float32([10, 11, 12])
-    indices = np.int64([4, -5, 2**40, -1])
-    updates = np.float32([1, 2, 3, 4])
-    g = Graph()
-    data, at, values = g.input(x), g.input(indices), g.input(updates)
-    rows = g.Unsqueeze(at, [1])
-    g.Gather(data, at), g.GatherElements(data, at), g.GatherND(data, rows)
-    g.ScatterElements(data, at, values), g.ScatterND(data, rows, values)
-    expected = [x[indices % 3]] * 3 + [[10, 11, 4]] * 2
-    for actual, wanted in zip(vulkan.compile(g.model())(x, indices, updates), expected, strict=True):
-        np.testing.assert_array_equal(actual, wanted)
-
-
-@one_driver
 def test_many_updates_and_many_boxes():
     g = Graph()
     rows = g.input(integers(0, 7, 20000, 1))

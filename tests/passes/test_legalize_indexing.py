@@ -1,4 +1,4 @@
-"""Relax's operators that take indices: out of range, a read wraps around and a write is dropped."""
+"""In TVM's virtual machine, a read at an index out of range wraps around, and such a write is dropped."""
 
 import numpy as np
 import pytest

@@ -84,3 +84,16 @@ def test_compound_sizes_keep_their_kernels():
         tiled, sums = model(x)
         np.testing.assert_array_equal(tiled, np.tile(x, [2, 3]))
         assert_matches(sums, (np.tile(x, [4, 1])[1::2] @ np.tile(x, [4, 1]).T).sum(1))
+
+
+@pytest.mark.one_driver
+def test_a_size_of_zero_beside_a_symbolic_one():
+    def function(x, w):
+        return relax.Tuple(
+            [op.exp(x) + x, op.sum(x, 1), op.matmul(x, w), op.concat([x, op.sum(x, 1, True)], 1)]
+        )
+
+    x, w = np.zeros((3, 0), np.float32), np.zeros((0, 4), np.float32)
+    model = compile_graph(function, [x, w], shapes=[("n", 0), w.shape])
+    for actual, expected in zip(model(x, w), [x, x.sum(1), x @ w, np.zeros((3, 1))], strict=True):
+        np.testing.assert_array_equal(actual, expected)

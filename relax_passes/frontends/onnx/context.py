@@ -1,15 +1,16 @@
 """The Relax function being built: its weights, its run-time checks, and what its tensors depend on."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import onnx
 import tvm
-from tvm import relax
+from tvm import relax, tirx
 from tvm.ir import Expr, Var
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size, same_shape, shape_of
+from relax_passes.exprs import Size, same_shape, same_size, shape_of
 from relax_passes.frontends import NeedsValues
 from relax_passes.frontends.building import MAX_CONSTANT_SIZE
 from relax_passes.frontends.onnx.values import (
@@ -23,6 +24,7 @@ from relax_passes.frontends.onnx.values import (
     size_array,
 )
 from relax_passes.operators.compute import Indices, Scalar, compute, dtype, emitted, int64, picked, sizes
+from relax_passes.operators.run_time import require
 from relax_passes.operators.sizes import is_always, is_fixed, product, ravel, simplified
 
 _MAX_INDEX_LIST_SIZE = 64  # lists of axes and sizes stay constants up to this, since converters read them
@@ -36,6 +38,8 @@ class Context:
     def __init__(self, inputs: Mapping[str, Var], allows_branches: bool) -> None:
         self.builder = relax.BlockBuilder()
         self.allows_branches = allows_branches
+        # The node that is being converted, as messages name it.
+        self.subject = ""
         self.weights: dict[int, tuple[np.ndarray, Var]] = {}  # by the array's id
         # The elements that are known at import, of short vectors that are finished at run time.
         self.known_elements: dict[Expr, list[Size | None]] = {}
@@ -113,9 +117,11 @@ class Context:
         amounts = [simplified(amount) for amount in amounts]
         if any(is_always(amount > 0) or is_always(amount < 0) for amount in amounts):
             raise Error(complaint)
-        if unknown := [amount for amount in amounts if not is_fixed(amount)]:
-            shape = self.builder.emit(relax.ShapeExpr(unknown))
-            self.builder.match_cast(shape, relax.ShapeType([0] * len(unknown)), "same_sizes")
+        if unknown := [amount.equal(0) for amount in amounts if not is_fixed(amount)]:
+            # TVM prints its functions of sizes with a prefix.
+            problem = re.sub(r"\bT\.(int64\((\d+)\))?", lambda found: found[2] or "", complaint)
+            message = f"The node {self.subject} cannot take these inputs: {problem}. Change their shapes."
+            require(self.builder, tirx.all(*unknown), message)
 
     def conformed(self, tensor: Expr, shape: Sequence[Size]) -> Expr:
         """`tensor` under other names for its sizes, since Relax cannot tell that `min(n, 512)` is `n`."""
@@ -126,7 +132,8 @@ class Context:
         if len(own) != len(shape):
             raise Error(complaint)
         # A match_cast of the tensor would say `n = min(n, 512)`, on which TVM recurses forever.
-        self.require_zero([a - b for a, b in zip(own, shape, strict=True)], complaint)
+        for a, b in zip(own, shape, strict=True):
+            self.require_zero([a - b], _limit_between(a, b) or complaint)
         return compute(self.builder, "same_sizes", shape, lambda at, source: source(*at), tensor)
 
     def record_sources(self, operands: Iterable[Value], results: Iterable[Value]) -> None:
@@ -150,6 +157,16 @@ class Context:
         is_data = any("float" in dtype(var) or not is_fixed(*sizes(var)) for var in inputs)
         if names and not (unless_data and is_data):
             raise NeedsValues(names)
+
+
+def _limit_between(a: Size, b: Size) -> str | None:
+    """In words, where one size is the other cut to a table's length, as position embeddings are."""
+    for cut, whole in ((a, b), (b, a)):
+        if isinstance(cut, tirx.Min):
+            for size, limit in ((cut.a, cut.b), (cut.b, cut.a)):
+                if same_size(size, whole):
+                    return f"{whole} must be at most {simplified(limit)}"
+    return None
 
 
 def _is_small(var: Var) -> bool:

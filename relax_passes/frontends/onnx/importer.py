@@ -18,7 +18,7 @@ from relax_passes.errors import Error
 from relax_passes.frontends import Imported, NeedsValues
 from relax_passes.frontends.arguments import Shapes
 from relax_passes.frontends.building import build_body, build_module, one_or_tuple
-from relax_passes.frontends.messages import reason
+from relax_passes.frontends.messages import node_failure, reason
 from relax_passes.frontends.onnx import schemas, survey
 from relax_passes.frontends.onnx.context import Context, NeedsBranches
 from relax_passes.frontends.onnx.converters import CONVERTERS
@@ -106,6 +106,7 @@ class _Importer:
 
     def _convert_nodes(self, nodes: Iterable[onnx.NodeProto], scope: _Scope) -> None:
         for proto in nodes:
+            subject = self._context.subject = f"'{node_name(proto)}' ({proto.op_type})"
             try:
                 results = self._convert_node(proto, scope)
                 if any(proto.output[len(results) :]):
@@ -113,9 +114,12 @@ class _Importer:
             except (NeedsValues, NeedsBranches):
                 raise
             except Exception as error:  # TVM and ONNX's reference raise every kind
-                subject = f"'{node_name(proto)}' ({proto.op_type})"
-                raise Error(f"cannot import node {subject}: {reason(error)}") from error
+                breach = None if isinstance(error, Error) else self._breach(proto, scope)
+                raise node_failure(subject, breach or error) from error
             scope.values.update(zip(proto.output, results, strict=False))
+
+    def _breach(self, proto: onnx.NodeProto, scope: _Scope) -> Error | None:
+        return schemas.breach_of(proto, [scope.look_up(name) for name in proto.input], scope.opsets)
 
     def _convert_node(self, proto: onnx.NodeProto, scope: _Scope) -> list[Value]:
         context, inputs = self._context, [scope.look_up(name) for name in proto.input]

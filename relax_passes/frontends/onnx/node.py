@@ -12,7 +12,14 @@ from tvm.ir import Expr
 from relax_passes.errors import Error
 from relax_passes.exprs import Size
 from relax_passes.frontends.onnx.context import Context
-from relax_passes.frontends.onnx.values import Value, dtype_of_value, is_symbolic, shape_of_value
+from relax_passes.frontends.onnx.values import (
+    Value,
+    dtype_of_value,
+    is_plain_array,
+    is_symbolic,
+    shape_of_value,
+)
+from relax_passes.operators.bounds import check_indices
 from relax_passes.operators.compute import checked_axis, compute, int64, reshaped
 from relax_passes.operators.run_time import sizes_from
 from relax_passes.operators.sizes import aligned, broadcast, product
@@ -123,6 +130,11 @@ class Node:
         tensors = [self.tensor(index) for index in indices or range(len(self.inputs))]
         common = broadcast(*map(shape_of_value, tensors))
         return [self.context.conformed(tensor, aligned(shape_of_value(tensor), common)) for tensor in tensors]
+
+    def check_indices(self, index: int, limits: Sequence[Size], allows_negative: bool = True) -> None:
+        """Of that input. Several `limits` go with its last axis."""
+        indices = self.input(index) if is_plain_array(self.input(index)) else self.tensor(index)
+        check_indices(self.builder, f"the node {self.context.subject}", indices, limits, allows_negative)
 
     def refuse(self, *attributes: str, inputs: Sequence[int] = (), outputs_from: int | None = None) -> None:
         """For the features that a converter lacks."""

@@ -6,6 +6,9 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+from relax_passes.errors import Error
+from relax_passes.frontends.messages import reason
+
 
 def evaluate(proto: onnx.NodeProto, arrays: list[Any], opset: int) -> list[np.ndarray]:
     attributes = {attribute.name: attribute for attribute in proto.attribute}
@@ -22,8 +25,11 @@ def evaluate(proto: onnx.NodeProto, arrays: list[Any], opset: int) -> list[np.nd
     feeds = {name: array for name, array in zip(names, arrays, strict=True) if name}
     inputs, outputs = (list(map(onnx.helper.make_empty_tensor_value_info, n)) for n in (feeds, call.output))
     graph = onnx.helper.make_graph([call], "node", inputs, outputs)  # a bare node would get the newest opset
-    with np.errstate(all="ignore"):
-        results = ReferenceEvaluator(graph, opsets={"": opset}).run(None, feeds)
+    try:
+        with np.errstate(all="ignore"):
+            results = ReferenceEvaluator(graph, opsets={"": opset}).run(None, feeds)
+    except (IndexError, TypeError, ValueError) as error:
+        raise Error(f"ONNX cannot evaluate it on its constant inputs: {reason(error)}") from error
     return [np.asarray(result) for result in results]
 
 

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import onnx
+from tvm.ir import Expr
 
 from relax_passes.errors import Error
-from relax_passes.frontends.onnx.values import Value, dtype_of_value, shape_of_value
+from relax_passes.frontends.messages import reason
+from relax_passes.frontends.onnx.values import Value, dtype_of_value, is_plain_array, shape_of_value
 
 # ONNX Runtime had these before ONNX did.
 _ADOPTED = {"GatherND", "GridSample", "Range", "Trilu"}
@@ -88,6 +90,21 @@ def body_of(schema: Any, node: onnx.NodeProto, inputs: list[Value], opset: int) 
     if not function.node:
         raise Error("ONNX does not define it for these attributes and types")
     return function
+
+
+def breach_of(node: onnx.NodeProto, inputs: list[Value], opsets: Mapping[str, int]) -> Error | None:
+    """What ONNX itself finds wrong with a node and its operands."""
+    schema, named = schema_of(node, opsets), dict(zip(node.input, inputs, strict=True))
+    named.pop("", None)
+    if schema is None or not all(isinstance(value, np.ndarray | Expr) for value in named.values()):
+        return None
+    types = {name: _type(value) for name, value in named.items()}
+    known = {name: onnx.numpy_helper.from_array(v) for name, v in named.items() if is_plain_array(v)}
+    try:
+        onnx.shape_inference.infer_node_outputs(schema, node, types, known)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        return Error(f"it is not valid ONNX: {reason(error)} Export the model again")
+    return None
 
 
 def _type(value: Value) -> onnx.TypeProto:

@@ -14,12 +14,12 @@ from torch.utils import _pytree as pytree
 from tvm import relax
 from tvm.ir import Expr, Var
 
-from relax_passes.errors import Error
+from relax_passes.errors import Error, InternalError
 from relax_passes.exprs import variables
 from relax_passes.frontends import Imported
 from relax_passes.frontends.arguments import Shapes
 from relax_passes.frontends.building import MAX_CONSTANT_SIZE, build_body, build_module, one_or_tuple
-from relax_passes.frontends.messages import reason, unsupported_operators
+from relax_passes.frontends.messages import node_failure, unsupported_operators
 from relax_passes.frontends.torch.arrays import dtype_name, to_array
 from relax_passes.frontends.torch.converters import CONVERTERS
 from relax_passes.frontends.torch.folding import fold
@@ -120,7 +120,7 @@ class _Importer:
                 elif node.target is operator.getitem and node not in self._folded:
                     values[node] = values[node.args[0]][node.args[1]]
             except Exception as error:  # TVM raises every kind
-                raise Error(f"cannot import node '{node.name}' ({node.target}): {reason(error)}") from error
+                raise node_failure(f"'{node.name}' ({node.target})", error) from error
         return [self._output(module.graph.output_node(), output, values) for output in outputs]
 
     def _convert_operator(self, node: fx.Node, values: _Values) -> Any:
@@ -175,7 +175,7 @@ class _Importer:
         pairs = zip(own, declared.shape, strict=False)
         fits = len(own) == declared.ndim and all(a == b for a, b in pairs if is_fixed(a, b))
         if not fits or dtype(result) != dtype_name(declared.dtype):
-            raise Error(
+            raise InternalError(
                 f"it came out as {dtype(result)}{own}, where PyTorch has "
                 f"{dtype_name(declared.dtype)}{list(declared.shape)}. Please report this"
             )

@@ -28,6 +28,7 @@ def compile(
     precision: options.Precision = None,
     as_json: options.Json = False,
     typical: options.Typical = None,
+    winograd: options.Winograd = True,
 ) -> None:
     """Compile a model into one file that runs without TVM."""
     options.require_source(path, "compiling")
@@ -35,7 +36,7 @@ def compile(
     options.check_output(output, path)
     sizes, fixed = options.parse_shapes(shapes), options.parse_values(values)
     chosen, hints = options.parse_precision(precision), options.parse_typical(typical)
-    request = Request(path, sizes, values=fixed, precision=chosen, typical=hints)
+    request = Request(path, sizes, values=fixed, precision=chosen, typical=hints, winograd=winograd)
     info = device_info(profile or device)
 
     start = time.perf_counter()

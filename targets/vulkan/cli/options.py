@@ -42,6 +42,9 @@ Typical = Annotated[
         metavar="NAME=SIZE", help="The usual value of a symbolic size, as in batch=8. Others still run."
     ),
 ]
+Winograd = Annotated[
+    bool, typer.Option(help="Allow Winograd convolution, which spreads a NaN pixel beyond its window.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 
 

@@ -19,12 +19,13 @@ def tune(
     device: options.DeviceIndex = 0,
     as_json: options.Json = False,
     typical: options.Typical = None,
+    winograd: options.Winograd = True,
 ) -> None:
     """Search for faster kernel configs on this device. Later compiles use what is found."""
     options.require_source(path, "tuning")
     sizes, chosen = options.parse_shapes(shapes), options.parse_precision(precision)
     request, info = (
-        Request(path, sizes, precision=chosen, typical=options.parse_typical(typical)),
+        Request(path, sizes, precision=chosen, typical=options.parse_typical(typical), winograd=winograd),
         device_info(device),
     )
     with display.progress() as progress:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -14,6 +15,7 @@ from tvm.script.ir_builder import tirx as T
 from relax_passes.ir_search import contains
 from relax_passes.operators.grouped_weights import Grouping
 from relax_passes.operators.program import function_of, symbols_of, written
+from relax_passes.operators.statements import variable
 from targets.vulkan.device import DeviceInfo
 from targets.vulkan.fusion.grouping import Group, is_immediate
 from targets.vulkan.fusion.shielding import opaque, shield_shifted_divisions
@@ -24,6 +26,9 @@ from targets.vulkan.kernels.scenario import Scenario, SizeHints
 from targets.vulkan.kernels.tir import LANES, Buffer, Expr, fixed, index, let, round_up
 from targets.vulkan.kernels.window import Elementwise
 from targets.vulkan.layout.encodings import GROUPING, PARTS, ZERO_PADDED_SHAPE
+
+# A chain that reads each value twice would double with each step. TVM does not look through a variable.
+_MOST_INLINED = 12
 
 
 @dataclass(frozen=True)
@@ -138,14 +143,21 @@ class GroupKernel:
     def _apply_members(self, indices: Indices, value: Expr, buffers: Mapping[relax.Expr, Buffer]) -> Expr:
         group = self.group
         computed = {group.anchor.node.var: let(value)} if group.anchor else {}
+        # The operators in each value, once TVM has replaced every name by its expression.
+        inlined = Counter(computed.keys())
 
-        def reader(tensor: relax.Expr, is_repeat: bool) -> Any:
-            load = (lambda _: computed[tensor]) if tensor in computed else self._operand(tensor, buffers).load
-            return (lambda at: opaque(load(at))) if is_repeat else load
+        def read(member: relax.Var, tensor: relax.Expr, is_repeat: bool, at: Indices) -> Expr:
+            inlined[member] += inlined[tensor]
+            element = computed[tensor] if tensor in computed else self._operand(tensor, buffers).load(at)
+            return opaque(element) if is_repeat else element
 
         for member in group.members:
             assert member.applied is not None
-            inputs = member.inputs
-            reads = [reader(tensor, any(map(tensor.same_as, inputs[:i]))) for i, tensor in enumerate(inputs)]
-            computed[member.node.var] = let(member.applied.value(indices, reads))
+            name, inputs = member.node.var, member.inputs
+            reads = [partial(read, name, x, any(map(x.same_as, inputs[:i]))) for i, x in enumerate(inputs)]
+            element = member.applied.value(indices, reads)
+            if inlined[name] < _MOST_INLINED:
+                computed[name], inlined[name] = let(element), inlined[name] + 1
+            else:
+                computed[name], inlined[name] = variable(element)[0], 1
         return computed[self.result]

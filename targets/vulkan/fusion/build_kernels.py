@@ -105,4 +105,8 @@ def _is_view(group: Group, packed: dict[relax.Var, int]) -> bool:
         return False
     # TVM's test fails on some other operators with symbolic sizes, such as a tile.
     before, after = (math.prod(shape_of(tensor)) for tensor in (root.tensors[0], root.node.var))
-    return same_size(before, after) and relax.analysis.has_reshape_pattern(root.func)
+    try:
+        return same_size(before, after) and relax.analysis.has_reshape_pattern(root.func)
+    except tvm.error.InternalError:
+        # It also gives up on some true reshapes, of sizes such as 3 * n - 4. A kernel copies those.
+        return False

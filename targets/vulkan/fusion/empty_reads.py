@@ -6,7 +6,7 @@ No index into such a tensor is in range, so neither wrapping nor clamping could 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import tvm
@@ -14,7 +14,7 @@ import tvm_ffi
 from tvm import tirx
 
 from relax_passes.exprs import Size, shape_of
-from relax_passes.operators.run_time import requirement
+from relax_passes.operators.run_time import Check
 from relax_passes.operators.statements import index
 from relax_passes.rewrite import Graph, Node, function_pass
 from targets.vulkan.fusion.grouping import operator_name
@@ -70,7 +70,8 @@ def _require_elements(graph: Graph, node: Node, applied: Applied, name: str) -> 
             has_elements = tirx.all(*(index(size) > 0 for size in doubtful))
             reads_none = [index(extent) <= 0 for extent in extents if not isinstance(extent, int)]
             message = f"'{name}' would read an element of an empty tensor. Pass inputs that are not empty."
-            graph.cast_before(node, *requirement(tirx.any(has_elements, *reads_none), message))
+            check = Check.that(tirx.any(has_elements, *reads_none), message)
+            graph.cast_before(node, *check.cast(partial(graph.name_before, node)))
 
 
 def _sure_reads(formula: Formula, result: Buffer, is_reduced: bool = False) -> Iterator[tuple[Buffer, bool]]:

@@ -45,7 +45,9 @@ def _load(buffer: Buffer, indices: Indices) -> Expr:
     return tirx.BufferLoad(buffer, list(indices))
 
 
-def _substitute(expr: Expr, values: Mapping[tirx.Var, Expr], read: Callable[[Buffer, Indices], Expr]) -> Expr:
+def substitute_reads(
+    expr: Expr, values: Mapping[tirx.Var, Expr], read: Callable[[Buffer, Indices], Expr]
+) -> Expr:
     def load(node: tvm.ir.TensorLoad, mutator: Any) -> Expr:
         return read(node.source, [index(mutator.mutate(i)).astype("int64") for i in node.indices])
 
@@ -65,14 +67,7 @@ class Formula:
     def read(cls, func: tirx.PrimFunc) -> Formula | None:
         """None unless `func` has one output and is plain loop nests, at most one of them a reduction."""
         *inputs, output = (param for param in func.params if tirx.is_buffer_var(param))
-        body, stages = func.body, {}
-        if isinstance(body, s_tir.SBlockRealize) and body.block.name_hint == "root":
-            body = body.block.body
-        for nest in tirx.stmt_list(body):
-            found = _read_nest(nest)
-            if found is None or found[0] in stages:
-                return None
-            stages[found[0]] = found[1]
+        stages = read_stages(func)
         reductions = [buffer for buffer, stage in stages.items() if stage.initial is not None]
         if output not in stages or any(buffer in stages for buffer in inputs) or len(reductions) > 1:
             return None
@@ -85,7 +80,7 @@ class Formula:
 
     def evaluate(self, expr: Expr, values: Mapping[tirx.Var, Expr], readers: Mapping[Buffer, Reader]) -> Expr:
         """`expr` with variables replaced, `readers` asked for their buffers, and other stages inlined."""
-        return _substitute(expr, values, lambda buffer, at: self._element(buffer, at, values, readers))
+        return substitute_reads(expr, values, lambda buffer, at: self._element(buffer, at, values, readers))
 
     def value(
         self, indices: Indices, values: Mapping[tirx.Var, Expr], readers: Mapping[Buffer, Reader]
@@ -144,6 +139,19 @@ def _only_moves(value: Expr) -> bool:
     return not loads_in(condition) and all(map(_only_moves, arms))
 
 
+def read_stages(func: tirx.PrimFunc) -> dict[Buffer, Stage]:
+    """In order of execution. Empty unless `func` is plain loop nests, each filling its own buffer."""
+    body, stages = func.body, {}
+    if isinstance(body, s_tir.SBlockRealize) and body.block.name_hint == "root":
+        body = body.block.body
+    for nest in tirx.stmt_list(body):
+        found = _read_nest(nest)
+        if found is None or found[0] in stages:
+            return {}
+        stages[found[0]] = found[1]
+    return stages
+
+
 def _read_nest(nest: tirx.Stmt) -> tuple[Buffer, Stage] | None:
     extents: dict[tirx.Var, Expr] = {}
     while (
@@ -175,7 +183,7 @@ def _read_nest(nest: tirx.Stmt) -> tuple[Buffer, Stage] | None:
     has_initial = isinstance(block.init, tirx.BufferStore)
     if has_initial != bool(reduced) or not all(_is(size, 1) for size in sizes.values()):
         return None
-    value = _substitute(store.value, dict.fromkeys(sizes, 0), _load)
+    value = substitute_reads(store.value, dict.fromkeys(sizes, 0), _load)
     if not reduced and any(is_load_of(load, store.buffer) for load in loads_in(value)):
         return None
     initial = block.init.value if reduced else None

@@ -9,7 +9,9 @@ from tvm import relax
 
 from relax_passes.lift_params import weight_only_vars
 from relax_passes.operators.grouped_weights import Grouping, grouping_of
+from relax_passes.operators.sizes import is_fixed
 from relax_passes.rewrite import Graph, Node
+from targets.vulkan.kernels.family import has_known_layout, shape_of
 
 
 def known_ahead(graph: Graph, lift_params: bool) -> Callable[[Node], bool]:
@@ -41,6 +43,13 @@ class WeightSource:
                 order = [permutation(root)[axis] for axis in order]
             root = root.operands[0]
         return cls(root, order, grouping_of(graph.builder, root.value))
+
+
+def has_fixed_weight(graph: Graph, product: Node, is_known: Callable[[Node], bool]) -> bool:
+    weight = product.operands[1]
+    if not has_known_layout(product.var) or not has_known_layout(weight.expr):
+        return False
+    return is_fixed(*shape_of(weight.expr)) and is_known(WeightSource.of(graph, weight).root)
 
 
 def permutation(transpose: Node) -> list[int]:

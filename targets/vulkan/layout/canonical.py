@@ -7,9 +7,13 @@ import tvm
 from tvm import relax, tirx
 
 from relax_passes.exprs import shape_of
-from relax_passes.operators.sizes import is_fixed
+from relax_passes.operators.program import program_call
+from relax_passes.operators.sizes import is_empty, is_fixed
 from relax_passes.rewrite import Graph, Node, function_pass
 from targets.vulkan.device import DeviceInfo
+
+# Each element of a concatenation selects among all its parts, and drivers take very long over many.
+_MOST_PARTS = 16
 
 
 def Canonicalize(device: DeviceInfo) -> tvm.transform.Pass:
@@ -18,13 +22,13 @@ def Canonicalize(device: DeviceInfo) -> tvm.transform.Pass:
             if node.is_removed or node.var is None:
                 continue
             if _is_always_empty(node):
-                graph.replace(node, relax.const(np.zeros(node.shape or (), node.dtype), node.dtype))
+                graph.replace(node, _empty_like(graph, node))
             elif node.op == "tuple_item" and node.operands[0].op == "split":
                 _split_as_slice(graph, node)
             elif node.op.startswith("nn.adaptive_avg_pool"):
                 _global_pool_as_mean(graph, node)
             elif node.op == "concat":
-                _concatenate_in_rounds(graph, node, device.max_storage_buffers - 1)
+                _concatenate_in_rounds(graph, node, min(device.max_storage_buffers - 1, _MOST_PARTS))
             elif node.op in ("multiply", "divide") and node.dtype.startswith("float"):
                 _hide_zeros(graph, node)
 
@@ -35,7 +39,14 @@ def _is_always_empty(node: Node) -> bool:
     """Nothing needs computing, and TVM cannot schedule a loop of no iterations."""
     shape = node.shape or []
     is_computed = isinstance(node.value, relax.Call) and node.is_pure and node.op != "match_cast"
-    return is_computed and is_fixed(*shape) and 0 in shape
+    return is_computed and is_empty(shape)
+
+
+def _empty_like(graph: Graph, node: Node) -> relax.Expr:
+    shape = node.shape or []
+    if is_fixed(*shape):
+        return relax.const(np.zeros(shape, node.dtype), node.dtype)
+    return program_call(graph.builder, "empty", lambda _result: None, [], [node.var.ty])
 
 
 def _hide_zeros(graph: Graph, node: Node) -> None:
@@ -73,7 +84,7 @@ def _global_pool_as_mean(graph: Graph, pool: Node) -> None:
 
 
 def _concatenate_in_rounds(graph: Graph, concat: Node, most: int) -> None:
-    """Keeps each concatenation within the buffers that a kernel can bind."""
+    """Keeps each concatenation to `most` parts."""
     parts, axis = list(getattr(concat.value.args[0], "fields", ())), concat.attrs.axis
     if len(parts) <= most:
         return

@@ -6,26 +6,21 @@ unpacking is an index map that folds into the kernel's loads.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
-import numpy as np
 import tvm
 from tvm import relax, te
 
 from relax_passes.operators.grouped_weights import Grouping, encode_groups, fit_groups
-from relax_passes.operators.sizes import is_fixed
 from relax_passes.rewrite import Graph, Node, function_pass
 from targets.vulkan.device import DeviceClass, DeviceInfo
 from targets.vulkan.kernels import winograd
-from targets.vulkan.kernels.algorithms import choose_algorithm
 from targets.vulkan.kernels.catalog import find_anchor
-from targets.vulkan.kernels.convolution import Axes, Convolution
-from targets.vulkan.kernels.family import dtype_of, has_known_layout, shape_of
+from targets.vulkan.kernels.convolution import Axes
+from targets.vulkan.kernels.family import shape_of
 from targets.vulkan.kernels.operands import Indices
-from targets.vulkan.kernels.records import Records
-from targets.vulkan.kernels.scenario import SizeHints
 from targets.vulkan.kernels.tir import Expr
-from targets.vulkan.layout.ahead_of_time import WeightSource, known_ahead
+from targets.vulkan.layout.ahead_of_time import WeightSource, has_fixed_weight, known_ahead
 from targets.vulkan.layout.encodings import ZERO_PADDED_SHAPE, Grouped, Plain, neighbours_along_depth
 from targets.vulkan.layout.panels import Panels
 from targets.vulkan.layout.products import is_product, is_table_lookup
@@ -40,22 +35,11 @@ _GROUP_SIZE = {8: 64, 4: 32}
 _LEAST_QUANTIZED_DEPTH = 32
 
 
-def PackWeights(
-    device: DeviceInfo,
-    lift_params: bool,
-    precision: Precision,
-    typical: Mapping[str, int] | None,
-    records: Records,
-) -> tvm.transform.Pass:
+def PackWeights(device: DeviceInfo, lift_params: bool, precision: Precision) -> tvm.transform.Pass:
     """Packs constant weights and, if they will be lifted, those that are parameters."""
 
     def edit(_name: str, graph: Graph) -> None:
-        hints = SizeHints.for_inputs((param.var for param in graph.params), typical)
-
-        def algorithm(convolution: Convolution) -> int:
-            return choose_algorithm(convolution, device, hints, records)
-
-        _Packer(graph, known_ahead(graph, lift_params), device, precision, algorithm).pack_all()
+        _Packer(graph, known_ahead(graph, lift_params), device, precision).pack_all()
 
     return function_pass("PackWeights", edit)
 
@@ -67,10 +51,8 @@ class _Packer:
         is_known: Callable[[Node], bool],
         device: DeviceInfo,
         precision: Precision,
-        algorithm: Callable[[Convolution], int],
     ) -> None:
         self._graph, self._is_known, self._device, self._precision = graph, is_known, device, precision
-        self._algorithm = algorithm
         self._stored: dict[tuple[object, ...], tuple[Plain | Grouped, list[relax.Expr]]] = {}
         self._tables: set[relax.Expr] = set()
         self._quantized: list[Node] = []
@@ -81,7 +63,9 @@ class _Packer:
         nodes = [
             node for block in graph.body.blocks for node in block.live_nodes() if not self._is_known(node)
         ]
-        products = {node for node in nodes if is_product(node) and self._has_fixed_weight(node)}
+        products = {
+            node for node in nodes if is_product(node) and has_fixed_weight(graph, node, self._is_known)
+        }
         tables = {
             n: WeightSource.of(graph, n.operands[0]).root.expr
             for n in nodes
@@ -92,30 +76,26 @@ class _Packer:
         for node in nodes:
             if node in products:
                 self._pack_product(node)
+            elif node.op == "call_dps_packed" and isinstance(find_anchor(node.value), winograd.Winograd):
+                self._pack_transformed(node)
             # Rows are quicker to gather from the plain table, but that is not worth a second copy.
             elif node in tables and (self._precision.weight_bits or tables[node] in multiplied):
                 self._swap(node, 0, columns=0, depth=1)
         if self._quantized:
             check_constants(graph, self._quantized, self._precision)
 
-    def _has_fixed_weight(self, node: Node) -> bool:
-        weight = node.operands[1]
-        if not has_known_layout(node.var) or not has_known_layout(weight.expr):
-            return False
-        return is_fixed(*shape_of(weight.expr)) and self._is_known(WeightSource.of(self._graph, weight).root)
+    def _pack_transformed(self, node: Node) -> None:
+        call = node.value
+        data, weight, settings = call.args[1].fields
+        packed = self._unpacked(node, self._graph.node_of(weight), columns=2, depth=1, pads_depth=True)
+        arguments = [call.args[0], relax.Tuple([data, packed, settings])]
+        self._graph.replace(node, relax.Call(call.op, arguments, call.attrs, call.ty_args))
 
     def _pack_product(self, node: Node) -> None:
         call, anchor = node.value, find_anchor(node.value)
         if node.op == "matmul":
             if anchor is not None:
                 self._swap(node, 1, columns=node.operands[1].ndim - 1, depth=node.operands[1].ndim - 2)
-            return
-        may_grow = self._precision.weight_bits is None
-        if may_grow and type(anchor) is Convolution and (tile := self._algorithm(anchor)):
-            transformed = _winograd_weight(call.args[1], anchor.weight_axes, tile)
-            weight = self._graph.node_of(self._graph.bind_before(node, transformed))
-            packed = self._unpacked(node, weight, columns=2, depth=1, pads_depth=True)
-            self._graph.replace(node, winograd.placeholder(call, packed, anchor.padding))
         elif call.attrs.kernel_layout.isalpha():
             axes = Axes.parse(call.attrs.kernel_layout, "O", "I")
             self._swap(node, 1, axes.outer, axes.channel, pads_depth=anchor is not None)
@@ -187,12 +167,3 @@ class _Packer:
         # A language model loses most where its embeddings are coarse.
         bits = 8 if root.expr in self._tables else bits
         return Grouping(depth, bits, _GROUP_SIZE[bits], divisor=(1 << bits) - (not is_half))
-
-
-def _winograd_weight(weight: relax.Expr, axes: Axes, tile: int) -> relax.Expr:
-    shape, side = shape_of(weight), winograd.transforms(tile)[1]
-    inputs, outputs = shape[axes.channel], shape[axes.outer]
-    taps = relax.op.permute_dims(weight, [*axes.spatial, axes.channel, axes.outer])
-    both_sides = relax.const(np.kron(side, side).astype(dtype_of(weight)))
-    points = relax.op.matmul(both_sides, relax.op.reshape(taps, [winograd.WINDOW**2, inputs * outputs]))
-    return relax.op.reshape(points, [len(side) ** 2, inputs, outputs])

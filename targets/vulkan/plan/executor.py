@@ -12,12 +12,15 @@ import numpy as np
 from targets.vulkan.expression import evaluate
 from targets.vulkan.plan.arena import Lifetime, least_bytes, place, weight_bytes
 from targets.vulkan.plan.attached import Attached
+from targets.vulkan.plan.flags import Flags
 from targets.vulkan.plan.steps import Plan, Port, dispatched_kernels, numpy_dtype
 from targets.vulkan.plan.trace import Trace
 from targets.vulkan.runtime import Buffer, Device, Recording
 from targets.vulkan.tensor import Tensor
 
 KEPT_RECORDINGS = 16
+# Each costs the driver memory, and on lavapipe one of the 65 530 mappings that a process may have.
+KEPT_DISPATCHES = 8192
 
 
 @dataclass
@@ -36,8 +39,13 @@ class Replay:
     inputs: dict[str, Buffer]
     outputs: dict[str, Buffer]
     output_shapes: list[tuple[int, ...]]
+    flags: Flags | None
     # What the last run read, and the stretch that followed from it.
     following: tuple[list[int], Replay] | None = None
+
+    @property
+    def dispatches(self) -> int:
+        return len(self.trace.launches) + (self.following[1].dispatches if self.following else 0)
 
 
 @dataclass(frozen=True)
@@ -94,9 +102,7 @@ class Executor:
             if not isinstance(array, Tensor):
                 replay.inputs[name].write(array)
         while True:
-            self._interrupted = replay.recording
-            replay.recording.run()
-            self._interrupted = None
+            self._submit(replay)
             self._last_run.append(replay)
             if replay.trace.read is None:
                 break
@@ -110,6 +116,15 @@ class Executor:
         live = max(map(_most_alive, self._last_run))
         return Memory(sum(buffer.size for buffer in self._weights.values()), live, self.device.reserved_bytes)
 
+    def _submit(self, replay: Replay) -> None:
+        if replay.flags:
+            replay.flags.clear()
+        self._interrupted = replay.recording
+        replay.recording.run()
+        self._interrupted = None
+        if replay.flags:
+            replay.flags.raise_if_set()
+
     def _first_replay(self, values: Mapping[str, Any], attached: Attached, timed: bool) -> Replay:
         # Keyed by spelling, since 0.0 == -0.0 and NaN != NaN.
         key = repr([timed, values, attached.key()])
@@ -119,10 +134,16 @@ class Executor:
             present = {name: tensor._buffer for name, tensor in attached.sources.items()}
             inputs = trace.tensor_sizes([port for port in self.plan.inputs if port.buffer not in present])
             self._replays[key] = self._record(trace, attached, present, inputs, timed)
-            if len(self._replays) > KEPT_RECORDINGS:
-                self._replays.popitem(last=False)
+            self._forget_old_replays()
         self._replays.move_to_end(key)
         return self._replays[key]
+
+    def _forget_old_replays(self) -> None:
+        replays = self._replays
+        while len(replays) > KEPT_RECORDINGS or (
+            len(replays) > 1 and sum(replay.dispatches for replay in replays.values()) > KEPT_DISPATCHES
+        ):
+            replays.popitem(last=False)
 
     def _next_replay(self, replay: Replay, timed: bool) -> Replay:
         trace, read = replay.trace, replay.trace.read
@@ -160,7 +181,8 @@ class Executor:
         lifetimes = {name: span for name, span in lifetimes.items() if name not in apart and name not in kept}
         in_arena = self._lay_out(lifetimes, staging=False, beside=self._weight_bytes + sum(kept.values()))
         apart |= {name: self.device.allocate(size) for name, size in kept.items()}
-        tensors = self._weights | apart | in_arena
+        flags = Flags(trace.flags, self.device) if trace.flags else None
+        tensors = self._weights | apart | in_arena | (flags.buffers if flags else {})
         device_inputs = {name: tensors[name] for name in inputs}
         device_outputs = {name: tensors[name].view(0, size) for name, size in outputs.items()}
 
@@ -181,7 +203,16 @@ class Executor:
             recording.copy(device_outputs[name], host_outputs[name])
         carried = {name: tensors[name] for name in needed if name in tensors}
         return Replay(
-            recording, trace, attached, tensors, lifetimes, carried, host_inputs, host_outputs, output_shapes
+            recording,
+            trace,
+            attached,
+            tensors,
+            lifetimes,
+            carried,
+            host_inputs,
+            host_outputs,
+            output_shapes,
+            flags,
         )
 
     def _record_launches(

@@ -9,13 +9,25 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from relax_passes.operators.run_time import REQUIREMENT
+from relax_passes.operators.run_time import Check
 from targets.vulkan.device import DeviceInfo
 from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.expression import Expr
 from targets.vulkan.plan.host_code import Functions
 from targets.vulkan.plan.scope import Names, Scope, byte_size
-from targets.vulkan.plan.steps import Alias, Allocate, Branch, Let, Plan, Port, Read, Require, Source, Step
+from targets.vulkan.plan.steps import (
+    Alias,
+    Allocate,
+    Branch,
+    Flag,
+    Let,
+    Plan,
+    Port,
+    Read,
+    Require,
+    Source,
+    Step,
+)
 from targets.vulkan.plan.values import Number, Shape, Tensor, Value, as_port, flatten, kind_of
 
 
@@ -136,13 +148,25 @@ class _Reader:
             self.steps += [Require(actual, wanted) for actual, wanted in pairs if actual != wanted]
 
     def bind(self, binding: relax.Binding) -> None:
+        is_cast = isinstance(binding, relax.MatchCast)
+        if is_cast and (check := Check.cast_from(binding.value)):
+            self._check(check)
+            return
         value = self.value(binding.value)
-        if isinstance(binding, relax.MatchCast) and binding.var.name.startswith(REQUIREMENT):
-            self.steps.append(Require(value.sizes[0], 1, binding.var.name.removeprefix(REQUIREMENT)))
-        elif isinstance(binding, relax.MatchCast):
+        if is_cast:
             self.match(binding.var, binding.ty, value)
         else:
             self._define(binding.var, value)
+
+    def _check(self, check: Check) -> None:
+        subject = self.value(check.subject)
+        if not check.is_on_data:
+            self.steps.append(Require(subject.sizes[0], 1, check.message))
+            return
+        for position, step in reversed(list(enumerate(self.steps))):
+            if isinstance(step, Allocate) and step.buffer == subject.buffer:
+                self.steps[position] = Flag(subject.buffer, check.message)
+                return
 
     def _define(self, variable: relax.Var, value: Value) -> None:
         self._values[variable] = value

@@ -62,6 +62,15 @@ class Allocate:
 
 
 @dataclass(frozen=True)
+class Flag:
+    """An int32 that starts as 0. If a kernel has set it when the host next waits, the run fails."""
+
+    buffer: str
+    message: str
+    kind: Literal["flag"] = "flag"
+
+
+@dataclass(frozen=True)
 class Alias:
     """Another name for a buffer. Both sides of a branch give their results the same one."""
 
@@ -117,7 +126,7 @@ class Prefer:
     kind: Literal["prefer"] = "prefer"
 
 
-Step = Let | Require | Allocate | Alias | Read | Dispatch | Loop | Branch | Prefer
+Step = Let | Require | Allocate | Flag | Alias | Read | Dispatch | Loop | Branch | Prefer
 
 
 def all_steps(steps: Iterable[Step]) -> Iterator[Step]:

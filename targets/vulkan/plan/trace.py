@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from targets.vulkan.errors import InputError
-from targets.vulkan.expression import evaluate, spell
+from targets.vulkan.expression import evaluate, names_in, spell
 from targets.vulkan.plan.steps import (
     Alias,
     Allocate,
     Branch,
     Dispatch,
+    Flag,
     Let,
     Loop,
     Port,
@@ -34,9 +35,13 @@ class Launch:
 
 class Trace:
     def __init__(
-        self, steps: Sequence[Step], values: Mapping[str, Any], aliases: Mapping[str, str] | None = None
+        self, steps: Sequence[Step], values: Mapping[str, Any], earlier: Trace | None = None
     ) -> None:
-        self.values, self._aliases = dict(values), dict(aliases or {})
+        self.values = dict(values)
+        self._aliases: dict[str, str] = dict(earlier._aliases) if earlier else {}
+        # The names that the inputs define, which a user knows.
+        self._given: set[str] = earlier._given if earlier else set(values)
+        self.flags: list[Flag] = []
         self.launches: list[Launch] = []
         # Bytes of each buffer that a step allocates. One in a loop takes its largest size.
         self.sizes: dict[str, int] = {}
@@ -48,9 +53,7 @@ class Trace:
     def after(self, numbers: Sequence[int]) -> Trace:
         """The next stretch, given what was read."""
         assert self.read is not None
-        return Trace(
-            self._rest, self.values | dict(zip(self.read.names, numbers, strict=True)), self._aliases
-        )
+        return Trace(self._rest, self.values | dict(zip(self.read.names, numbers, strict=True)), self)
 
     def buffer(self, name: str) -> str:
         return self._aliases.get(name, name)
@@ -93,6 +96,8 @@ class Trace:
                     self._require(step)
                 case Allocate():
                     self.sizes[step.buffer] = max(evaluate(step.size, values), self.sizes.get(step.buffer, 0))
+                case Flag():
+                    self.flags.append(step)
                 case Alias():
                     self._aliases[step.name] = self.buffer(step.buffer)
                 case Dispatch():
@@ -112,9 +117,12 @@ class Trace:
 
     def _require(self, step: Require) -> None:
         left, right = evaluate(step.left, self.values), evaluate(step.right, self.values)
-        if left != right:
+        if left == right:
+            return
+        if not step.message:
             raise InputError(
-                step.message
-                or f"The model needs {spell(step.left)} to equal {spell(step.right)}, but with "
+                f"The model needs {spell(step.left)} to equal {spell(step.right)}, but with "
                 f"these inputs they are {left} and {right}. Change the inputs' shapes."
             )
+        sizes = [f"{name} is {self.values[name]}" for name in sorted(names_in(step.left) & self._given)]
+        raise InputError(f"{step.message} Here {' and '.join(sizes)}." if sizes else step.message)

@@ -16,6 +16,7 @@ from targets.vulkan.plan.steps import (
     Allocate,
     Branch,
     Dispatch,
+    Flag,
     Let,
     Loop,
     Plan,
@@ -140,6 +141,8 @@ class _Walk:
                 case Allocate():
                     self._use([step.size])
                     _need(not isinstance(step.size, float), f"the size of {step.buffer!r} is no integer")
+                    self.buffers.add(step.buffer)
+                case Flag():
                     self.buffers.add(step.buffer)
                 case Alias():
                     self._use([], [step.buffer])

@@ -28,6 +28,9 @@ from targets.vulkan.spirv.subgroups import REDUCTIONS, Subgroups
 from targets.vulkan.spirv.sums import SUMMED, Sum, evaluated
 from targets.vulkan.spirv.values import Value
 
+# These only tell TVM something about their first argument.
+_HINTS = ("likely", "tvm_thread_invariant", "ignore_loop_partition", "opaque")
+
 
 class Expressions:
     """Evaluates expressions under the variables and buffers bound so far.
@@ -62,6 +65,18 @@ class Expressions:
             tirx.Shuffle: self._shuffle,
             tirx.Let: self._let,
             tvm.ir.Call: self._call,
+        }
+        # The calls that are no function of scalars, by name. Each takes the call's arguments.
+        self._calls: dict[str, Callable[..., Lanes]] = {
+            **dict.fromkeys(_HINTS, lambda value, *_: self.lanes(value)),
+            **{name: partial(self._reduce, name) for name in REDUCTIONS},
+            **{name: partial(self._on_fragments, *entry) for name, entry in self._fragment_calls().items()},
+            "if_then_else": self._choose,
+            "never": lambda *_: (number(builder, "bool", False),),
+            "atomic_add": lambda address, amount: (self._atomic_add(address, amount),),
+            "shuffle_xor": lambda value, mask: (self.subgroups.shuffle_xor(self.scalar(value), int(mask)),),
+            "subgroup_barrier": partial(_for_effect, barrier, builder, scope=Scope.Subgroup),
+            "prefetch_from_here": partial(_for_effect, builder.prefetch),
         }
 
     def lanes(self, expr: tvm.ir.Expr) -> Lanes:
@@ -185,26 +200,8 @@ class Expressions:
         name, arguments = call.op.name.rpartition(".")[2], list(call.args)
         if name in ("call_pure_extern", "call_extern"):
             name = arguments.pop(0).value
-        if name == "if_then_else":
-            return self._choose(*arguments)
-        if name in ("likely", "tvm_thread_invariant", "ignore_loop_partition", "opaque"):
-            return self.lanes(arguments[0])
-        if name == "atomic_add":
-            return (self._atomic_add(*arguments),)
-        if name in REDUCTIONS:
-            return (self.subgroups.reduce(name, self.scalar(*arguments)),)
-        if name == "never":
-            return (number(self._builder, "bool", False),)
-        if name == "shuffle_xor":
-            return (self.subgroups.shuffle_xor(self.scalar(arguments[0]), int(arguments[1])),)
-        if name == "subgroup_barrier":
-            barrier(self._builder, scope=Scope.Subgroup)
-            return ()
-        if name == "prefetch_from_here":
-            self._builder.prefetch()
-            return ()
-        if name.startswith("fragment_"):
-            return self._fragment_operation(name.removeprefix("fragment_"), arguments)
+        if name in self._calls:
+            return self._calls[name](*arguments)
         dtype, width = element_type(call.ty)
         argument_dtype, argument_width = element_type(arguments[0].ty) if arguments else ("nothing", width)
         if argument_width != width:
@@ -215,27 +212,30 @@ class Expressions:
             for lane in range(width)
         )
 
-    def _fragment_operation(self, name: str, arguments: list[Any]) -> Lanes:
+    def _reduce(self, name: str, value: tvm.ir.Expr) -> Lanes:
+        return (self.subgroups.reduce(name, self.scalar(value)),)
+
+    def _fragment_calls(self) -> dict[str, tuple[int, Callable[..., Value | None]]]:
+        """Each operation of the tensor cores: its number of fragments, and what takes them and the rest."""
+        fragments = self.fragments
+        return {
+            "fragment_fill": (1, lambda fragment, value: fragments.fill(fragment, self.scalar(value))),
+            "fragment_load": (1, lambda fragment, *place: fragments.load(fragment, self._place(*place))),
+            "fragment_store": (1, lambda fragment, *place: fragments.store(fragment, self._place(*place))),
+            "fragment_mma": (3, fragments.mma),
+            "fragment_map": (1, lambda fragment, value: fragments.map(fragment, lambda: self.scalar(value))),
+            "fragment_element": (1, fragments.element),
+        }
+
+    def _on_fragments(self, count: int, operation: Callable[..., Value | None], *arguments: Any) -> Lanes:
         """The arguments are the shape, then each fragment's use, name and number, then the operands."""
-        shape, rest = MmaShape(*(argument.value for argument in arguments[:6])), arguments[6:]
+        shape, rest = MmaShape(*(argument.value for argument in arguments[:6])), list(arguments[6:])
         fragments = []
-        for _ in range(3 if name == "mma" else 1):
+        for _ in range(count):
             use, array, number, *rest = rest
             fragments.append(Fragment(shape, MatrixUse[use.value], array.value, self.scalar(number).known))
-        match name:
-            case "fill":
-                self.fragments.fill(fragments[0], self.scalar(*rest))
-            case "load":
-                self.fragments.load(fragments[0], self._place(*rest))
-            case "store":
-                self.fragments.store(fragments[0], self._place(*rest))
-            case "mma":
-                self.fragments.mma(*fragments)
-            case "map":
-                self.fragments.map(fragments[0], lambda: self.scalar(*rest))
-            case "element":
-                return (self.fragments.element(fragments[0]),)
-        return ()
+        result = operation(*fragments, *rest)
+        return () if result is None else (result,)
 
     def _place(self, address: tvm.ir.Call, stride: tirx.IntImm, is_column_major: tirx.IntImm) -> Place:
         memory, positions = self.locate(address.args[0].source, *address.args[0].indices)
@@ -250,6 +250,11 @@ class Expressions:
         if self._guard is not None:
             position, value = Sum.of(position.value().where(self._guard, 0)), value.where(self._guard, 0)
         return memory.atomic_add(position, value)
+
+
+def _for_effect(emit: Callable[..., None], *arguments: Any, **options: Any) -> Lanes:
+    emit(*arguments, **options)
+    return ()
 
 
 def retyped(value: Value, stored: str, wanted: str) -> Value:

@@ -48,11 +48,12 @@ def tune(
     progress: Callable[[str], None] = lambda stage: None,
     precision: Precision = Precision.FP32,
     typical: Mapping[str, int] | None = None,
+    winograd: bool = True,
 ) -> list[Outcome]:
     """Search for `budget` seconds at most, plus the trial then running. Each gain is stored at once."""
     deadline, recorded = time.monotonic() + budget, records.load(device)
     progress("Finding the kernels")
-    waiting = sorted(tasks_of(mod, device, precision, typical, recorded), key=_expected_share)
+    waiting = sorted(tasks_of(mod, device, precision, typical, recorded, winograd), key=_expected_share)
     searches: list[_Search] = []
     # New kernels and further configs take turns, so that a short budget still tries some on the largest.
     for is_newcomers_turn in itertools.cycle((True, False)):

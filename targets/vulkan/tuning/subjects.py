@@ -37,11 +37,14 @@ def subjects_of(
     precision: Precision = Precision.FP32,
     typical: Mapping[str, int] | None = None,
     records: Records | None = None,
+    winograd: bool = True,
 ) -> list[Subject]:
     """Each variant of each kernel that `vulkan.compile` builds for `mod`."""
     target = device.to_target()
     with target:
-        prepared = lowering.prepare(target, True, precision, typical=typical, tuned=records or {})(mod)
+        prepared = lowering.prepare(
+            target, True, precision, typical=typical, tuned=records or {}, winograd=winograd
+        )(mod)
     legalized = lowering.legalize(target)(keep_reachable(prepared, ["main"]))
     graph = Graph(legalized["main"], relax.BlockBuilder(legalized))
     hints = SizeHints.for_inputs(legalized["main"].params, typical)
@@ -58,12 +61,13 @@ def tasks_of(
     precision: Precision,
     typical: Mapping[str, int] | None,
     records: Records,
+    winograd: bool = True,
 ) -> list[Task]:
     tasks: dict[str, Task] = {}
-    for subject in subjects_of(mod, device, precision, typical, records):
+    for subject in subjects_of(mod, device, precision, typical, records, winograd):
         # A weight is transformed for one algorithm, so the typical sizes choose that for all.
         key = algorithm_key(subject.kernel.anchor, subject.scenario.hints) if subject.is_typical else None
-        is_free = key is not None and precision.weight_bits is None
+        is_free = key is not None and winograd and precision.weight_bits is None
         task = Task([subject], algorithm_key=key if is_free else None)
         tasks.setdefault(subject.signature, task).uses += 1
     by_key = {task.algorithm_key: task for task in tasks.values() if task.algorithm_key}

@@ -93,10 +93,12 @@ def test_a_model_that_changes_its_buffers_is_refused():
 
 
 @pytest.mark.parametrize("wrong", [lambda x: relax.op.astype(x, "int32"), lambda x: relax.op.permute_dims(x)])
-def test_a_result_of_another_type_than_pytorchs_is_an_error(wrong, monkeypatch):
+def test_a_result_of_another_type_than_pytorchs_is_an_error(wrong, monkeypatch, internal_errors):
     monkeypatch.setitem(CONVERTERS, "aten.relu.default", lambda _node, x: wrong(x))
     with pytest.raises(rp.Error, match=r"node 'relu'.*where PyTorch has float32\[2, 3\]"):
         imported(nn.ReLU(), normal(2, 3))
+    assert internal_errors
+    internal_errors.clear()
 
 
 def test_what_is_no_program_is_refused(tmp_path):

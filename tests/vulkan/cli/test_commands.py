@@ -77,7 +77,9 @@ def test_profile(command):
     assert [row["name"] for row in shown["rows"]] == [kernel["name"] for kernel in result["kernels"]]
     assert all("prim_func" in row["tir"] for row in shown["rows"])
     assert any("softmax" in kernel["operators"] for kernel in result["kernels"])
-    assert all(kernel["bytes"] >= 2 * 64 * 4 * 4 for kernel in result["kernels"])
+    assert all(
+        kernel["bytes"] >= 2 * 64 * 4 * 4 for kernel in result["kernels"] if "check" not in kernel["name"]
+    )
     assert min(result["limits"].values()) > 0
     events = json.loads(Path("trace.json").read_text())["traceEvents"]
     total = sum(kernel["seconds"] for kernel in result["kernels"])

@@ -4,9 +4,10 @@ import torch
 import torch.nn.functional as F
 from tvm.relax import op
 
+from targets import vulkan
 from targets.vulkan.device import DeviceClass
 from targets.vulkan.kernels import winograd
-from targets.vulkan.layout import weights
+from targets.vulkan.layout import convolutions
 from targets.vulkan.plan.steps import all_steps
 from tests.vulkan.graphs import (
     assert_matches,
@@ -16,6 +17,7 @@ from tests.vulkan.graphs import (
     device_for,
     dispatched,
     each_device_class,
+    make_module,
     random,
 )
 
@@ -68,7 +70,7 @@ def test_transposed_convolution(channels, window, stride, dilation, groups, devi
 @each_device_class
 @pytest.mark.parametrize(("size", "tile"), [((25, 22), 4), ((11, 13), 2)], ids=["4x4 tiles", "2x2 tiles"])
 def test_winograd(size, tile, device_class, monkeypatch):
-    monkeypatch.setattr(weights, "choose_algorithm", lambda *_: tile)
+    monkeypatch.setattr(convolutions, "choose_algorithm", lambda *_: tile)
     kernels = check(
         lambda x, w: op.nn.relu(op.nn.conv2d(x, w, padding=1)),
         lambda x, w: F.relu(F.conv2d(x, w, padding=1)),
@@ -83,7 +85,7 @@ def test_winograd(size, tile, device_class, monkeypatch):
 @pytest.mark.one_driver
 @pytest.mark.parametrize("batch", [3, "n"])
 def test_winograd_takes_its_tiles_in_chunks_that_fit_a_binding(batch, monkeypatch):
-    monkeypatch.setattr(weights, "choose_algorithm", lambda *_: 2)
+    monkeypatch.setattr(convolutions, "choose_algorithm", lambda *_: 2)
     monkeypatch.setattr(winograd, "MOST_SCRATCH_BYTES", 7 * 16 * 32 * 4)
     x, weight = random(3, 32, 5, 7), random(32, 32, 3, 3)
     model = compile_graph(op.nn.conv2d, [x], [weight], shapes=[(batch, 32, 5, 7)])
@@ -91,6 +93,17 @@ def test_winograd_takes_its_tiles_in_chunks_that_fit_a_binding(batch, monkeypatc
         expected = torch.conv2d(torch.from_numpy(given), torch.from_numpy(weight)).numpy()
         np.testing.assert_allclose(model(given), expected, atol=1e-4)
     assert len(dispatched(model, x)) == 3 * 3
+
+
+@pytest.mark.one_driver
+def test_without_winograd_a_nan_stays_in_its_window(monkeypatch):
+    monkeypatch.setattr(convolutions, "choose_algorithm", lambda *_: 4)
+    x, weight = random(1, 32, 10, 10), random(32, 32, 3, 3)
+    x[0, 0, 3, 3] = np.nan
+    mod = make_module(op.nn.conv2d, [(x.shape, "float32"), (weight.shape, "float32")], num_input=1)
+    spread, direct = (vulkan.compile(mod, weights=[weight], winograd=flag)(x) for flag in (True, False))
+    assert_matches(direct, torch.conv2d(torch.from_numpy(x), torch.from_numpy(weight)))
+    assert np.isnan(spread).sum() > np.isnan(direct).sum() == 32 * 9
 
 
 @pytest.mark.one_driver

@@ -67,7 +67,7 @@ def test_embedding_lookup_fuses_with_its_addition():
         [np.int64([[3, 0, 9]])],
         [random(10, 24), random(24)],
     )
-    assert kernels == [["take", "add"]]
+    assert kernels == [[], ["take", "add"]]
 
 
 @pytest.mark.parametrize("shape", [(1, 3, 10, 20), (1, 3, 112, 112)], ids=str)

@@ -91,7 +91,7 @@ def test_a_requirement_speaks_in_its_own_words():
 
     model = vulkan.compile(make_module(function, [(["n"], "float32")]))
     assert model([1, 2, 3, 4]).tolist() == [-1, -2, -3, -4]
-    with pytest.raises(vulkan.InputError, match=r"^Pass at most four\.$"):
+    with pytest.raises(vulkan.InputError, match=r"^Pass at most four\. Here n is 5\.$"):
         model([1, 2, 3, 4, 5])
 
 

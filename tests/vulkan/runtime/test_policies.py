@@ -13,6 +13,7 @@ from targets import vulkan
 from targets.vulkan.device import DeviceInfo, Feature
 from targets.vulkan.expression import evaluate
 from targets.vulkan.plan.file import read_model
+from targets.vulkan.plan.trace import Trace
 from targets.vulkan.runtime.discovery import describe
 from targets.vulkan.runtime.float_controls import preserving_special_values
 from targets.vulkan.runtime.memory_types import staging_memory_types, tensor_memory_types
@@ -119,8 +120,8 @@ def test_a_submit_is_budgeted_by_the_size_of_the_device():
 def test_the_work_of_a_kernel_follows_its_multiply_adds(profile):
     module = make_module(op.matmul, [((1024, "k"), "float32"), (("k", 1024), "float32")])
     plan = vulkan.compile(module, device=profile)._plan
-    step = max((s for s in plan.steps if s.kind == "dispatch"), key=lambda s: len(s.buffers))
-    kernel, numbers = plan.kernels[step.kernel], [evaluate(number, {"k": 4096}) for number in step.numbers]
+    launch = max(Trace(plan.steps, {"k": 4096}).launches, key=lambda each: len(each.buffers))
+    kernel, numbers = plan.kernels[launch.step.kernel], launch.numbers
     work = evaluate(kernel.work, dict(zip((scalar.name for scalar in kernel.scalars), numbers, strict=False)))
     for extent in numbers[len(kernel.scalars) :]:
         work *= extent

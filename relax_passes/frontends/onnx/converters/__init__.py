@@ -6,6 +6,7 @@ from relax_passes.frontends.onnx.converters import (  # noqa: F401
     convolution,
     creation,
     decoders,
+    direct,
     elementwise,
     fused,
     images,
@@ -20,7 +21,6 @@ from relax_passes.frontends.onnx.converters import (  # noqa: F401
     sequences,
     shapes,
     signal,
-    stock,
 )
 from relax_passes.frontends.onnx.converters.registry import CONVERTERS
 

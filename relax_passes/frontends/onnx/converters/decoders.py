@@ -16,6 +16,7 @@ from relax_passes.frontends.onnx.converters.attention import (
 from relax_passes.frontends.onnx.converters.registry import Result, converts_microsoft
 from relax_passes.frontends.onnx.node import Node
 from relax_passes.operators.attention import Attention
+from relax_passes.operators.bounds import check_indices
 from relax_passes.operators.compute import (
     Indices,
     Scalar,
@@ -41,6 +42,7 @@ def _rotated(
         [larger(half - columns, 0), larger(2 * half - sizes(heads)[3], 0)],
         f"tables of {columns} columns cannot turn {half} pairs in heads of width {sizes(heads)[3]}",
     )
+    check_indices(node.builder, f"the node {node.context.subject}", positions, [rows], allows_negative=False)
 
     def element(
         at: Indices, source: te.Tensor, cosines: te.Tensor, sines: te.Tensor, places: te.Tensor

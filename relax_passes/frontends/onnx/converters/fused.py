@@ -118,6 +118,9 @@ def _embed_layer_norm(node: Node) -> Result:
     def rows(table: int, indices: Expr) -> Expr:
         return relax.op.take(node.tensor(table), indices, 0, mode="wrap")
 
+    for given, table in ((0, 2), (1, 4), (8, 3)):
+        if node.has(given):
+            node.check_indices(given, node.shape(table)[:1], allows_negative=False)
     if node.has(8):
         positions = node.broadcast(8, 0)[0]
     else:

@@ -66,6 +66,7 @@ def _roi_align(node: Node) -> Result:
     attrs, count = node.attrs, node.shape(1)[0]
     if len(node.shape(0)) != 4:
         raise Error(f"expected images of rank 4, not of shape {node.shape(0)}")
+    node.check_indices(2, node.shape(0)[:1], allows_negative=False)
     return detection.roi_align(
         node.builder,
         node.tensor(0),

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 
-import numpy as np
 from tvm import relax, te, tirx
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
 from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.node import Node
-from relax_passes.frontends.onnx.values import is_plain_array
 from relax_passes.operators import indexing, selection
 from relax_passes.operators.compute import (
     Indices,
@@ -43,13 +41,10 @@ def _slice(node: Node) -> Result:
 
 
 def _check_indices(node: Node) -> None:
-    axis, indices = node.axis(), node.input(1)
-    size = node.shape(0)[axis]
-    is_outside = is_empty([size]) and not is_empty(node.shape(1))
-    if is_plain_array(indices) and isinstance(size, int):
-        is_outside = bool(np.any((indices < -size) | (indices >= size)))
-    if is_outside:
-        raise Error(f"an index is outside axis {axis}, of size {size}")
+    size = node.shape(0)[node.axis()]
+    if is_empty([size]) and not is_empty(node.shape(1)):
+        raise Error(f"an index is outside axis {node.axis()}, of size 0")
+    node.check_indices(1, [size])
 
 
 def _check_element_indices(node: Node) -> None:
@@ -79,7 +74,9 @@ def _gather_nd(node: Node) -> Result:
     shape, count = node.shape(0), node.attrs.get("batch_dims", 0)
     batch = aligned(shape[:count], node.shape(1)[:count])
     data = node.context.conformed(node.tensor(0), [*batch, *shape[count:]])
-    return indexing.gather_nd(node.builder, data, node.tensor(1), count)
+    result = indexing.gather_nd(node.builder, data, node.tensor(1), count)
+    node.check_indices(1, shape[count:][: node.shape(1)[-1]])
+    return result
 
 
 def _scatter(node: Node, updates: Expr, place: Callable[[Expr, Expr, str], Expr]) -> Expr:
@@ -110,7 +107,9 @@ def _scatter_nd(node: Node) -> Result:
         return indexing.scatter_nd(node.builder, data, node.tensor(1), updates, reduction)
 
     *outer, length = node.shape(1)
-    return _scatter(node, node.context.conformed(node.tensor(2), [*outer, *node.shape(0)[length:]]), place)
+    result = _scatter(node, node.context.conformed(node.tensor(2), [*outer, *node.shape(0)[length:]]), place)
+    node.check_indices(1, node.shape(0)[:length])
+    return result
 
 
 @converts("TensorScatter")
@@ -128,6 +127,8 @@ def _tensor_scatter(node: Node) -> Result:
         )
 
     update = node.context.conformed(node.tensor(1), replaced(shape, axis, count))
+    if node.has(2) and mode == "linear":
+        node.check_indices(2, [shape[axis] - count + 1], allows_negative=False)
     starts = [node.context.conformed(node.tensor(2), shape[:1])] if node.has(2) else []
     return compute(node.builder, "tensor_scatter", shape, element, node.tensor(0), update, *starts)
 
@@ -142,6 +143,7 @@ def _reverse_sequence(node: Node) -> Result:
         length = clamped(int64(lengths(at[batch])), 0, shape[time])
         return source(*replaced(at, time, tirx.Select(at[time] < length, length - 1 - at[time], at[time])))
 
+    node.check_indices(1, [shape[time] + 1], allows_negative=False)
     lengths = node.context.conformed(node.tensor(1), [shape[batch]])
     return compute(node.builder, "reverse_sequence", shape, element, node.tensor(0), lengths)
 

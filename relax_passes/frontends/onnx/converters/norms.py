@@ -8,7 +8,6 @@ from tvm.ir import Expr
 from relax_passes.errors import Error
 from relax_passes.exprs import Size, is_one, same_shape
 from relax_passes.frontends.onnx.converters.registry import Result, converts
-from relax_passes.frontends.onnx.converters.stock import convert_with_tvm
 from relax_passes.frontends.onnx.node import Node
 from relax_passes.operators.compute import (
     Indices,
@@ -83,9 +82,12 @@ def _channel_operands(node: Node, count: Size) -> list[Expr]:
 def _instance_norm(node: Node) -> Result:
     operands = _channel_operands(node, node.shape(1)[0])
     axes = list(range(2, len(node.shape(0))))
-    if node.dtype(0) not in _NORM_TYPES:
-        return convert_with_tvm(node, operands)
-    return relax.op.nn.instance_norm(*operands, 1, axes, node.attrs["epsilon"])
+    if node.dtype(0) in _NORM_TYPES:
+        return relax.op.nn.instance_norm(*operands, 1, axes, node.attrs["epsilon"])
+    data, *parameters = operands
+    scale, shift = (relax.op.reshape(each, [-1, *[1] * len(axes)]) for each in parameters)
+    variance = relax.op.variance(data, axes, True) + relax.const(node.attrs["epsilon"], node.dtype(0))
+    return (data - relax.op.mean(data, axes, True)) / relax.op.sqrt(variance) * scale + shift
 
 
 @converts("GroupNormalization")

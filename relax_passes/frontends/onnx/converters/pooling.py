@@ -104,6 +104,7 @@ def _max_unpool(node: Node) -> Result:
     ]
     shape = node.sizes(2) or [*own[:2], *lengths]
     values, indices = (reshaped(builder, node.tensor(index), [product(own)]) for index in (0, 1))
+    node.check_indices(1, [product(shape)], allows_negative=False)
     zeros = relax.op.zeros([product(shape)], node.dtype(0))
     return reshaped(builder, scatter_elements(builder, zeros, indices, values, 0), shape)
 

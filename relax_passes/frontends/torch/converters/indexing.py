@@ -1,5 +1,7 @@
-"""Gathers and scatters. For an index out of range, a read wraps and a write is dropped."""
+"""Gathers and scatters. An index out of range fails the run, and reaches no foreign memory meanwhile."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tvm import relax, tirx
@@ -7,11 +9,23 @@ from tvm.ir import Expr
 
 from relax_passes.errors import Error
 from relax_passes.exprs import Size, is_one
+from relax_passes.frontends.torch.arrays import to_array
 from relax_passes.frontends.torch.converters.registry import converts
 from relax_passes.frontends.torch.node import Node, Operand, is_tensor
-from relax_passes.operators.compute import Indices, Scalar, compute, dtype, identity, int64, sizes, spread
+from relax_passes.operators.bounds import check_indices
+from relax_passes.operators.compute import (
+    Indices,
+    Scalar,
+    compute,
+    dtype,
+    elementwise,
+    identity,
+    int64,
+    sizes,
+    spread,
+)
 from relax_passes.operators.indexing import gather_elements, scatter_elements, scatter_nd
-from relax_passes.operators.run_time import sizes_from
+from relax_passes.operators.run_time import refuse_any, sizes_from
 from relax_passes.operators.scans import scan
 from relax_passes.operators.selection import nonzero, unique
 from relax_passes.operators.sizes import aligned, broadcast, is_empty, larger, product
@@ -30,19 +44,30 @@ def _at_least_1d(node: Node, x: Expr) -> Expr:
     return node.reshape(x, sizes(x) or [1])
 
 
+def _check(node: Node, x: Expr, axis: int, indices: Expr, allows_negative: bool = False) -> None:
+    """PyTorch's decompositions use the unsafe operators where they keep their indices in range."""
+    if "_unsafe" not in str(node.source.target):
+        given = to_array(node.known[indices]) if indices in node.known else indices
+        subject = f"the node '{node.source.name}' ({node.source.target})"
+        check_indices(node.builder, subject, given, [(sizes(x) or [1])[axis]], allows_negative)
+
+
 @converts("embedding")
-def _embedding(_node: Node, table: Expr, indices: Expr, *_: Any) -> Expr:
+def _embedding(node: Node, table: Expr, indices: Expr, *_: Any) -> Expr:
+    _check(node, table, 0, indices)
     return relax.op.take(table, indices, 0, mode="wrap")
 
 
 @converts("index_select")
 def _index_select(node: Node, x: Expr, axis: int, indices: Expr) -> Expr:
     x = _at_least_1d(node, x)
+    _check(node, x, axis, indices)
     return node.reshape(relax.op.take(x, _at_least_1d(node, indices), axis % x.ty.ndim, "wrap"), node.shape)
 
 
 @converts("gather")
 def _gather(node: Node, x: Expr, axis: int, indices: Expr, *_: Any) -> Expr:
+    _check(node, x, axis, indices)
     result = gather_elements(node.builder, _at_least_1d(node, x), _at_least_1d(node, indices), axis)
     return node.reshape(result, node.shape)
 
@@ -59,11 +84,13 @@ def _unique(node: Node, x: Expr, _is_sorted: bool, has_inverse: bool, has_counts
     return [found.values, inverse, found.counts if has_counts else nothing]
 
 
-def _by_axis(node: Node, indices: list[Expr | None]) -> dict[int, Expr]:
+def _by_axis(node: Node, x: Expr, indices: list[Expr | None]) -> dict[int, Expr]:
     """Integer indices, in shapes that broadcast. A mask gives one for each of its axes."""
     flat: list[Expr | None] = []
     for entry in indices:
         if entry is None or dtype(entry) not in ("bool", "uint8"):
+            if entry is not None:
+                _check(node, x, len(flat), entry, allows_negative=True)
             flat.append(entry)
             continue
         found = nonzero(node.builder, entry)
@@ -83,7 +110,7 @@ def _layout(x: Expr, indices: dict[int, Expr]) -> tuple[int, list[Size], list[Si
 
 @converts("index.Tensor", "_unsafe_index.Tensor")
 def _index(node: Node, x: Expr, entries: list[Expr | None]) -> Expr:
-    indices = _by_axis(node, entries)
+    indices = _by_axis(node, x, entries)
     first, common, others = _layout(x, indices)
     if len(indices) == 1:
         return relax.op.take(x, indices[first], first, mode="wrap")
@@ -117,7 +144,7 @@ def _index_put(node: Node, x: Expr, entries: list[Expr | None], values: Expr, ac
         value = node.reshape(values, [])
         return relax.op.where(*node.operands(mask, to="bool"), x + value if accumulate else value, x)
 
-    indices = _by_axis(node, entries)
+    indices = _by_axis(node, x, entries)
     first, common, others = _layout(x, indices)
     shape = [*others[:first], *common, *others[first:]]
     inner = range(first, first + len(common))
@@ -142,16 +169,10 @@ def _scatter(node: Node, x: Expr, axis: int, indices: Expr, source: Operand, red
     return node.reshape(result, sizes(x))
 
 
-converts("scatter.src", "scatter.value")(_scatter)
-converts("scatter_add")(lambda *arguments: _scatter(*arguments, reduction="add"))  # type: ignore[misc]
-
-
-@converts("scatter.reduce", "scatter.value_reduce")
 def _scatter_and_combine(node: Node, x: Expr, axis: int, indices: Expr, source: Operand, how: str) -> Expr:
     return _scatter(node, x, axis, indices, source, "add" if how == "add" else "mul")
 
 
-@converts("scatter_reduce.two")
 def _scatter_reduce(
     node: Node, x: Expr, axis: int, indices: Expr, source: Expr, how: str, include_self: bool
 ) -> Expr:
@@ -169,6 +190,20 @@ def _scatter_reduce(
     return divide(result, relax.op.maximum(counts, node.cast(1)))
 
 
+def _checked(scatter: Callable[..., Expr]) -> Callable[..., Expr]:
+    def convert(node: Node, x: Expr, axis: int, indices: Expr, *rest: Any) -> Expr:
+        _check(node, x, axis, indices)
+        return scatter(node, x, axis, indices, *rest)
+
+    return convert
+
+
+converts("scatter.src", "scatter.value")(_checked(_scatter))
+converts("scatter_add")(_checked(partial(_scatter, reduction="add")))
+converts("scatter.reduce", "scatter.value_reduce")(_checked(_scatter_and_combine))
+converts("scatter_reduce.two")(_checked(_scatter_reduce))
+
+
 @converts("_embedding_bag", "_embedding_bag_forward_only")
 def _embedding_bag(
     node: Node,
@@ -183,7 +218,7 @@ def _embedding_bag(
     padding: int,
 ) -> list[Expr]:
     """A row for the padding, or past the last offset, is sent outside the result."""
-    rows = node.emit(relax.op.take(table, indices, 0, mode="wrap"))
+    rows = node.emit(_embedding(node, table, indices))
     if weights is not None:
         rows = node.emit(rows * node.reshape(weights, [*sizes(weights), 1]))
     starts = scatter_elements(
@@ -210,3 +245,11 @@ def _repeat_interleave(node: Node, counts: Expr, total: Size | None) -> Expr:
         (total,) = sizes_from(node.builder, relax.op.sum(node.cast(counts, "int64"), keepdims=True))
     ones = node.full(1, sizes(counts))
     return scan(node.builder, scatter_elements(node.builder, node.full(0, [total]), ends, ones, 0, "add"), 0)
+
+
+@converts("_assert_async", "_assert_async.msg")
+def _assert(node: Node, holds: Expr, text: str = "") -> None:
+    """Decompositions such as that of `one_hot` check their indices with it."""
+    fails = elementwise(node.builder, "check", tirx.Not, node.cast(holds, "bool"))
+    message = f"The model's assertion '{node.source.name}' fails on these inputs{text and f': {text}'}"
+    refuse_any(node.builder, fails, f"{message.rstrip('.')}.")

@@ -1,0 +1,56 @@
+"""Has a run fail on an index that is out of range. The operator that takes it must still be safe."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tvm
+from tvm import relax, te, tirx
+from tvm.ir import Expr
+
+from relax_passes.errors import Error
+from relax_passes.exprs import Size
+from relax_passes.operators.compute import Indices, Scalar, compute, emitted, int64, picked, sizes
+from relax_passes.operators.run_time import refuse_any, require
+from relax_passes.operators.sizes import is_always, is_empty, is_fixed
+
+
+def check_indices(
+    builder: relax.BlockBuilder,
+    subject: str,
+    indices: Expr | np.ndarray,
+    limits: Sequence[Size],
+    allows_negative: bool = True,
+) -> None:
+    """Several `limits` go with the last axis of `indices`. Known indices need no kernel."""
+    lows = [-limit if allows_negative else 0 for limit in limits]
+    message = f"An index of {subject} is out of range. {_remedy(lows, limits)}"
+    if isinstance(indices, tvm.ir.GenericConst):
+        indices = indices.value.numpy()
+    if isinstance(indices, np.ndarray):
+        if indices.size and limits:
+            for column, low, limit in zip(indices.reshape(-1, len(limits)).T, lows, limits, strict=True):
+                _require(builder, [int(column.min()) >= low, int(column.max()) < limit], message)
+        return
+    indices = emitted(builder, indices)
+    if is_empty(sizes(indices)):
+        return
+
+    def is_outside(at: Indices, given: te.Tensor) -> Scalar:
+        axis = at[-1] if len(limits) > 1 else int64(0)
+        low, limit = (picked(list(map(int64, bounds)), axis) for bounds in (lows, limits))
+        return tirx.any(int64(given(*at)) < low, int64(given(*at)) >= limit)
+
+    refuse_any(builder, compute(builder, "check_indices", sizes(indices), is_outside, indices), message)
+
+
+def _require(builder: relax.BlockBuilder, conditions: Sequence[Expr | bool], message: str) -> None:
+    if any(condition is False for condition in conditions):
+        raise Error(message)
+    if doubtful := [condition for condition in conditions if not is_always(condition)]:
+        require(builder, tirx.all(*doubtful), message)
+
+
+def _remedy(lows: Sequence[Size], limits: Sequence[Size]) -> str:
+    if len(limits) == 1 and is_fixed(*limits) and limits[0] > 0:
+        return f"Keep it between {lows[0]} and {limits[0] - 1}."
+    return "Keep it within the tensor that it indexes."
