@@ -12,7 +12,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 from tests.onnx.random_graphs import elementwise, layers, moves, reductions
 from tests.onnx.random_graphs.drawing import DTYPES, SIZES, Draw, Unfit
 
-_REFUSALS = (
+REFUSALS = (
     runtime.Fail,
     runtime.NotImplemented,
     runtime.InvalidGraph,
@@ -20,7 +20,7 @@ _REFUSALS = (
     runtime.RuntimeException,
 )
 # Each adds to a `Draw`, given one of its tensors. Changing this list changes the graph of every seed.
-_STEPS = [
+STEPS = [
     elementwise.activation,
     elementwise.simple_function,
     elementwise.guarded_function,
@@ -48,7 +48,10 @@ _STEPS = [
 
 def random_graph(seed):
     """A model and its feeds. About a third have symbolic sizes."""
-    draw = Draw(seed)
+    return draw_graph(Draw(seed), STEPS)
+
+
+def draw_graph(draw, choices):
     rank = draw.pick([0, 1, 2, 2, 3, 3, 4, 4, 4, 4, 5])
     shape = [draw.pick(SIZES[:7] if rank > 3 and axis != 1 else SIZES) for axis in range(rank)]
     draw.input(shape, draw.pick(DTYPES))
@@ -57,9 +60,9 @@ def random_graph(seed):
         lists = (graph.nodes, graph.weights, graph.inputs, draw.tensors)
         lengths = list(map(len, lists))
         try:
-            draw.pick(_STEPS)(draw, draw.tensors[-1] if draw.chance(0.8) else draw.pick(draw.tensors))
+            draw.pick(choices)(draw, draw.tensors[-1] if draw.chance(0.8) else draw.pick(draw.tensors))
             steps -= 1
-        except (Unfit, *_REFUSALS):
+        except (Unfit, *REFUSALS):
             for items, length in zip(lists, lengths, strict=True):
                 del items[length:]
     model = graph.model(also=[tensor.name for tensor in draw.tensors if draw.chance(0.1)])

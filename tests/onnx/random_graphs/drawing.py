@@ -26,14 +26,19 @@ def need(condition):
         raise Unfit
 
 
+def quarters(rng, shape, dtype):
+    kind, numbers = np.dtype(dtype).kind, rng.integers(-8, 9, shape)
+    values = {"f": numbers / 4, "b": numbers > 0, "u": abs(numbers), "i": numbers}[kind]
+    return np.asarray(values).astype(dtype)
+
+
 def _is_coarse(array):
     return np.all(array.astype(float) * 16 % 1 == 0)
 
 
-class Draw:
+class Chooser:
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
-        self.graph, self.tensors, self.is_symbolic = Graph(opset=22), [], self.chance(0.3)
 
     def chance(self, probability=0.5):
         return bool(self.rng.random() < probability)
@@ -49,13 +54,25 @@ class Draw:
         need(options)
         return options[self.between(0, len(options) - 1)]
 
+
+class Draw(Chooser):
+    def __init__(self, seed, symbolic_share=0.3, is_quantized=False):
+        super().__init__(seed)
+        self.graph, self.tensors, self.is_symbolic = Graph(opset=22), [], self.chance(symbolic_share)
+        self.is_quantized = is_quantized
+
     def axis(self, x):
         return self.pick(range(-x.value.ndim, x.value.ndim))
 
     def array(self, shape, dtype="float32"):
-        kind, numbers = np.dtype(dtype).kind, self.rng.integers(-8, 9, shape)
-        values = {"f": numbers / 4, "b": numbers > 0, "u": abs(numbers), "i": numbers}[kind]
-        return np.asarray(values).astype(dtype)
+        return quarters(self.rng, shape, dtype)
+
+    def weight(self, shape, dtype="float32"):
+        """Any quantizer keeps a weight of two levels nearly as it is."""
+        array = self.array(shape, dtype)
+        return (
+            np.copysign(0.5, array).astype(dtype) if self.is_quantized and array.dtype.kind == "f" else array
+        )
 
     def input(self, shape, dtype):
         value = self.array(shape, dtype)
@@ -75,7 +92,7 @@ class Draw:
         own = own[self.between(0, len(shape)) * self.chance() :]
         return self.input(own, dtype) if self.chance(0.4) else self.array(own, dtype)
 
-    def apply(self, op_type, *operands, kind="smooth", **attributes):
+    def apply(self, op_type, *operands, kind="smooth", bounded=True, **attributes):
         """An operator "moves" elements, "jumps", is "arithmetic" (exact on small numbers), or is "smooth"."""
         tensors = [operand for operand in operands if isinstance(operand, Tensor)]
         is_exact = all(tensor.is_exact for tensor in tensors)
@@ -90,7 +107,9 @@ class Draw:
         )
         for name, value in zip([names] if isinstance(names, str) else names, values, strict=True):
             need(0 < value.size <= 4000 and value.ndim <= 6)
-            need(np.all(abs(value.astype(float)) <= (100 if value.dtype.kind == "f" else 10000)))
+            need(
+                not bounded or np.all(abs(value.astype(float)) <= (100 if value.dtype.kind == "f" else 10000))
+            )
             is_coarse = all(map(_is_coarse, [value, *(tensor.value for tensor in tensors)]))
             stays_exact = kind in ("moves", "jumps") or (kind == "arithmetic" and is_coarse)
             self.tensors.append(Tensor(name, value, is_exact and stays_exact))

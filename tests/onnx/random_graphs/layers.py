@@ -11,12 +11,13 @@ def product(draw, x):
     columns = draw.pick(SIZES)
     op_type = draw.pick("MatMul MatMul Gemm Einsum")
     shape = [*outer[:-1][: len(outer) * (op_type == "MatMul" and draw.chance())], depth, columns]
-    other = draw.input(shape, x.value.dtype) if draw.chance(0.3) else draw.array(shape, x.value.dtype)
+    other = draw.input(shape, x.value.dtype) if draw.chance(0.3) else draw.weight(shape, x.value.dtype)
+    kind = "smooth" if draw.is_quantized else "arithmetic"
     if op_type == "Gemm":
-        draw.apply(op_type, x, other, draw.array([columns]), alpha=0.5, beta=2.0, kind="arithmetic")
+        draw.apply(op_type, x, other, draw.array([columns]), alpha=0.5, beta=2.0, kind=kind)
     else:
         options = {"equation": "...i,ij->j..."} if op_type == "Einsum" else {}
-        draw.apply(op_type, x, other, kind="arithmetic", **options)
+        draw.apply(op_type, x, other, kind=kind, **options)
 
 
 def _window(draw, x):
@@ -35,7 +36,7 @@ def convolution(draw, x):
     each = draw.pick(SIZES if groups == 1 else [1, 1, 2, 4])
     is_transposed = draw.chance(0.25)
     shape = [channels, each] if is_transposed else [each * groups, channels // groups]
-    weight = draw.array([*shape, *window["kernel_shape"]])
+    weight = draw.weight([*shape, *window["kernel_shape"]])
     bias = draw.array([each * groups])
     op_type = "ConvTranspose" if is_transposed else "Conv"
     draw.apply(op_type, x, weight / 2, bias if draw.chance() else None, group=groups, **window)

@@ -1,0 +1,1 @@
+"""A differential fuzzer: seeded ONNX and PyTorch programs, against ONNX Runtime and eager PyTorch."""
