@@ -10,6 +10,8 @@ def activation(draw, x):
     name = draw.pick(
         "F.gelu F.silu torch.tanh torch.sigmoid F.softplus F.elu torch.sin torch.erf F.hardswish"
     )
+    # PyTorch's GELU of an infinity is NaN.
+    draw.allows_special_values &= name != "F.gelu"
     return f"{name}({x})", "smooth"
 
 

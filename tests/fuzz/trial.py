@@ -24,7 +24,9 @@ def settings(seed):
     rng = np.random.default_rng([seed, 1])
     precisions = [Precision.FP32] * 4 + list(Precision)
     precision = precisions[rng.integers(len(precisions))]
-    profiles = [name for name in PROFILES if name != "minimum" or not precision.multiplies_halves]
+    profiles = [
+        name for name in PROFILES if name not in ("minimum", "mobile") or not precision.multiplies_halves
+    ]
     return precision, str(rng.choice(profiles)) if rng.random() < 0.7 else None
 
 

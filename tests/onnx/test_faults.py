@@ -139,3 +139,12 @@ def test_a_transposed_convolution_of_a_symbolic_width_can_be_reshaped():
     options = {"group": 3, "strides": [2, 3], "pads": [2, 1, 2, 1], "output_padding": [1, 0]}
     g.Reshape(g.ConvTranspose(x, normal(6, 1, 2, 1), **options), [3, 25, -1])
     g.check({x: normal(1, 6, 14, 3)})
+
+
+def test_floats_do_not_cancel_as_real_numbers_would():
+    g = Graph()
+    x, large = floats(g, NAN, INF, 1.5, 0, 2.25), floats(g, *[2.0**23] * 5)
+    twins = [g.Slice(x, [0], [4]) for _ in range(2)]
+    g.Sub(*twins), g.Equal(*twins), g.LessOrEqual(*twins), g.Div(*twins)
+    g.Sub(g.Add(x, large), large), g.Sub(g.Add(x, 2.0**23), 2.0**23)
+    g.check(tolerance=0)

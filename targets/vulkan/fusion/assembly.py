@@ -18,7 +18,7 @@ from relax_passes.operators.program import function_of, symbols_of, written
 from relax_passes.operators.statements import variable
 from targets.vulkan.device import DeviceInfo
 from targets.vulkan.fusion.grouping import Group, is_immediate
-from targets.vulkan.fusion.shielding import opaque, shield_shifted_divisions
+from targets.vulkan.fusion.shielding import opaque, shield_cancellations, shield_shifted_divisions
 from targets.vulkan.kernels.family import Anchor, dtype_of, shape_of
 from targets.vulkan.kernels.operands import Indices, Operand, Result, buffer_operand, storage_order
 from targets.vulkan.kernels.quantized import QuantizedWeight
@@ -146,16 +146,16 @@ class GroupKernel:
         # The operators in each value, once TVM has replaced every name by its expression.
         inlined = Counter(computed.keys())
 
-        def read(member: relax.Var, tensor: relax.Expr, is_repeat: bool, at: Indices) -> Expr:
+        def read(member: relax.Var, tensor: relax.Expr, at: Indices) -> Expr:
             inlined[member] += inlined[tensor]
-            element = computed[tensor] if tensor in computed else self._operand(tensor, buffers).load(at)
-            return opaque(element) if is_repeat else element
+            return computed[tensor] if tensor in computed else self._operand(tensor, buffers).load(at)
 
         for member in group.members:
             assert member.applied is not None
-            name, inputs = member.node.var, member.inputs
-            reads = [partial(read, name, x, any(map(x.same_as, inputs[:i]))) for i, x in enumerate(inputs)]
-            element = member.applied.value(indices, reads)
+            name = member.node.var
+            reads = [partial(read, name, tensor) for tensor in member.inputs]
+            # TVM fails on some named floats that it tries to bound, so it gets to see into none.
+            element = opaque(shield_cancellations(member.applied.value(indices, reads)))
             if inlined[name] < _MOST_INLINED:
                 computed[name], inlined[name] = let(element), inlined[name] + 1
             else:

@@ -17,6 +17,8 @@ from relax_passes.ir_search import find_all
 from targets.vulkan.kernels.formula import loads_in
 from targets.vulkan.kernels.tir import Expr
 
+_COMPARISONS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)
+
 
 def shield_shifted_divisions(body: tirx.Stmt, symbols: Collection[tirx.Var]) -> tirx.Stmt:
     """`symbols` are the kernel's symbolic sizes, which shift an index as a constant does."""
@@ -50,7 +52,19 @@ def shield_shifted_divisions(body: tirx.Stmt, symbols: Collection[tirx.Var]) -> 
     return tvm_ffi.structural_map(body, [(tvm.ir.TensorLoad, shield), (tirx.Cast, hide_index)])
 
 
+def shield_cancellations(value: Expr) -> Expr:
+    """TVM folds `x - x`, `(x + y) - y` and `x == x` of floats, also where two tensors turn out to be one."""
+
+    def shield(operation: Expr) -> Expr:
+        is_literal = isinstance(operation.b, tirx.FloatImm) and not isinstance(operation, tirx.Sub)
+        if is_literal or not str(operation.b.ty).startswith("float"):
+            return operation
+        return type(operation)(operation.a, opaque(operation.b))
+
+    return tvm_ffi.structural_map(value, ((tirx.Sub, tirx.Div, *_COMPARISONS), shield))
+
+
 def opaque(value: Expr) -> Expr:
-    """The same float. TVM would fold `x - x`, `x == x` and `x * 0` as if there were no NaN or infinity."""
+    """The same float. TVM would otherwise fold `x * 0` and the like as if there were no NaN."""
     dtype = str(value.ty)
     return tirx.call_pure_extern(dtype, "opaque", value) if dtype.startswith("float") else value

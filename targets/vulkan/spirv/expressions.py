@@ -147,7 +147,14 @@ class Expressions:
                     parts = list(map(self._prepare, (product.a, product.b, addend)))
                     return lambda: tuple(map(multiply_add, *(part() for part in parts)))
         operation, left, right = binary_operation(kind, dtype), self._prepare(expr.a), self._prepare(expr.b)
+        if kind is tirx.Sub and isinstance(expr.b, tvm.ir.Call) and _callee(expr.b)[0] == "opaque":
+            return lambda: self._exactly(operation, left(), right())
         return lambda: tuple(map(operation, left(), right()))
+
+    def _exactly(self, operation: Callable[..., Any], left: Lanes, right: Lanes) -> Lanes:
+        """Drivers too would cancel `(x + y) - y`, with which models round."""
+        with self._builder.exact():
+            return tuple(map(operation, left, right))
 
     def _invert(self, expr: tirx.Not | tirx.BitwiseNot) -> Lanes:
         return tuple(narrowed(~value, element_type(expr.ty)[0]) for value in self.values(expr.a))
@@ -193,13 +200,7 @@ class Expressions:
         return self.lanes(let.body)
 
     def _call(self, call: tvm.ir.Call) -> Lanes:
-        if not isinstance(call.op, tvm.ir.Op):
-            raise UnsupportedError(
-                f"a kernel cannot call the function {call.op}. Apply tirx.transform.InlinePrivateFunctions."
-            )
-        name, arguments = call.op.name.rpartition(".")[2], list(call.args)
-        if name in ("call_pure_extern", "call_extern"):
-            name = arguments.pop(0).value
+        name, arguments = _callee(call)
         if name in self._calls:
             return self._calls[name](*arguments)
         dtype, width = element_type(call.ty)
@@ -250,6 +251,18 @@ class Expressions:
         if self._guard is not None:
             position, value = Sum.of(position.value().where(self._guard, 0)), value.where(self._guard, 0)
         return memory.atomic_add(position, value)
+
+
+def _callee(call: tvm.ir.Call) -> tuple[str, list[Any]]:
+    """The name of the intrinsic or the external function, and its arguments."""
+    if not isinstance(call.op, tvm.ir.Op):
+        raise UnsupportedError(
+            f"a kernel cannot call the function {call.op}. Apply tirx.transform.InlinePrivateFunctions."
+        )
+    name, arguments = call.op.name.rpartition(".")[2], list(call.args)
+    if name in ("call_pure_extern", "call_extern"):
+        name = arguments.pop(0).value
+    return name, arguments
 
 
 def _for_effect(emit: Callable[..., None], *arguments: Any, **options: Any) -> Lanes:

@@ -48,7 +48,8 @@ def work(body: tirx.Stmt, scalars: Mapping[tirx.Var, str], subgroup_size: int) -
         name = getattr(node.args[0], "value", None) if node.args else None
         if name == "fragment_mma":
             return math.prod(int(size) for size in node.args[1:4]) // subgroup_size
-        return _FUNCTION_COST if "float" in str(node.ty) and op_name(node) not in _FREE_CALLS else 0
+        is_free = name == "opaque" or op_name(node) in _FREE_CALLS
+        return _FUNCTION_COST if "float" in str(node.ty) and not is_free else 0
 
     def statement_cost(statement: tirx.Stmt) -> int:
         nodes = find_all(statement, (tirx.BufferStore, tvm.ir.TensorLoad, tvm.ir.Call))
