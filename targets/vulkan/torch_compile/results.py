@@ -35,6 +35,7 @@ class _Number:
 @dataclass(frozen=True)
 class _Tensor:
     dtype: torch.dtype
+    device: torch.device
     # The shape, the strides, and the offset from the start of `base` or of the storage.
     layout: list[_Number]
     # The first result that has the same storage.
@@ -70,7 +71,7 @@ class Results:
             layout = [number(entry) for entry in _layout(example, None if base is None else arguments[base])]
             storage = storages.setdefault(_storage(example), index)
             is_base = base is not None and example is arguments[base]
-            self._results.append(_Tensor(example.dtype, layout, storage, base, is_base))
+            self._results.append(_Tensor(example.dtype, example.device, layout, storage, base, is_base))
 
     def select(self, traced: Sequence[Any], arguments: Sequence[Any]) -> Iterator[Any]:
         """What the device must compute, out of the graph's results, in the order that `rebuild` reads."""
@@ -83,9 +84,7 @@ class Results:
                 if result.base is None:
                     yield value[result.distinct] if slice(1) in result.distinct else value
 
-    def rebuild(
-        self, arrays: Sequence[np.ndarray], arguments: Sequence[Any], values: _Values, device: torch.device
-    ) -> list[Any]:
+    def rebuild(self, arrays: Sequence[np.ndarray], arguments: Sequence[Any], values: _Values) -> list[Any]:
         outputs, rebuilt = iter(arrays), list[Any]()
         views: dict[int, list[_View]] = {}
         for result in self._results:
@@ -100,7 +99,7 @@ class Results:
                     base if result.is_base else _view_of(base, result.dtype, shape, strides, offset)
                 )
                 continue
-            data = from_array(np.asarray(next(outputs))).to(device)
+            data = from_array(np.asarray(next(outputs))).to(result.device)
             view = _View(len(rebuilt), data, result.distinct, shape, strides, offset)
             views.setdefault(result.storage, []).append(view)
             rebuilt.append(None)

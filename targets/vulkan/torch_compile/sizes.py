@@ -50,11 +50,12 @@ class Sizes:
         if not isinstance(operand, torch.Tensor):
             return numbers[0] if numbers else operand
         shape, strides = numbers[: operand.ndim], numbers[operand.ndim :]
+        kind = {"dtype": operand.dtype, "device": operand.device}
         with self.mode:
             if keeps_offset and (offset := operand.storage_offset()):
-                storage = torch.empty(offset + extent(shape, strides), dtype=operand.dtype)
+                storage = torch.empty(offset + extent(shape, strides), **kind)
                 return storage.as_strided(shape, strides, offset).detach()
-            return torch.empty_strided(shape, strides, dtype=operand.dtype)
+            return torch.empty_strided(shape, strides, **kind)
 
     def values(self, operands: Sequence[Any]) -> dict[sympy.Basic, int]:
         """The value of each symbol in a call."""

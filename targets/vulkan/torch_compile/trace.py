@@ -65,7 +65,6 @@ class Trace:
         if any(x.layout != torch.strided or x.is_nested or is_traceable_wrapper_subclass(x) for x in tensors):
             raise UnsupportedError("An input or weight is sparse, nested or a wrapper. Pass plain tensors.")
         traced = [node.meta["example_value"] for node in graph.graph.find_nodes(op="placeholder")]
-        self._device = next((x.device for x in tensors if not x.is_cpu), torch.device("cpu"))
         self._sizes = sizes = Sizes(traced, operands)
 
         def fakes() -> list[Any]:
@@ -126,7 +125,7 @@ class Trace:
         return outputs[len(self._written) :]
 
     def results(self, outputs: Sequence[np.ndarray], operands: Sequence[Any]) -> list[Any]:
-        return self._results.rebuild(outputs, operands, self._sizes.values(operands), self._device)
+        return self._results.rebuild(outputs, operands, self._sizes.values(operands))
 
 
 class _BoxedFloat(float):
