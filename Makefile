@@ -15,7 +15,7 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard targets/vulkan/runtime/
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo set-up drivers test test-host test-radv test-slow test-install test-pretrained test-sanitized lint \
-	dist bench bench-peers bench-deployment conformance fuzz kit
+	dist bench bench-peers bench-deployment conformance opinfo fuzz kit
 ifeq ($(MAKELEVEL),0)
 .NOTPARALLEL:
 endif
@@ -89,6 +89,9 @@ bench-deployment: .venv/.bench
 
 conformance: .venv/.dev
 	$(ON) lavapipe python -m benchmarks.conformance --again all --table docs/operators.md
+
+opinfo: .venv/.dev
+	$(ON) lavapipe python -m benchmarks.opinfo --again all
 
 fuzz: .venv/.dev
 	$(ON) lavapipe python -m tests.fuzz

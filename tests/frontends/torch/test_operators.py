@@ -105,6 +105,7 @@ RARE_CORNERS = {
     ),
     "write_by_strides": lambda x, y: (x.T * 2).as_strided_scatter(y[:2, :3], (2, 3), (6, 2), 1),
     "rank_0": lambda x, ids: (x.take(ids[0, 0]), x[0, 0].kthvalue(1), x[0, 0].median(0)),
+    "gather_nothing": lambda x, ids: x[0].gather(0, ids[:, :0]),
     "mask_larger_than_data": lambda x, y: x[0].masked_scatter(y > 0, y),
 }
 _UNARY = (

@@ -67,6 +67,8 @@ def _index_select(node: Node, x: Expr, axis: int, indices: Expr) -> Expr:
 
 @converts("gather")
 def _gather(node: Node, x: Expr, axis: int, indices: Expr, *_: Any) -> Expr:
+    if is_empty(sizes(indices)):  # PyTorch then lets their rank differ
+        return node.full(0)
     _check(node, x, axis, indices)
     result = gather_elements(node.builder, _at_least_1d(node, x), _at_least_1d(node, indices), axis)
     return node.reshape(result, node.shape)

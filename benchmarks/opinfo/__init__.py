@@ -1,0 +1,1 @@
+"""PyTorch's own operator database, OpInfo, through the PyTorch frontend."""
