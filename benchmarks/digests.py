@@ -1,0 +1,48 @@
+"""Shows that a refactor changes no kernel: a digest of each benchmark model's SPIR-V, for each profile.
+
+Write the digests before the change, and compare after it. It exits with 1 if any differs.
+"""
+
+import argparse
+import hashlib
+import json
+import sys
+from pathlib import Path
+
+from benchmarks.networks import NETWORKS
+from targets import vulkan
+
+# Between them they take both classes of GPU configs, tensor cores, Winograd and quantized weights.
+_BUILDS = {"mobile": "fp32", "nvidia": "int8-fp16"}
+
+
+def digests(name: str, profile: str) -> list[str]:
+    """One for each kernel, after its name."""
+    network = NETWORKS[name]()
+    model = vulkan.compile(network.path, network.shapes, _BUILDS[profile], device=profile)
+    return [
+        f"{kernel.name} {hashlib.sha256(kernel.spirv).hexdigest()[:16]}" for kernel in model._plan.kernels
+    ]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("action", choices=("write", "compare"))
+    parser.add_argument("file", type=Path)
+    parser.add_argument("models", nargs="*", default=list(NETWORKS))
+    arguments = parser.parse_args()
+    found = {f"{name}, {profile}": digests(name, profile) for name in arguments.models for profile in _BUILDS}
+    if arguments.action == "write":
+        arguments.file.write_text(json.dumps(found, indent=1))
+        return 0
+    before = json.loads(arguments.file.read_text())
+    for build, kernels in found.items():
+        changed = sorted({entry.split()[0] for entry in {*kernels} ^ {*before.get(build, ())}})
+        print(
+            f"{build}: {'changed ' + ', '.join(changed) if changed else f'{len(kernels)} kernels unchanged'}"
+        )
+    return int(any(kernels != before.get(build) for build, kernels in found.items()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
