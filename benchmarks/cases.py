@@ -9,11 +9,11 @@ import onnx
 import onnx.parser
 from onnx import helper, numpy_helper
 
-from targets.vulkan.compiler import compile_plan
-from targets.vulkan.device import DeviceInfo
-from targets.vulkan.importing import import_model
+from targets.vulkan.compiler.driver import compile_plan
+from targets.vulkan.compiler.importing import import_model
+from targets.vulkan.device.info import DeviceInfo
+from targets.vulkan.plan.request import Precision
 from targets.vulkan.plan.steps import Plan
-from targets.vulkan.request import Precision
 
 
 @dataclass(frozen=True)

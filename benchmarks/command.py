@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from targets import vulkan
-from targets.vulkan.device import DeviceInfo
-from targets.vulkan.files import replacing
+from targets.vulkan.device.info import DeviceInfo
+from targets.vulkan.support.files import replacing
 
 RESULTS_VERSION = 1
 

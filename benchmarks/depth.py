@@ -9,8 +9,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.cases import Case, normal, small_case
-from targets.vulkan.cli.display import print_table
-from targets.vulkan.profiles import PROFILES
+from targets.vulkan.device.profiles import PROFILES
+from targets.vulkan.tools.cli.display import print_table
 
 _DEEPER, _MOST_RATIO, _WIDTH = 10, 15, 128
 # A transformer's block, in which @ is its number.

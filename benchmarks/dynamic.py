@@ -8,8 +8,8 @@ import numpy as np
 from benchmarks import command
 from benchmarks.networks import NETWORKS
 from targets import vulkan
-from targets.vulkan.inspection.reference import run_reference
-from targets.vulkan.measure import TOLERANCE, interleave, largest_error
+from targets.vulkan.support.measure import TOLERANCE, interleave, largest_error
+from targets.vulkan.tools.inspection.reference import run_reference
 
 CHECKED_SHAPES = [(1, 1), (8, 1), (3, 2), (2, 7), (8, 33), (5, 100), (1, 128), (4, 255), (1, 511), (8, 512)]
 

@@ -19,9 +19,9 @@ from benchmarks.peers import ncnn_peer
 from benchmarks.peers.contest import converted
 from benchmarks.peers.workload import Workload
 from targets import vulkan
-from targets.vulkan.cli.display import print_table
-from targets.vulkan.inspection.reference import run_reference
-from targets.vulkan.measure import TOLERANCE, relative_error
+from targets.vulkan.support.measure import TOLERANCE, relative_error
+from targets.vulkan.tools.cli.display import print_table
+from targets.vulkan.tools.inspection.reference import run_reference
 
 _TIMEOUT = 600
 # Each is given the folder of its model, and imports only what it needs. The answer goes to standard output.

@@ -13,13 +13,19 @@ from typing import Any
 from benchmarks import command
 from benchmarks.cases import Case
 from targets import vulkan
-from targets.vulkan.api import device_info
-from targets.vulkan.cli.display import print_table, progress
-from targets.vulkan.device import DeviceClass, DeviceInfo
-from targets.vulkan.inspection.reference import run_reference
-from targets.vulkan.measure import TOLERANCE, cosine_similarity, interleave, relative_error, seconds_of
-from targets.vulkan.model import open_model
-from targets.vulkan.request import Precision
+from targets.vulkan.api.functions import device_info
+from targets.vulkan.api.model import open_model
+from targets.vulkan.device.info import DeviceClass, DeviceInfo
+from targets.vulkan.plan.request import Precision
+from targets.vulkan.support.measure import (
+    TOLERANCE,
+    cosine_similarity,
+    interleave,
+    relative_error,
+    seconds_of,
+)
+from targets.vulkan.tools.cli.display import print_table, progress
+from targets.vulkan.tools.inspection.reference import run_reference
 
 OURS, BASELINE = "relax-vulkan", "dlight"
 # The least cosine similarity with the float32 reference at which a narrow precision counts as right.

@@ -6,7 +6,7 @@ from functools import partial
 from benchmarks import command, harness
 from benchmarks.cases import Case
 from benchmarks.networks import NETWORKS
-from targets.vulkan.request import Precision
+from targets.vulkan.plan.request import Precision
 
 
 def _case(name: str) -> Case:

@@ -14,7 +14,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
 from benchmarks import convnets
-from targets.vulkan.cache import usual_folder
+from targets.vulkan.support.cache import usual_folder
 
 _VERSION = 2  # raise it when a graph changes, so that no stale file is used
 

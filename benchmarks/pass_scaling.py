@@ -15,7 +15,7 @@ from tvm.relax import op
 
 import relax_passes as rp
 from benchmarks.command import RESULTS_VERSION
-from targets.vulkan.cli.display import print_table
+from targets.vulkan.tools.cli.display import print_table
 
 _MAX_RATIO = 15
 _BINDINGS_PER_LAYER = 50

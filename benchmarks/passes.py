@@ -16,16 +16,16 @@ import tvm
 from benchmarks import command
 from benchmarks.cases import Case, normal, small_case
 from targets import vulkan
-from targets.vulkan.api import device_info
-from targets.vulkan.cli.display import print_table, progress
-from targets.vulkan.device import DeviceInfo
-from targets.vulkan.inspection.reference import run_reference
-from targets.vulkan.measure import TOLERANCE, interleave, largest_error
-from targets.vulkan.model import open_model
-from targets.vulkan.plan.inputs import bind_inputs
+from targets.vulkan.api.functions import device_info
+from targets.vulkan.api.model import open_model
+from targets.vulkan.compiler.spirv.writer.disassembly import instructions
+from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.plan.steps import Plan
-from targets.vulkan.plan.trace import Trace
-from targets.vulkan.spirv.disassembly import instructions
+from targets.vulkan.runtime.inputs import bind_inputs
+from targets.vulkan.runtime.trace import Trace
+from targets.vulkan.support.measure import TOLERANCE, interleave, largest_error
+from targets.vulkan.tools.cli.display import print_table, progress
+from targets.vulkan.tools.inspection.reference import run_reference
 
 _NOISE = 1.1  # two runs of one plan differ by about this much
 

@@ -5,10 +5,10 @@ import argparse
 from benchmarks import command
 from benchmarks.kernels import matmul
 from targets import vulkan
-from targets.vulkan.inspection.limits import FMA_PROBE_FLOPS, fma_probe
-from targets.vulkan.inspection.reference import run_reference
-from targets.vulkan.measure import TOLERANCE, interleave, relative_error
 from targets.vulkan.runtime import open_device
+from targets.vulkan.support.measure import TOLERANCE, interleave, relative_error
+from targets.vulkan.tools.inspection.limits import FMA_PROBE_FLOPS, fma_probe
+from targets.vulkan.tools.inspection.reference import run_reference
 
 
 def main() -> None:

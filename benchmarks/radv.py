@@ -14,10 +14,10 @@ from typing import Any
 from benchmarks import command, kernels, models
 from targets import vulkan
 from targets.vulkan import runtime
-from targets.vulkan.cli.display import print_table, progress
-from targets.vulkan.device import DeviceClass
-from targets.vulkan.kernel import Kernel
-from targets.vulkan.request import Precision
+from targets.vulkan.device.info import DeviceClass
+from targets.vulkan.plan.kernel import Kernel
+from targets.vulkan.plan.request import Precision
+from targets.vulkan.tools.cli.display import print_table, progress
 
 _FMA = re.compile(r"v_(pk_|dual_)?(fma|mac|mad)\w*_f(16|32)|v_fma_mix_")
 _MULTIPLY_ADDS_PER_WMMA = 16 * 16 * 16

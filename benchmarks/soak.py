@@ -15,8 +15,8 @@ import psutil
 from benchmarks import command
 from benchmarks.cases import normal, small_case
 from targets import vulkan
-from targets.vulkan.cli.display import print_table
 from targets.vulkan.runtime import open_device
+from targets.vulkan.tools.cli.display import print_table
 
 # The first tenth of the rounds is left out, in which allocators and drivers fill their pools.
 _MOST_GROWTH = 2 << 20

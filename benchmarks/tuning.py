@@ -14,13 +14,13 @@ from functools import partial
 from benchmarks import command
 from benchmarks.networks import NETWORKS
 from targets import vulkan
-from targets.vulkan import compiler
-from targets.vulkan.importing import import_model
-from targets.vulkan.kernels import records
-from targets.vulkan.measure import TOLERANCE, interleave, largest_error
-from targets.vulkan.model import open_model
-from targets.vulkan.tuning import search
-from targets.vulkan.tuning.subjects import subjects_of
+from targets.vulkan.api.model import open_model
+from targets.vulkan.compiler import driver as compiler
+from targets.vulkan.compiler.importing import import_model
+from targets.vulkan.device import records
+from targets.vulkan.support.measure import TOLERANCE, interleave, largest_error
+from targets.vulkan.tools.tuning import search
+from targets.vulkan.tools.tuning.subjects import subjects_of
 
 
 def main() -> None:

@@ -10,11 +10,11 @@ import relax_passes as rp
 from examples import network
 from relax_passes.frontends.onnx import import_onnx
 from targets import vulkan
-from targets.vulkan.cli.display import print_table, progress
-from targets.vulkan.compiler import compile_plan
-from targets.vulkan.inspection.reference import run_reference
-from targets.vulkan.measure import TOLERANCE, interleave, relative_error
-from targets.vulkan.model import open_model
+from targets.vulkan.api.model import open_model
+from targets.vulkan.compiler.driver import compile_plan
+from targets.vulkan.support.measure import TOLERANCE, interleave, relative_error
+from targets.vulkan.tools.cli.display import print_table, progress
+from targets.vulkan.tools.inspection.reference import run_reference
 
 PASSES = {
     "FuseActivations": rp.FuseActivations(),

@@ -11,7 +11,8 @@ import zlib
 import pytest
 
 import relax_passes.errors
-from targets.vulkan import codegen, errors, runtime
+from targets.vulkan import errors, runtime
+from targets.vulkan.compiler.spirv import codegen
 
 # Set here so that the programs which tests start have them too.
 os.environ.setdefault("RELAX_VULKAN_VALIDATE", "1")

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tvm.target import Target
 
-from targets.vulkan.profiles import PROFILES
+from targets.vulkan.device.profiles import PROFILES
 
 # For a case that is compiled once and run on all drivers.
 # The limits of SwiftShader, the least able of the three, and no optional feature.

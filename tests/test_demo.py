@@ -1,7 +1,7 @@
 import pytest
 
 from examples import demo
-from targets.vulkan.compiler import compile_plan
+from targets.vulkan.compiler.driver import compile_plan
 
 
 @pytest.mark.device

@@ -7,7 +7,7 @@ import onnx
 import onnx.parser
 import pytest
 
-from tests.onnx.graphs import normal
+from tests.frontends.onnx.graphs import normal
 from tests.processes import ROOT
 
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from examples import compile_script, custom_pass, network
-from targets.vulkan.inspection.reference import run_reference
-from targets.vulkan.measure import TOLERANCE, relative_error
+from targets.vulkan.support.measure import TOLERANCE, relative_error
+from targets.vulkan.tools.inspection.reference import run_reference
 from tests.processes import run_script
 
 pytestmark = [pytest.mark.device, pytest.mark.one_driver]

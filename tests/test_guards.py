@@ -8,7 +8,8 @@ FAULTY_TESTS = """
 from dataclasses import replace
 import numpy as np
 import pytest
-from targets.vulkan import codegen, errors, runtime
+from targets.vulkan import errors, runtime
+from targets.vulkan.compiler.spirv import codegen
 from tests.vulkan.runtime.kernels import add, kernel_of, record_add
 
 def test_sound():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from targets.vulkan.cli import app
+from targets.vulkan.tools.cli import app
 
 MODULES = [
     "relax_passes",

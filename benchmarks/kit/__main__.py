@@ -23,14 +23,14 @@ from benchmarks.kit.sweep import PROBLEMS, swept_kernels
 from benchmarks.kit.variants import variants_of
 from benchmarks.kit.wheels import install_wheels
 from targets import vulkan
-from targets.vulkan.cli.display import progress
-from targets.vulkan.inspection.reference import run_reference
-from targets.vulkan.model import open_model
+from targets.vulkan.api.model import open_model
+from targets.vulkan.device.profiles import PROFILES
 from targets.vulkan.plan.file import encode_model
 from targets.vulkan.plan.steps import Plan
-from targets.vulkan.profiles import PROFILES
 from targets.vulkan.runtime import native
-from targets.vulkan.tuning.trial import Subject
+from targets.vulkan.tools.cli.display import progress
+from targets.vulkan.tools.inspection.reference import run_reference
+from targets.vulkan.tools.tuning.trial import Subject
 
 CASES = CHECKS | kernels.CASES | models.CASES
 SWEPT_PROFILE, SWEPT_CONFIGS = "nvidia", 8

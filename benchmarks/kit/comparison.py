@@ -19,7 +19,7 @@ from benchmarks.kit.recipes import sample
 from benchmarks.peers.process import Failure, Process
 from benchmarks.peers.sampling import warm_sample
 from targets import vulkan
-from targets.vulkan.measure import Timing, json_number, relative_error, seconds_of
+from targets.vulkan.support.measure import Timing, json_number, relative_error, seconds_of
 
 Result = dict[str, Any]
 TimedCall = Callable[[], float]

@@ -15,7 +15,7 @@ from benchmarks.kit.recipes import sample
 from benchmarks.kit.variants import variants_of
 from benchmarks.networks import NETWORKS
 from benchmarks.peers.workload import Workload
-from targets.vulkan.request import Precision
+from targets.vulkan.plan.request import Precision
 
 # These come first, so that a short budget cuts off the others.
 _HEADLINE_MODELS = ("resnet50", "vit_b16", "minilm")

@@ -42,9 +42,12 @@ from benchmarks.kit.recipes import sample, stand_ins  # noqa: E402
 from benchmarks.kit.standings import format_standings  # noqa: E402
 from benchmarks.kit.torch_runner import Torch  # noqa: E402
 from targets import vulkan  # noqa: E402
-from targets.vulkan.api import device_info  # noqa: E402
-from targets.vulkan.kernels import records  # noqa: E402
-from targets.vulkan.measure import (  # noqa: E402
+from targets.vulkan.api.functions import device_info  # noqa: E402
+from targets.vulkan.api.model import open_model  # noqa: E402
+from targets.vulkan.device import records  # noqa: E402
+from targets.vulkan.plan.file import decode_model  # noqa: E402
+from targets.vulkan.plan.steps import Plan  # noqa: E402
+from targets.vulkan.support.measure import (  # noqa: E402
     interleave,
     is_gain,
     json_number,
@@ -52,9 +55,6 @@ from targets.vulkan.measure import (  # noqa: E402
     relative_error,
     seconds_of,
 )
-from targets.vulkan.model import open_model  # noqa: E402
-from targets.vulkan.plan.file import decode_model  # noqa: E402
-from targets.vulkan.plan.steps import Plan  # noqa: E402
 
 
 def _arrays(path: Path) -> list[np.ndarray]:

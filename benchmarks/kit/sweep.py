@@ -9,11 +9,11 @@ from tvm import relax
 from tvm.relax import op
 
 from benchmarks import kernels
-from targets.vulkan.device import DeviceInfo
-from targets.vulkan.importing import import_model
-from targets.vulkan.request import Precision
-from targets.vulkan.tuning.subjects import subjects_of
-from targets.vulkan.tuning.trial import Subject
+from targets.vulkan.compiler.importing import import_model
+from targets.vulkan.device.info import DeviceInfo
+from targets.vulkan.plan.request import Precision
+from targets.vulkan.tools.tuning.subjects import subjects_of
+from targets.vulkan.tools.tuning.trial import Subject
 
 # M, N and K.
 _PRODUCTS = [

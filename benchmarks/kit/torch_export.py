@@ -14,8 +14,8 @@ from benchmarks.kit.peer import Graph
 from benchmarks.kit.recipes import recipe_of, stand_ins
 from benchmarks.kit.torch_runner import open_graph
 from benchmarks.peers.workload import Workload, write_fixed_onnx
-from targets.vulkan.inspection.reference import run_reference
-from targets.vulkan.measure import TOLERANCE, relative_error
+from targets.vulkan.support.measure import TOLERANCE, relative_error
+from targets.vulkan.tools.inspection.reference import run_reference
 
 # Their ONNX files have attention in pieces, so they are written by hand and take a checkpoint's weights.
 _TRANSFORMERS = {

@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.kit.peer import Graph, Installation
 from benchmarks.kit.recipes import stand_ins
 from benchmarks.peers.workload import Run
-from targets.vulkan.measure import interleave
+from targets.vulkan.support.measure import interleave
 
 _LAYOUT_TRIALS = 7
 

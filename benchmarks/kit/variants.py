@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from benchmarks.kit.checks import CHECKS
-from targets.vulkan.device import DeviceInfo
-from targets.vulkan.measure import TOLERANCE
-from targets.vulkan.profiles import PROFILES
-from targets.vulkan.request import Precision
+from targets.vulkan.device.info import DeviceInfo
+from targets.vulkan.device.profiles import PROFILES
+from targets.vulkan.plan.request import Precision
+from targets.vulkan.support.measure import TOLERANCE
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from targets import vulkan
-from targets.vulkan.language.checkpoint import Checkpoint
-from targets.vulkan.request import Precision
+from targets.vulkan.api.language.checkpoint import Checkpoint
+from targets.vulkan.plan.request import Precision
 
 # Its nearest types to ours: for the layers, and for the embedding table.
 TYPES = {

@@ -16,9 +16,9 @@ import transformers
 from benchmarks import command
 from benchmarks.language import CHECKPOINT
 from targets import vulkan
-from targets.vulkan.language.checkpoint import Checkpoint
-from targets.vulkan.language.decoder import Decoder
-from targets.vulkan.request import Precision
+from targets.vulkan.api.language.checkpoint import Checkpoint
+from targets.vulkan.api.language.decoder import Decoder
+from targets.vulkan.plan.request import Precision
 
 # Chapters of the Python Language Reference, which every Python carries.
 _CHAPTERS = ("objects", "execmodel", "types")

@@ -12,11 +12,11 @@ from benchmarks import command
 from benchmarks.language import CHECKPOINT, llama_cpp
 from benchmarks.language.llama_cpp import Rates
 from targets import vulkan
-from targets.vulkan.cli.display import print_table, progress
-from targets.vulkan.language.checkpoint import Checkpoint
-from targets.vulkan.language.decoder import Decoder
-from targets.vulkan.measure import seconds_of
-from targets.vulkan.request import Precision
+from targets.vulkan.api.language.checkpoint import Checkpoint
+from targets.vulkan.api.language.decoder import Decoder
+from targets.vulkan.plan.request import Precision
+from targets.vulkan.support.measure import seconds_of
+from targets.vulkan.tools.cli.display import print_table, progress
 
 
 def _our_rates(decoder: Decoder, prompt: int, answer: int) -> Rates:

@@ -18,8 +18,8 @@ from benchmarks.peers.process import Failure
 from benchmarks.peers.reporting import OURS, print_results, write_chart
 from benchmarks.peers.workload import Workload
 from targets import vulkan
-from targets.vulkan.cli.display import progress
-from targets.vulkan.inspection.limits import measure_limits
+from targets.vulkan.tools.cli.display import progress
+from targets.vulkan.tools.inspection.limits import measure_limits
 
 _ENGINES = {
     OURS: ours.TUNED,

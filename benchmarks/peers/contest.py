@@ -17,8 +17,8 @@ from benchmarks.networks import cached
 from benchmarks.peers.process import Failure, Process
 from benchmarks.peers.sampling import warm_sample
 from benchmarks.peers.workload import Engine, Workload
-from targets.vulkan.inspection.reference import run_reference
-from targets.vulkan.measure import relative_error
+from targets.vulkan.support.measure import relative_error
+from targets.vulkan.tools.inspection.reference import run_reference
 
 Figures = dict[str, Any]
 _WARMING_SECONDS = 1.0

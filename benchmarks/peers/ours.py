@@ -7,8 +7,8 @@ import numpy as np
 
 from benchmarks.peers.workload import Engine, Run, Workload
 from targets import vulkan
-from targets.vulkan.measure import TOLERANCE
 from targets.vulkan.plan.file import write_model
+from targets.vulkan.support.measure import TOLERANCE
 
 
 def _convert(workload: Workload, folder: Path, baseline: bool) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from targets.vulkan.cli.display import print_table
+from targets.vulkan.tools.cli.display import print_table
 
 OURS = "relax-vulkan"
 PEERS = ("ncnn", "IREE", "ORT WebGPU")

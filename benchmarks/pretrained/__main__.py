@@ -13,8 +13,8 @@ from benchmarks import command
 from benchmarks.pretrained.cases import FORMATS, outcome
 from benchmarks.pretrained.models import MODELS
 from targets import vulkan
-from targets.vulkan.cli.display import note, print_table
-from targets.vulkan.measure import TOLERANCE
+from targets.vulkan.support.measure import TOLERANCE
+from targets.vulkan.tools.cli.display import note, print_table
 
 
 def main() -> None:

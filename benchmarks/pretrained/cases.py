@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.networks import cached, torch_module
 from benchmarks.pretrained.models import MODELS, Feeds
 from targets import vulkan
-from targets.vulkan.measure import relative_error, seconds_of
+from targets.vulkan.support.measure import relative_error, seconds_of
 
 FORMATS = ("onnx", "pt2")
 

@@ -6,7 +6,7 @@ import tvm
 from tvm import relax
 from tvm.ir import Expr, Var
 
-from relax_passes.dead_code import RemoveDeadCode
+from relax_passes.passes.dead_code import RemoveDeadCode
 
 # A larger tensor becomes a parameter. A smaller one stays a constant, so that patterns see it.
 MAX_CONSTANT_SIZE = 16

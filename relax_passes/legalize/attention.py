@@ -7,9 +7,7 @@ import tvm
 from tvm import relax, te, tirx
 from tvm.ir import Call, Expr
 
-from relax_passes.exprs import op_name
-from relax_passes.operators.attention import Attention, attention_of
-from relax_passes.operators.compute import (
+from relax_passes.ir.compute import (
     Indices,
     Scalar,
     compute,
@@ -20,7 +18,9 @@ from relax_passes.operators.compute import (
     spread,
     wide_type,
 )
-from relax_passes.rewrite.calls import call_pass
+from relax_passes.ir.exprs import op_name
+from relax_passes.ir.rewrite.calls import call_pass
+from relax_passes.operators.attention import Attention, attention_of
 
 
 def UnfuseAttention(keep: Callable[[Call, tvm.IRModule], bool]) -> tvm.transform.Pass:

@@ -11,8 +11,8 @@ import tvm_ffi
 from tvm import tirx
 from tvm.ir import Expr
 
-from relax_passes.ir_search import contains, find_all
-from relax_passes.operators.statements import index
+from relax_passes.ir.search import contains, find_all
+from relax_passes.ir.statements import index
 
 
 def UnnameBfloat16() -> tvm.transform.Pass:

@@ -3,7 +3,7 @@
 from tvm import relax, te, tirx
 from tvm.ir import Call, Expr
 
-from relax_passes.operators.compute import (
+from relax_passes.ir.compute import (
     Indices,
     Scalar,
     converted,

@@ -4,8 +4,8 @@ import tvm
 from tvm import relax, te, tirx
 from tvm.ir import Call, Expr
 
-from relax_passes.exprs import is_one, op_name, shape_of
-from relax_passes.operators.compute import dtype, elementwise, real_type
+from relax_passes.ir.compute import dtype, elementwise, real_type
+from relax_passes.ir.exprs import is_one, op_name, shape_of
 
 # The operators that order their operands, for bools.
 ON_BOOLS = {

@@ -4,11 +4,11 @@ import tvm
 from tvm import relax
 from tvm.ir import Call, Expr
 
-from relax_passes.exprs import op_name, shape_of
+from relax_passes.ir.compute import sizes
+from relax_passes.ir.exprs import op_name, shape_of
+from relax_passes.ir.rewrite.calls import call_pass
+from relax_passes.ir.sizes import is_fixed, product
 from relax_passes.operators.bounds import check_indices
-from relax_passes.operators.compute import sizes
-from relax_passes.operators.sizes import is_fixed, product
-from relax_passes.rewrite.calls import call_pass
 
 _ALONG_AN_AXIS = ("take", "gather_elements", "scatter_elements")
 _BY_COORDINATES = ("gather_nd", "scatter_nd")

@@ -4,8 +4,7 @@ from tvm import relax, te, tirx, topi
 from tvm.ir import Call, Expr
 
 from relax_passes.errors import Error
-from relax_passes.operators import indexing
-from relax_passes.operators.compute import (
+from relax_passes.ir.compute import (
     Indices,
     Scalar,
     compute,
@@ -17,7 +16,8 @@ from relax_passes.operators.compute import (
     sizes,
     spread,
 )
-from relax_passes.operators.sizes import broadcast, is_empty
+from relax_passes.ir.sizes import broadcast, is_empty
+from relax_passes.operators import indexing
 
 
 def take(builder: relax.BlockBuilder, call: Call) -> Expr:

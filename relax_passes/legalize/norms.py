@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from tvm import relax, te, tirx
 from tvm.ir import Call, Expr
 
-from relax_passes.operators.compute import real_type
+from relax_passes.ir.compute import real_type
 
 _Element = Callable[[Sequence[Expr]], Expr]
 

@@ -4,11 +4,11 @@ from tvm import relax, te, tirx
 from tvm.ir import Call, Expr
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size, shape_of
-from relax_passes.operators.compute import int64
+from relax_passes.ir.compute import int64
+from relax_passes.ir.exprs import Size, shape_of
+from relax_passes.ir.sizes import simplified
 from relax_passes.operators.padding import continued, padded_shape
-from relax_passes.operators.sizes import simplified
-from relax_passes.padding import Pad
+from relax_passes.passes.padding import Pad
 
 
 def pad(builder: relax.BlockBuilder, call: Call) -> Expr:

@@ -3,9 +3,9 @@
 from tvm import relax
 from tvm.ir import Call, Expr
 
-from relax_passes.exprs import op_name, shape_of
-from relax_passes.operators.compute import converted, dtype, reduce_axes, reshaped, sizes
-from relax_passes.operators.sizes import product
+from relax_passes.ir.compute import converted, dtype, reduce_axes, reshaped, sizes
+from relax_passes.ir.exprs import op_name, shape_of
+from relax_passes.ir.sizes import product
 from relax_passes.operators.sorting import arg_extreme
 
 

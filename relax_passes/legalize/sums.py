@@ -7,8 +7,8 @@ import tvm
 from tvm import relax
 from tvm.ir import Call, Expr, Type
 
-from relax_passes.exprs import attributes
-from relax_passes.rewrite import Graph, Node, function_pass
+from relax_passes.ir.exprs import attributes
+from relax_passes.ir.rewrite import Graph, Node, function_pass
 
 _HALVES = ("float16", "bfloat16")
 _SUMMING = re.compile(

@@ -2,7 +2,7 @@
 
 from tvm import tirx
 
-from relax_passes.operators.compute import Scalar
+from relax_passes.ir.compute import Scalar
 
 
 def exp_minus_one(x: Scalar) -> Scalar:

@@ -17,8 +17,7 @@ from tvm import relax, te, tirx
 from tvm.ir import Call, Expr
 
 from relax_passes.errors import Error
-from relax_passes.exprs import op_name
-from relax_passes.operators.compute import (
+from relax_passes.ir.compute import (
     Scalar,
     dtype,
     emitted,
@@ -28,7 +27,8 @@ from relax_passes.operators.compute import (
     spread,
     wide_type,
 )
-from relax_passes.operators.sizes import is_always
+from relax_passes.ir.exprs import op_name
+from relax_passes.ir.sizes import is_always
 
 _ATTRIBUTE = "relax_passes.attention"
 _LONGEST_WINDOW = 2**30

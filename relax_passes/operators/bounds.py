@@ -8,10 +8,10 @@ from tvm import relax, te, tirx
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size
-from relax_passes.operators.compute import Indices, Scalar, compute, emitted, int64, picked, sizes
-from relax_passes.operators.run_time import refuse_any, require
-from relax_passes.operators.sizes import is_always, is_empty, is_fixed
+from relax_passes.ir.compute import Indices, Scalar, compute, emitted, int64, picked, sizes
+from relax_passes.ir.exprs import Size
+from relax_passes.ir.run_time import refuse_any, require
+from relax_passes.ir.sizes import is_always, is_empty, is_fixed
 
 
 def check_indices(

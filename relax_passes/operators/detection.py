@@ -6,7 +6,7 @@ from typing import Any
 from tvm import relax, te, tirx
 from tvm.ir import Expr
 
-from relax_passes.operators.compute import (
+from relax_passes.ir.compute import (
     Indices,
     Scalar,
     clamped,
@@ -20,12 +20,12 @@ from relax_passes.operators.compute import (
     wide_type,
     widened,
 )
-from relax_passes.operators.program import call_program
+from relax_passes.ir.program import call_program
+from relax_passes.ir.sizes import ceil_div, is_empty
+from relax_passes.ir.statements import assign, for_each, let, repeat, variable, when
 from relax_passes.operators.scans import scan
 from relax_passes.operators.selection import nonzero
-from relax_passes.operators.sizes import ceil_div, is_empty
 from relax_passes.operators.sorting import top_k
-from relax_passes.operators.statements import assign, for_each, let, repeat, variable, when
 
 _BLOCK = 64
 # Keeps a wild region's loops short. Each sample of so large a bin would lie far outside any image.

@@ -5,9 +5,9 @@ from typing import Any
 from tvm import relax, tirx
 from tvm.ir import Expr
 
-from relax_passes.operators.compute import converted, dtype, emitted, int64, sizes, wide_type
-from relax_passes.operators.program import call_program
-from relax_passes.operators.statements import assign, for_each, let, repeat, scratch, variable, when
+from relax_passes.ir.compute import converted, dtype, emitted, int64, sizes, wide_type
+from relax_passes.ir.program import call_program
+from relax_passes.ir.statements import assign, for_each, let, repeat, scratch, variable, when
 
 
 def determinant(builder: relax.BlockBuilder, data: Expr) -> Expr:

@@ -9,10 +9,10 @@ from tvm import relax
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size, is_one, same_size
-from relax_passes.operators.compute import compute, emitted, int64, reshaped, sizes
-from relax_passes.operators.run_time import require
-from relax_passes.operators.sizes import broadcast, is_fixed, product
+from relax_passes.ir.compute import compute, emitted, int64, reshaped, sizes
+from relax_passes.ir.exprs import Size, is_one, same_size
+from relax_passes.ir.run_time import require
+from relax_passes.ir.sizes import broadcast, is_fixed, product
 
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
 

@@ -7,10 +7,10 @@ from typing import Any
 from tvm import relax, te, tirx
 from tvm.ir import Call, Expr
 
-from relax_passes.exprs import op_name, shape_of
-from relax_passes.operators.program import program_call
-from relax_passes.operators.sizes import ceil_div
-from relax_passes.operators.statements import Buffer, assign, for_each, let, repeat, variable, when
+from relax_passes.ir.exprs import op_name, shape_of
+from relax_passes.ir.program import program_call
+from relax_passes.ir.sizes import ceil_div
+from relax_passes.ir.statements import Buffer, assign, for_each, let, repeat, variable, when
 
 _ATTRIBUTE = "relax_passes.grouping"
 _REFINEMENTS = 3

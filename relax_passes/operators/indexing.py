@@ -7,8 +7,7 @@ from tvm import relax, te, tirx
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size, is_one, same_size
-from relax_passes.operators.compute import (
+from relax_passes.ir.compute import (
     COMBINE,
     Indices,
     Scalar,
@@ -21,8 +20,9 @@ from relax_passes.operators.compute import (
     is_inside,
     sizes,
 )
-from relax_passes.operators.program import call_program
-from relax_passes.operators.sizes import (
+from relax_passes.ir.exprs import Size, is_one, same_size
+from relax_passes.ir.program import call_program
+from relax_passes.ir.sizes import (
     ceil_div,
     is_always,
     is_empty,
@@ -34,7 +34,7 @@ from relax_passes.operators.sizes import (
     smaller,
     without,
 )
-from relax_passes.operators.statements import assign, for_each, let, repeat, unravel, when
+from relax_passes.ir.statements import assign, for_each, let, repeat, unravel, when
 
 _UNBOUNDED = 2**31 - 1  # exporters write this, or more, for "to the end"
 _UPDATES_A_DISPATCH = 16384  # within the loop limit of every driver

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from tvm import relax, te, tirx
 from tvm.ir import Expr
 
-from relax_passes.exprs import Size, same_shape
-from relax_passes.operators.compute import Indices, Scalar, clamped, compute, is_inside, sizes
-from relax_passes.operators.sizes import is_empty, larger, smaller
+from relax_passes.ir.compute import Indices, Scalar, clamped, compute, is_inside, sizes
+from relax_passes.ir.exprs import Size, same_shape
+from relax_passes.ir.sizes import is_empty, larger, smaller
 
 # A (before, after) pair for each axis. A negative width crops.
 Widths = Sequence[tuple[Size, Size]]

@@ -8,8 +8,7 @@ from tvm import relax, te, tirx
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size, same_shape
-from relax_passes.operators.compute import (
+from relax_passes.ir.compute import (
     Indices,
     Scalar,
     compute,
@@ -24,7 +23,8 @@ from relax_passes.operators.compute import (
     sizes,
     widened,
 )
-from relax_passes.operators.sizes import ceil_div, is_always, is_fixed, ravel, simplified, smaller
+from relax_passes.ir.exprs import Size, same_shape
+from relax_passes.ir.sizes import ceil_div, is_always, is_fixed, ravel, simplified, smaller
 
 
 @dataclass(frozen=True)

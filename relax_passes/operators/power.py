@@ -5,10 +5,10 @@ from typing import Any
 from tvm import relax, tirx
 from tvm.ir import Expr
 
-from relax_passes.operators.compute import dtype, emitted, int64, sizes
-from relax_passes.operators.program import call_program
-from relax_passes.operators.sizes import broadcast
-from relax_passes.operators.statements import assign, for_each, let, repeat, variable, when
+from relax_passes.ir.compute import dtype, emitted, int64, sizes
+from relax_passes.ir.program import call_program
+from relax_passes.ir.sizes import broadcast
+from relax_passes.ir.statements import assign, for_each, let, repeat, variable, when
 
 
 def integer_power(builder: relax.BlockBuilder, base: Expr, exponent: Expr) -> Expr:

@@ -6,7 +6,7 @@ Back ends look for the operators of `centered` and `dequantize`, to multiply the
 from tvm import relax, tirx
 from tvm.ir import Expr
 
-from relax_passes.operators.compute import Scalar, converted, dtype, elementwise, emitted, saturated, widened
+from relax_passes.ir.compute import Scalar, converted, dtype, elementwise, emitted, saturated, widened
 
 
 def quantize(builder: relax.BlockBuilder, data: Expr, scale: Expr, zero_point: Expr) -> Expr:

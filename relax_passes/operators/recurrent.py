@@ -8,10 +8,10 @@ from tvm import relax, tirx
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
-from relax_passes.operators.compute import Scalar, clamped, converted, dtype, emitted, int64, sizes, wide_type
-from relax_passes.operators.program import call_program
-from relax_passes.operators.sizes import ceil_div, is_fixed, simplified
-from relax_passes.operators.statements import (
+from relax_passes.ir.compute import Scalar, clamped, converted, dtype, emitted, int64, sizes, wide_type
+from relax_passes.ir.program import call_program
+from relax_passes.ir.sizes import ceil_div, is_fixed, simplified
+from relax_passes.ir.statements import (
     TEAM_SCOPE,
     TEAM_SIZE,
     allocate,

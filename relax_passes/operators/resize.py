@@ -10,9 +10,8 @@ from tvm import relax, te, tirx
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size, same_size
-from relax_passes.operators import compute as formulas
-from relax_passes.operators.compute import (
+from relax_passes.ir import compute as formulas
+from relax_passes.ir.compute import (
     Indices,
     Scalar,
     checked_axis,
@@ -26,7 +25,8 @@ from relax_passes.operators.compute import (
     reduce,
     saturated,
 )
-from relax_passes.operators.sizes import ceil_div, is_always, is_fixed, larger, simplified, smaller
+from relax_passes.ir.exprs import Size, same_size
+from relax_passes.ir.sizes import ceil_div, is_always, is_fixed, larger, simplified, smaller
 
 _ROUNDINGS: dict[str, Callable[[Scalar, Size], Scalar]] = {
     "floor": lambda top, bottom: top // bottom,

@@ -4,8 +4,7 @@ from tvm import relax, te, tirx
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size, same_size
-from relax_passes.operators.compute import (
+from relax_passes.ir.compute import (
     Indices,
     Scalar,
     clamped,
@@ -19,10 +18,11 @@ from relax_passes.operators.compute import (
     sizes,
     widened,
 )
+from relax_passes.ir.exprs import Size, same_size
+from relax_passes.ir.sizes import larger, product
+from relax_passes.ir.statements import unravel
 from relax_passes.operators.pooling import Window
 from relax_passes.operators.resize import REACH, filter_weight
-from relax_passes.operators.sizes import larger, product
-from relax_passes.operators.statements import unravel
 
 _PADDINGS = ("zeros", "border", "reflection")
 _FARTHEST = 2.0**30  # keeps a coordinate's conversion to an integer defined

@@ -6,7 +6,7 @@ from typing import Any
 from tvm import relax, tirx
 from tvm.ir import Expr
 
-from relax_passes.operators.compute import (
+from relax_passes.ir.compute import (
     COMBINE,
     Indices,
     Scalar,
@@ -17,10 +17,10 @@ from relax_passes.operators.compute import (
     sizes,
     wide_type,
 )
-from relax_passes.operators.long_sum import LongSum
-from relax_passes.operators.program import call_program
-from relax_passes.operators.sizes import ceil_div, is_always, is_empty, replaced, simplified, smaller
-from relax_passes.operators.statements import assign, for_each, let, repeat, scratch, variable, when
+from relax_passes.ir.long_sum import LongSum
+from relax_passes.ir.program import call_program
+from relax_passes.ir.sizes import ceil_div, is_always, is_empty, replaced, simplified, smaller
+from relax_passes.ir.statements import assign, for_each, let, repeat, scratch, variable, when
 
 _CHUNK = 512
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from tvm import relax, te, tirx
 from tvm.ir import Expr
 
-from relax_passes.operators.compute import (
+from relax_passes.ir.compute import (
     Indices,
     Scalar,
     checked_axis,
@@ -18,13 +18,13 @@ from relax_passes.operators.compute import (
     reshaped,
     sizes,
 )
+from relax_passes.ir.program import call_program
+from relax_passes.ir.run_time import sizes_from
+from relax_passes.ir.sizes import is_empty, product, without
+from relax_passes.ir.statements import assign, for_each, let, repeat, unravel, variable, when
 from relax_passes.operators.indexing import scatter_elements
-from relax_passes.operators.program import call_program
-from relax_passes.operators.run_time import sizes_from
 from relax_passes.operators.scans import scan
-from relax_passes.operators.sizes import is_empty, product, without
 from relax_passes.operators.sorting import argsort, comparable, is_below
-from relax_passes.operators.statements import assign, for_each, let, repeat, unravel, variable, when
 
 
 def _positions(builder: relax.BlockBuilder, data: Expr) -> Expr:

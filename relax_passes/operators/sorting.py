@@ -6,8 +6,7 @@ from tvm import relax, te, tirx
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size
-from relax_passes.operators.compute import (
+from relax_passes.ir.compute import (
     Indices,
     Scalar,
     checked_axis,
@@ -23,10 +22,11 @@ from relax_passes.operators.compute import (
     sizes,
     widened,
 )
+from relax_passes.ir.exprs import Size
+from relax_passes.ir.program import call_program
+from relax_passes.ir.sizes import is_always, is_empty, larger, replaced, simplified, smaller, without
+from relax_passes.ir.statements import assign, for_each, let, repeat, scratch, variable, when
 from relax_passes.operators.indexing import gather_elements
-from relax_passes.operators.program import call_program
-from relax_passes.operators.sizes import is_always, is_empty, larger, replaced, simplified, smaller, without
-from relax_passes.operators.statements import assign, for_each, let, repeat, scratch, variable, when
 
 
 def is_below(a: Scalar, b: Scalar) -> Scalar:

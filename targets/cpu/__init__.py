@@ -11,12 +11,12 @@ from tvm import relax
 from tvm.relax import transform
 
 import relax_passes as rp
-from relax_passes.dead_code import keep_reachable
-from relax_passes.exprs import fixed_bytes, shape_of
+from relax_passes.ir.exprs import fixed_bytes, shape_of
+from relax_passes.ir.rewrite import Graph
 from relax_passes.legalize import LegalizeOps
 from relax_passes.legalize.bfloat16 import UnnameBfloat16
 from relax_passes.legalize.sums import WidenSums
-from relax_passes.rewrite import Graph
+from relax_passes.passes.dead_code import keep_reachable
 from targets.cpu.reductions import hoist_initial_values
 from targets.cpu.scalars import mend_scalars
 

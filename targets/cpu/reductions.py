@@ -6,7 +6,7 @@ import tvm
 from tvm import s_tir, tirx
 from tvm.s_tir.dlight.analysis import get_root_block
 
-from relax_passes.ir_search import contains
+from relax_passes.ir.search import contains
 
 
 @tirx.transform.prim_func_pass(opt_level=0, name="HoistInitialValues")

@@ -7,8 +7,8 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from relax_passes.ir_search import contains
-from relax_passes.operators.compute import Scalar, widened
+from relax_passes.ir.compute import Scalar, widened
+from relax_passes.ir.search import contains
 
 
 @tirx.transform.prim_func_pass(opt_level=0, name="MendScalars")

@@ -1,10 +1,10 @@
 """Compile and run neural networks on Vulkan devices."""
 
-from targets.vulkan.api import compile, devices, load, pipeline, target
+from targets.vulkan.api.functions import compile, devices, load, pipeline, target
+from targets.vulkan.api.language.model import LanguageModel
+from targets.vulkan.api.model import Model
 from targets.vulkan.errors import DeviceError, Error, InputError, ModelError, UnsupportedError
-from targets.vulkan.language.model import LanguageModel
-from targets.vulkan.model import Model
-from targets.vulkan.tensor import Tensor
+from targets.vulkan.runtime.tensor import Tensor
 
 __all__ = [
     "DeviceError",

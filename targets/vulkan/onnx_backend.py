@@ -12,9 +12,9 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
-from targets.vulkan import api
+from targets.vulkan.api import functions as api
+from targets.vulkan.api.model import Model
 from targets.vulkan.errors import Error, InputError
-from targets.vulkan.model import Model
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 import tvm_ffi
 
-from targets.vulkan import runtime, versions
-from targets.vulkan.device import DeviceInfo
+from targets.vulkan import runtime
+from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.errors import DeviceError, ModelError
-from targets.vulkan.kernel import Kernel
+from targets.vulkan.plan.kernel import Kernel
 from targets.vulkan.runtime import native
+from targets.vulkan.support import versions
 
 if TYPE_CHECKING:
     from tvm import IRModule
@@ -52,7 +53,7 @@ def register(replace: bool = False) -> None:
 
 
 def _build_module(mod: IRModule, target: Target) -> tvm_ffi.Module:
-    from targets.vulkan.codegen import emit_kernel
+    from targets.vulkan.compiler.spirv.codegen import emit_kernel
 
     device = DeviceInfo.from_target(target)
     kernels = [emit_kernel(str(f.attrs["global_symbol"]), f, device) for f in mod.functions.values()]
@@ -66,7 +67,7 @@ def _read_module(payload: bytes) -> dict[str, Callable[[int], Any]]:
 
 
 def _disassemble_module(payload: bytes) -> str:
-    from targets.vulkan.spirv.disassembly import disassemble
+    from targets.vulkan.compiler.spirv.writer.disassembly import disassemble
 
     return "\n".join(f"; {kernel.name}\n{disassemble(kernel.spirv)}" for kernel in _kernels_of(payload))
 

@@ -17,12 +17,12 @@ from benchmarks.kit.__main__ import CASES, build, write_packed
 from benchmarks.kit.checks import CHECKS
 from benchmarks.kit.sweep import PROBLEMS
 from targets import vulkan
-from targets.vulkan.api import device_info
-from targets.vulkan.fusion.choices import config_for
-from targets.vulkan.importing import import_model
-from targets.vulkan.kernels import records
-from targets.vulkan.profiles import PROFILES
-from targets.vulkan.tuning.subjects import subjects_of
+from targets.vulkan.api.functions import device_info
+from targets.vulkan.compiler.fusion.choices import config_for
+from targets.vulkan.compiler.importing import import_model
+from targets.vulkan.device import records
+from targets.vulkan.device.profiles import PROFILES
+from targets.vulkan.tools.tuning.subjects import subjects_of
 
 pytestmark = [pytest.mark.device, pytest.mark.one_driver]
 VERSION = "{}.{}".format(*sys.version_info)

@@ -17,7 +17,7 @@ from benchmarks.kit.peer import Installation
 from benchmarks.kit.standings import format_standings
 from benchmarks.kit.torch_runner import Torch
 from benchmarks.peers.workload import Workload
-from targets.vulkan.measure import relative_error
+from targets.vulkan.support.measure import relative_error
 from tests.benchmarks.fake_peer import FakePeer
 
 FEEDS = {"x": np.float32([1, 2])}

@@ -44,7 +44,7 @@ def test_what_a_driver_keeps_of_a_pipeline_is_cached_on_disk(tmp_path):
     """The software drivers keep nothing."""
     script = """
         from benchmarks import kernels, radv
-        from targets.vulkan import cache
+        from targets.vulkan.support import cache
         device = radv.open_null_device("navi21")
         kernel = kernels.matmul(8, 8, 8).compile(device.info)[0].kernels[0]
         device.build(kernel)
@@ -63,7 +63,7 @@ def test_explain_shows_registers_and_spills(tmp_path):
     script = """
         import onnx
         from benchmarks import kernels, radv
-        from targets.vulkan.cli import app
+        from targets.vulkan.tools.cli import app
         radv.open_null_device("navi21")
         onnx.save(kernels.matmul(8, 8, 8).model, "model.onnx")
         app(["explain", "model.onnx", "--kernels"])

@@ -8,7 +8,7 @@ import onnx.parser
 import onnxruntime
 
 import relax_passes as rp
-from relax_passes.exprs import op_name
+from relax_passes.ir.exprs import op_name
 from targets import cpu
 from tests.passes.support import assert_close
 

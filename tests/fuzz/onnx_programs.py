@@ -3,10 +3,10 @@
 import numpy as np
 import onnx
 
+from tests.frontends.onnx.graphs import run_reference, type_code
+from tests.frontends.onnx.random_graphs import REFUSALS, STEPS, draw_graph
+from tests.frontends.onnx.random_graphs.drawing import Draw, need
 from tests.fuzz.program import MOST_ELEMENTS, Call, Program, is_tame, other_inputs, with_special_values
-from tests.onnx.graphs import run_reference, type_code
-from tests.onnx.random_graphs import REFUSALS, STEPS, draw_graph
-from tests.onnx.random_graphs.drawing import Draw, need
 
 # ONNX leaves open what these make of NaN or an infinity, and ONNX Runtime is not consistent about it.
 _LOOSE_ON_SPECIAL_VALUES = """ArgMax ArgMin TopK Hardmax MaxPool ReduceMax ReduceMin ReduceLogSumExp Clip Sign

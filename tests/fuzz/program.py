@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tests.onnx.random_graphs.drawing import quarters
+from tests.frontends.onnx.random_graphs.drawing import quarters
 
 # Beside the sizes that a program is drawn with.
 _OTHER_SIZES = [0, 1, 2, 3, 17, 64, 257, 1500, 70000]

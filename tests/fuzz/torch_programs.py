@@ -6,9 +6,9 @@ import warnings
 import numpy as np
 import torch
 
+from tests.frontends.onnx.random_graphs.drawing import SIZES, Chooser, Unfit, need, quarters
 from tests.fuzz.program import MOST_ELEMENTS, Call, Program, is_tame, other_inputs, with_special_values
 from tests.fuzz.torch_steps import STEPS
-from tests.onnx.random_graphs.drawing import SIZES, Chooser, Unfit, need, quarters
 
 _DTYPES = ["float32"] * 6 + ["float16"] * 2 + ["int64", "int32"]
 _REFUSALS = (RuntimeError, IndexError, ValueError, TypeError)

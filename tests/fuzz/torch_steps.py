@@ -1,9 +1,9 @@
 """The statements of random PyTorch programs. Each function gives a line of Python about the tensor `x`.
 
-A line's kind says when its result is exact, as in `tests.onnx.random_graphs`.
+A line's kind says when its result is exact, as in `tests.frontends.onnx.random_graphs`.
 """
 
-from tests.onnx.random_graphs.drawing import need
+from tests.frontends.onnx.random_graphs.drawing import need
 
 
 def activation(draw, x):

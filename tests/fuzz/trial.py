@@ -7,13 +7,13 @@ import numpy as np
 
 import relax_passes as rp
 from targets import vulkan
-from targets.vulkan.compile_cache import compile_cached
-from targets.vulkan.device import Feature
-from targets.vulkan.model import open_model
-from targets.vulkan.profiles import PROFILES
-from targets.vulkan.request import Precision, Request
+from targets.vulkan.api.compile_cache import compile_cached
+from targets.vulkan.api.model import open_model
+from targets.vulkan.device.info import Feature
+from targets.vulkan.device.profiles import PROFILES
+from targets.vulkan.plan.request import Precision, Request
+from tests.frontends.onnx.graphs import differences
 from tests.fuzz import onnx_programs, torch_programs
-from tests.onnx.graphs import differences
 
 SOUND = ("passed", "refused")
 _TOLERANCE, _NARROW_TOLERANCE = 2e-4, 3e-2

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.radv import describe
-from tests.vulkan.kernels.problems import CASES, compiled, configs_of, sampled
+from tests.vulkan.compiler.kernels.problems import CASES, compiled, configs_of, sampled
 
 pytestmark = pytest.mark.radv
 

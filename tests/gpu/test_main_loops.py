@@ -8,11 +8,11 @@ from tvm.relax import op
 
 from benchmarks.radv import describe
 from targets import vulkan
-from targets.vulkan import compiler
-from targets.vulkan.importing import import_model
+from targets.vulkan.compiler import driver as compiler
+from targets.vulkan.compiler.importing import import_model
+from targets.vulkan.plan.request import Precision
 from targets.vulkan.plan.steps import dispatched_kernels
-from targets.vulkan.plan.trace import Trace
-from targets.vulkan.request import Precision
+from targets.vulkan.runtime.trace import Trace
 from tests.vulkan.graphs import make_module
 
 pytestmark = pytest.mark.radv

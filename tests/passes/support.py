@@ -10,7 +10,7 @@ from tvm.script import ir as I
 from tvm.script import relax as R
 from tvm.script import tirx as T
 
-from relax_passes import report
+from relax_passes.ir import report
 from targets import cpu
 from tests.drivers import QUICK_LLVM
 from tests.passes import reference

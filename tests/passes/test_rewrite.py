@@ -6,8 +6,8 @@ import tvm
 from tvm import relax
 
 import relax_passes as rp
-from relax_passes import report
-from relax_passes.rewrite import Op, Rule, Value, rewrite_pass
+from relax_passes.ir import report
+from relax_passes.ir.rewrite import Op, Rule, Value, rewrite_pass
 from tests.passes.support import (
     apply,
     assert_left_alone,

@@ -8,12 +8,13 @@ import pytest
 from tvm import relax, tirx
 
 from targets import vulkan
-from targets.vulkan import codegen, compiler
-from targets.vulkan.device import DeviceClass
-from targets.vulkan.importing import import_model
-from targets.vulkan.measure import relative_error
-from targets.vulkan.model import Model, open_model
-from targets.vulkan.request import Precision
+from targets.vulkan.api.model import Model, open_model
+from targets.vulkan.compiler import driver as compiler
+from targets.vulkan.compiler.importing import import_model
+from targets.vulkan.compiler.spirv import codegen
+from targets.vulkan.device.info import DeviceClass
+from targets.vulkan.plan.request import Precision
+from targets.vulkan.support.measure import relative_error
 from tests.drivers import EVERY_DRIVER
 
 # For `device_for`. The CPU configs depend on the driver, and the others are compiled once for all.

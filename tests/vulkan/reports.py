@@ -1,6 +1,6 @@
 """What made-up drivers say of their devices."""
 
-from targets.vulkan.device import Feature
+from targets.vulkan.device.info import Feature
 
 GIB = 1 << 30
 LOCAL, VISIBLE, COHERENT, CACHED = 1, 2, 4, 8

@@ -6,7 +6,7 @@ import tvm
 from tvm import relax
 
 from targets import vulkan
-from targets.vulkan.device import DeviceInfo
+from targets.vulkan.device.info import DeviceInfo
 from tests.processes import run_script
 from tests.vulkan.graphs import make_module, random
 
@@ -55,7 +55,7 @@ def test_a_script_that_imports_only_tvm_builds_runs_and_exports(tmp_path):
     run_script(ONLY_TVM_RUNTIME, folder=tmp_path, environment={"TVM_USE_RUNTIME_LIB": "1"})
 
 
-@pytest.mark.parametrize("first", ["tvm", "relax_passes", "targets.vulkan", "targets.vulkan.spirv"])
+@pytest.mark.parametrize("first", ["tvm", "relax_passes", "targets.vulkan", "targets.vulkan.compiler.spirv"])
 def test_any_order_of_imports_works_without_a_loader(first, tmp_path):
     script = f"""
         import warnings

@@ -10,7 +10,6 @@ from tvm import relax, tirx
 from tvm.ir import Expr, Var
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size, same_shape, same_size, shape_of
 from relax_passes.frontends import NeedsValues
 from relax_passes.frontends.building import MAX_CONSTANT_SIZE
 from relax_passes.frontends.onnx.values import (
@@ -23,9 +22,10 @@ from relax_passes.frontends.onnx.values import (
     is_symbolic,
     size_array,
 )
-from relax_passes.operators.compute import Indices, Scalar, compute, dtype, emitted, int64, picked, sizes
-from relax_passes.operators.run_time import require
-from relax_passes.operators.sizes import is_always, is_fixed, product, ravel, simplified
+from relax_passes.ir.compute import Indices, Scalar, compute, dtype, emitted, int64, picked, sizes
+from relax_passes.ir.exprs import Size, same_shape, same_size, shape_of
+from relax_passes.ir.run_time import require
+from relax_passes.ir.sizes import is_always, is_fixed, product, ravel, simplified
 
 _MAX_INDEX_LIST_SIZE = 64  # lists of axes and sizes stay constants up to this, since converters read them
 

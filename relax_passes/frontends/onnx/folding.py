@@ -10,12 +10,12 @@ import numpy as np
 import onnx
 from tvm import tirx
 
-from relax_passes.exprs import Size, same_size
 from relax_passes.frontends.onnx.node import Node
 from relax_passes.frontends.onnx.reference import evaluate
 from relax_passes.frontends.onnx.values import checked_dtype, is_symbolic, size_array
-from relax_passes.operators.compute import int64
-from relax_passes.operators.sizes import is_always, larger, smaller
+from relax_passes.ir.compute import int64
+from relax_passes.ir.exprs import Size, same_size
+from relax_passes.ir.sizes import is_always, larger, smaller
 
 _MOST_ELEMENTS = 1 << 22  # a larger fill or broadcast is cheaper to compute than to store
 _MOST_SIZES = 64

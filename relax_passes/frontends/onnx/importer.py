@@ -27,7 +27,7 @@ from relax_passes.frontends.onnx.inputs import fixed_inputs, input_variables
 from relax_passes.frontends.onnx.model import node_name, read_model
 from relax_passes.frontends.onnx.node import Node
 from relax_passes.frontends.onnx.values import Value, check_size
-from relax_passes.operators.compute import dtype, sizes
+from relax_passes.ir.compute import dtype, sizes
 
 
 def import_onnx(

@@ -10,7 +10,6 @@ from tvm import relax, tirx
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size
 from relax_passes.frontends.onnx.context import Context
 from relax_passes.frontends.onnx.values import (
     Value,
@@ -19,10 +18,11 @@ from relax_passes.frontends.onnx.values import (
     is_symbolic,
     shape_of_value,
 )
+from relax_passes.ir.compute import checked_axis, compute, int64, reshaped
+from relax_passes.ir.exprs import Size
+from relax_passes.ir.run_time import sizes_from
+from relax_passes.ir.sizes import aligned, broadcast, product
 from relax_passes.operators.bounds import check_indices
-from relax_passes.operators.compute import checked_axis, compute, int64, reshaped
-from relax_passes.operators.run_time import sizes_from
-from relax_passes.operators.sizes import aligned, broadcast, product
 
 
 @dataclass(frozen=True)

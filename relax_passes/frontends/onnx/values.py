@@ -9,9 +9,9 @@ import onnx
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size
-from relax_passes.operators.compute import dtype, sizes
-from relax_passes.operators.sizes import is_fixed, simplified
+from relax_passes.ir.compute import dtype, sizes
+from relax_passes.ir.exprs import Size
+from relax_passes.ir.sizes import is_fixed, simplified
 
 # An array is known at import; one of dtype `object` holds sizes, some of them symbolic.
 # A tuple is a sequence. An optional is its element, or None.

@@ -15,7 +15,6 @@ from tvm import relax
 from tvm.ir import Expr, Var
 
 from relax_passes.errors import Error, InternalError
-from relax_passes.exprs import variables
 from relax_passes.frontends import Imported
 from relax_passes.frontends.arguments import Shapes
 from relax_passes.frontends.building import MAX_CONSTANT_SIZE, build_body, build_module, one_or_tuple
@@ -27,8 +26,9 @@ from relax_passes.frontends.torch.inputs import input_variables
 from relax_passes.frontends.torch.node import OTHER_SIZES, Node, is_tensor
 from relax_passes.frontends.torch.program import Program, decompose, input_nodes, read_program
 from relax_passes.frontends.torch.symbols import SYMBOLIC, Symbols
-from relax_passes.operators.compute import dtype, sizes
-from relax_passes.operators.sizes import is_fixed
+from relax_passes.ir.compute import dtype, sizes
+from relax_passes.ir.exprs import variables
+from relax_passes.ir.sizes import is_fixed
 
 _NUMBER_TYPES: dict[type, str] = {bool: "bool", int: "int64", float: "float32"}
 _COND = torch.ops.higher_order.cond

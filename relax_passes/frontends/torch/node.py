@@ -10,11 +10,11 @@ import tvm
 from tvm import relax
 from tvm.ir import Expr, Var
 
-from relax_passes.exprs import Size, op_name, same_shape, same_size
 from relax_passes.frontends.torch.arrays import dtype_name, to_array
 from relax_passes.frontends.torch.symbols import Symbols, as_expr, equal
-from relax_passes.operators.compute import compute, dtype, emitted, reshaped, sizes
-from relax_passes.operators.sizes import aligned
+from relax_passes.ir.compute import compute, dtype, emitted, reshaped, sizes
+from relax_passes.ir.exprs import Size, op_name, same_shape, same_size
+from relax_passes.ir.sizes import aligned
 
 # A tensor, a Python number, or a symbolic integer.
 Operand: TypeAlias = Any

@@ -15,10 +15,10 @@ from tvm import relax, tirx
 from tvm.ir import Expr, Var
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size, same_size
-from relax_passes.operators.compute import compute
-from relax_passes.operators.run_time import require
-from relax_passes.operators.sizes import is_always, larger, smaller
+from relax_passes.ir.compute import compute
+from relax_passes.ir.exprs import Size, same_size
+from relax_passes.ir.run_time import require
+from relax_passes.ir.sizes import is_always, larger, smaller
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 

@@ -8,9 +8,9 @@ from typing import Literal
 
 import numpy as np
 
-from targets.vulkan.device import DeviceInfo
-from targets.vulkan.expression import Expr, spell
-from targets.vulkan.kernel import Kernel
+from targets.vulkan.device.info import DeviceInfo
+from targets.vulkan.plan.expression import Expr, spell
+from targets.vulkan.plan.kernel import Kernel
 
 
 def numpy_dtype(name: str) -> np.dtype:

@@ -9,8 +9,9 @@ from functools import cache
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from targets.vulkan.expression import evaluate
-from targets.vulkan.kernel import Kernel
+from targets.vulkan.compiler.spirv.writer.module import MAGIC
+from targets.vulkan.plan.expression import evaluate
+from targets.vulkan.plan.kernel import Kernel
 from targets.vulkan.plan.steps import (
     Alias,
     Allocate,
@@ -28,7 +29,6 @@ from targets.vulkan.plan.steps import (
     all_steps,
     numpy_dtype,
 )
-from targets.vulkan.spirv.module import MAGIC
 
 _SCALAR_BYTES = {"int32": 4, "uint32": 4, "float32": 4, "int64": 8, "uint64": 8, "float64": 8}
 _LAUNCH_PARAMS = {f"{level}Idx.{axis}" for level in ("block", "thread") for axis in "xyz"}

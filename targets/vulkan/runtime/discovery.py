@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from targets.vulkan.device import DeviceClass, DeviceInfo, Feature, MmaShape
+from targets.vulkan.device.info import DeviceClass, DeviceInfo, Feature, MmaShape
+from targets.vulkan.device.profiles import Report, with_quirks
 from targets.vulkan.errors import DeviceError, InputError
-from targets.vulkan.profiles import Report, with_quirks
 from targets.vulkan.runtime import native
 
 _LOADERS = {

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import struct
 
-from targets.vulkan.device import DeviceInfo, Feature
+from targets.vulkan.device.info import DeviceInfo, Feature
 
 _FEATURES = {16: Feature.PRESERVE_NAN16, 32: Feature.PRESERVE_NAN32, 64: Feature.PRESERVE_NAN64}
 _HEADER_WORDS = 5

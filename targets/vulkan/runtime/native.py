@@ -14,8 +14,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from targets.vulkan import versions
 from targets.vulkan.errors import DeviceError, InputError, UnsupportedError
+from targets.vulkan.support import versions
 
 CORE = "relax_vulkan"
 TVM_BRIDGE = "relax_vulkan_tvm"

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from targets.vulkan import cache
-from targets.vulkan.device import DeviceClass, DeviceInfo
-from targets.vulkan.expression import Expr, evaluate
-from targets.vulkan.kernel import Kernel
+from targets.vulkan.device.info import DeviceClass, DeviceInfo
+from targets.vulkan.plan.expression import Expr, evaluate
+from targets.vulkan.plan.kernel import Kernel
 from targets.vulkan.runtime import native
 from targets.vulkan.runtime.discovery import find_device, refuse_if_forked, switch
 from targets.vulkan.runtime.float_controls import preserving_special_values
 from targets.vulkan.runtime.memory_types import staging_memory_types, tensor_memory_types
+from targets.vulkan.support import cache
 
 # A view that a kernel binds starts at a multiple of this.
 ALIGNMENT = 256

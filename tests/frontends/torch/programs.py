@@ -7,7 +7,7 @@ import torch
 
 from relax_passes.frontends.torch.arrays import to_array
 from targets import vulkan
-from targets.vulkan.measure import relative_error
+from targets.vulkan.support.measure import relative_error
 
 _HALF_TOLERANCES = {"float16": 2e-3, "bfloat16": 8e-3}
 

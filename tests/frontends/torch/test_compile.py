@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from targets import vulkan
-from targets.vulkan import api
+from targets.vulkan.api import functions as api
 from tests.frontends.torch.programs import normal, trained
 
 pytestmark = [pytest.mark.device, pytest.mark.one_driver]

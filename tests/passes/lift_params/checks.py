@@ -4,7 +4,7 @@ import functools
 
 from tvm import relax
 
-from relax_passes.exprs import op_name, variables
+from relax_passes.ir.exprs import op_name, variables
 from tests.passes import reference
 from tests.passes.support import SYMBOLS, assert_close, call_lifted, random_arguments
 

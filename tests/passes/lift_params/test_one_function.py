@@ -7,7 +7,7 @@ import tvm_ffi
 from tvm import relax
 
 import relax_passes as rp
-from relax_passes.lift_params import weight_only_vars
+from relax_passes.passes.lift_params import weight_only_vars
 from tests.passes import reference
 from tests.passes.support import (
     apply,

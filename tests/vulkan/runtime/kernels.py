@@ -6,7 +6,7 @@ import tvm
 from tvm.script import tirx as T
 
 from targets import vulkan
-from targets.vulkan import codegen
+from targets.vulkan.compiler.spirv import codegen
 
 
 @T.prim_func(s_tir=True)

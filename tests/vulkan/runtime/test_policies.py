@@ -10,14 +10,14 @@ from tvm.relax import op
 
 from relax_passes.operators.attention import Attention, attend
 from targets import vulkan
-from targets.vulkan.device import DeviceInfo, Feature
-from targets.vulkan.expression import evaluate
+from targets.vulkan.device.info import DeviceInfo, Feature
+from targets.vulkan.plan.expression import evaluate
 from targets.vulkan.plan.file import read_model
-from targets.vulkan.plan.trace import Trace
 from targets.vulkan.runtime.discovery import describe
 from targets.vulkan.runtime.float_controls import preserving_special_values
 from targets.vulkan.runtime.memory_types import staging_memory_types, tensor_memory_types
 from targets.vulkan.runtime.objects import submit_budget
+from targets.vulkan.runtime.trace import Trace
 from tests.processes import run_script
 from tests.vulkan.graphs import make_module
 from tests.vulkan.plan.released import RELEASED

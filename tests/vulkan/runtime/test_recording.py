@@ -5,8 +5,8 @@ import pytest
 
 from targets import vulkan
 from targets.vulkan import runtime
-from targets.vulkan.device import Feature
-from targets.vulkan.kernel import GUARANTEED_GRID
+from targets.vulkan.device.info import Feature
+from targets.vulkan.plan.kernel import GUARANTEED_GRID
 from tests.vulkan.runtime.kernels import add, kernel_of, record_add, scramble
 
 pytestmark = pytest.mark.device

@@ -8,13 +8,11 @@ from tvm import relax, te, tirx
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size, same_size
 from relax_passes.frontends.onnx.converters.products import matmul
 from relax_passes.frontends.onnx.converters.registry import Result, converts, converts_microsoft
 from relax_passes.frontends.onnx.converters.shapes import concatenated
 from relax_passes.frontends.onnx.node import Node
-from relax_passes.operators.attention import Attention, Origin, attend, described_call
-from relax_passes.operators.compute import (
+from relax_passes.ir.compute import (
     Indices,
     Scalar,
     compute,
@@ -24,8 +22,10 @@ from relax_passes.operators.compute import (
     reshaped,
     sizes,
 )
+from relax_passes.ir.exprs import Size, same_size
+from relax_passes.ir.sizes import aligned, broadcast, is_fixed, quotient
+from relax_passes.operators.attention import Attention, Origin, attend, described_call
 from relax_passes.operators.indexing import slice_axis
-from relax_passes.operators.sizes import aligned, broadcast, is_fixed, quotient
 
 
 def split_heads(node: Node, tensor: Expr, count: int) -> Expr:

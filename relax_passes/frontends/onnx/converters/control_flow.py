@@ -14,9 +14,9 @@ from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.converters.sequences import MOST_ITEMS, checked_count, stacked
 from relax_passes.frontends.onnx.node import Node
 from relax_passes.frontends.onnx.values import Value, checked_dtype, shape_of_value
-from relax_passes.operators.compute import checked_axis, emitted, reshaped, sizes
+from relax_passes.ir.compute import checked_axis, emitted, reshaped, sizes
+from relax_passes.ir.run_time import sizes_from
 from relax_passes.operators.indexing import slice_axis
-from relax_passes.operators.run_time import sizes_from
 
 
 @converts("If")

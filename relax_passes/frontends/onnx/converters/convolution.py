@@ -8,10 +8,10 @@ from relax_passes.frontends.onnx.converters.padding import padded
 from relax_passes.frontends.onnx.converters.pooling import window_of
 from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.node import Node
-from relax_passes.operators.compute import emitted, reshaped, sizes
+from relax_passes.ir.compute import emitted, reshaped, sizes
+from relax_passes.ir.sizes import is_fixed, larger, product, replaced, simplified
 from relax_passes.operators.pooling import Window
 from relax_passes.operators.sampling import deformed_patches
-from relax_passes.operators.sizes import is_fixed, larger, product, replaced, simplified
 
 
 def _window(node: Node, data: Expr, weight: Expr) -> Window:

@@ -10,9 +10,9 @@ from relax_passes.errors import Error
 from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.node import Node
 from relax_passes.frontends.onnx.values import checked_dtype, is_symbolic
-from relax_passes.operators.compute import Indices, Scalar, checked_axis, compute, int64, wide_type
-from relax_passes.operators.run_time import sizes_from
-from relax_passes.operators.sizes import ceil_div, is_fixed, larger, without
+from relax_passes.ir.compute import Indices, Scalar, checked_axis, compute, int64, wide_type
+from relax_passes.ir.run_time import sizes_from
+from relax_passes.ir.sizes import ceil_div, is_fixed, larger, without
 
 
 @converts("Constant")

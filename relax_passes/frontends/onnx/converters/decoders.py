@@ -15,9 +15,7 @@ from relax_passes.frontends.onnx.converters.attention import (
 )
 from relax_passes.frontends.onnx.converters.registry import Result, converts_microsoft
 from relax_passes.frontends.onnx.node import Node
-from relax_passes.operators.attention import Attention
-from relax_passes.operators.bounds import check_indices
-from relax_passes.operators.compute import (
+from relax_passes.ir.compute import (
     Indices,
     Scalar,
     clamped,
@@ -28,8 +26,10 @@ from relax_passes.operators.compute import (
     sizes,
     widened,
 )
+from relax_passes.ir.sizes import is_always, larger, product, replaced
+from relax_passes.operators.attention import Attention
+from relax_passes.operators.bounds import check_indices
 from relax_passes.operators.indexing import slice_axis
-from relax_passes.operators.sizes import is_always, larger, product, replaced
 
 
 def _rotated(

@@ -11,10 +11,10 @@ from relax_passes.errors import Error
 from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.node import Node
 from relax_passes.frontends.onnx.values import checked_dtype, is_plain_array, is_symbolic
+from relax_passes.ir.compute import Scalar, converted, dtype, elementwise, widened
+from relax_passes.ir.sizes import is_fixed
 from relax_passes.operators.arithmetic import exp_minus_one, have_opposite_signs
-from relax_passes.operators.compute import Scalar, converted, dtype, elementwise, widened
 from relax_passes.operators.power import integer_power
-from relax_passes.operators.sizes import is_fixed
 
 
 @converts("Identity")

@@ -12,9 +12,9 @@ from relax_passes.frontends.onnx.converters.norms import layer_norm
 from relax_passes.frontends.onnx.converters.products import gemm, matmul, scaled
 from relax_passes.frontends.onnx.converters.registry import Result, converts_microsoft
 from relax_passes.frontends.onnx.node import Node
-from relax_passes.operators.compute import compute
+from relax_passes.ir.compute import compute
+from relax_passes.ir.sizes import larger
 from relax_passes.operators.indexing import slice_axis
-from relax_passes.operators.sizes import larger
 
 
 def _activated(node: Node, data: Expr, parameters: Sequence[float]) -> Expr:

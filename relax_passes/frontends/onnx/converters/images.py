@@ -4,13 +4,13 @@ import math
 from fractions import Fraction
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size, same_shape
 from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.node import Node
+from relax_passes.ir.exprs import Size, same_shape
+from relax_passes.ir.sizes import is_fixed
 from relax_passes.operators import detection
 from relax_passes.operators.resize import as_fraction, resize
 from relax_passes.operators.sampling import grid_sample
-from relax_passes.operators.sizes import is_fixed
 
 
 def _scaled(size: Size, scale: Fraction) -> Size:

@@ -8,8 +8,7 @@ from tvm.ir import Expr
 from relax_passes.errors import Error
 from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.node import Node
-from relax_passes.operators import indexing, selection
-from relax_passes.operators.compute import (
+from relax_passes.ir.compute import (
     Indices,
     Scalar,
     clamped,
@@ -20,7 +19,8 @@ from relax_passes.operators.compute import (
     sizes,
     wide_type,
 )
-from relax_passes.operators.sizes import aligned, is_always, is_empty, larger, product, replaced, without
+from relax_passes.ir.sizes import aligned, is_always, is_empty, larger, product, replaced, without
+from relax_passes.operators import indexing, selection
 from relax_passes.operators.sorting import top_k
 
 

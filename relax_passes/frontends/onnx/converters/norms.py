@@ -6,10 +6,9 @@ from tvm import relax, te, tirx
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size, is_one, same_shape
 from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.node import Node
-from relax_passes.operators.compute import (
+from relax_passes.ir.compute import (
     Indices,
     Scalar,
     converted,
@@ -24,7 +23,8 @@ from relax_passes.operators.compute import (
     wide_type,
     widened,
 )
-from relax_passes.operators.sizes import replaced
+from relax_passes.ir.exprs import Size, is_one, same_shape
+from relax_passes.ir.sizes import replaced
 
 # Relax has norms for no others.
 _NORM_TYPES = ("float16", "float32")

@@ -4,13 +4,13 @@ from tvm import relax
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size
 from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.node import Node
 from relax_passes.frontends.onnx.values import is_symbolic
-from relax_passes.operators.compute import dtype, sizes
+from relax_passes.ir.compute import dtype, sizes
+from relax_passes.ir.exprs import Size
+from relax_passes.ir.sizes import is_empty, is_fixed, smaller
 from relax_passes.operators.padding import Widths, pad, padded_shape
-from relax_passes.operators.sizes import is_empty, is_fixed, smaller
 
 _MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
 

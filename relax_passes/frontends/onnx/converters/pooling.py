@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from tvm import relax, te, tirx
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size
 from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.node import Node
-from relax_passes.operators import pooling
-from relax_passes.operators.compute import (
+from relax_passes.ir.compute import (
     Indices,
     Scalar,
     compute,
@@ -22,10 +20,12 @@ from relax_passes.operators.compute import (
     sizes,
     widened,
 )
+from relax_passes.ir.exprs import Size
+from relax_passes.ir.sizes import larger, product, ravel, simplified
+from relax_passes.ir.statements import unravel
+from relax_passes.operators import pooling
 from relax_passes.operators.indexing import scatter_elements
 from relax_passes.operators.pooling import Window
-from relax_passes.operators.sizes import larger, product, ravel, simplified
-from relax_passes.operators.statements import unravel
 
 
 def window_of(node: Node, size: Sequence[int], lengths: Sequence[Size] = ()) -> Window:

@@ -6,10 +6,10 @@ from tvm.ir import Expr
 from relax_passes.errors import Error
 from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.node import Node
-from relax_passes.operators.compute import converted, dtype, emitted, sizes
+from relax_passes.ir.compute import converted, dtype, emitted, sizes
+from relax_passes.ir.sizes import aligned, broadcast, is_empty, replaced
 from relax_passes.operators.determinant import determinant
 from relax_passes.operators.einsum import einsum
-from relax_passes.operators.sizes import aligned, broadcast, is_empty, replaced
 
 
 def matmul(node: Node, a: Expr, b: Expr) -> Expr:

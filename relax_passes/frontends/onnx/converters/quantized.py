@@ -8,17 +8,17 @@ from tvm import relax
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size, is_one
 from relax_passes.frontends.onnx.converters.convolution import convolved, with_bias
 from relax_passes.frontends.onnx.converters.products import gemm, matmul, scaled
 from relax_passes.frontends.onnx.converters.registry import Result, converts, converts_microsoft
 from relax_passes.frontends.onnx.converters.shapes import concatenated
 from relax_passes.frontends.onnx.node import Node
 from relax_passes.frontends.onnx.values import DTYPES, checked_dtype
-from relax_passes.operators.compute import checked_axis, compute, converted, reshaped
+from relax_passes.ir.compute import checked_axis, compute, converted, reshaped
+from relax_passes.ir.exprs import Size, is_one
+from relax_passes.ir.sizes import aligned, ceil_div, product, replaced
 from relax_passes.operators.grouped_weights import Grouping, dequantize_groups
 from relax_passes.operators.quantization import centered, dequantize, quantize
-from relax_passes.operators.sizes import aligned, ceil_div, product, replaced
 
 
 def _stored(node: Node, index: int) -> Expr:

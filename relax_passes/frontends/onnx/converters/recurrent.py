@@ -8,8 +8,8 @@ from tvm.ir import Expr
 from relax_passes.errors import Error
 from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.node import Node
+from relax_passes.ir.compute import Scalar, clamped, emitted, sizes
 from relax_passes.operators import recurrent
-from relax_passes.operators.compute import Scalar, clamped, emitted, sizes
 from relax_passes.operators.indexing import slice_axis
 from relax_passes.operators.recurrent import Activation, Layer
 

@@ -8,7 +8,7 @@ from tvm.ir import Expr
 
 from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.node import Node
-from relax_passes.operators.compute import (
+from relax_passes.ir.compute import (
     Scalar,
     compute,
     converted,
@@ -19,8 +19,8 @@ from relax_passes.operators.compute import (
     sizes,
     wide_type,
 )
+from relax_passes.ir.sizes import product, replaced
 from relax_passes.operators.scans import scan
-from relax_passes.operators.sizes import product, replaced
 from relax_passes.operators.sorting import arg_extreme
 
 _PLAIN = {

@@ -11,8 +11,8 @@ from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.converters.shapes import concatenated, split
 from relax_passes.frontends.onnx.node import Node
 from relax_passes.frontends.onnx.values import Value
-from relax_passes.operators.compute import emitted
-from relax_passes.operators.sizes import ceil_div
+from relax_passes.ir.compute import emitted
+from relax_passes.ir.sizes import ceil_div
 
 # Of a sequence's elements, or a loop's rounds.
 MOST_ITEMS = 4096

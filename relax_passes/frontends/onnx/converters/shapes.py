@@ -9,14 +9,13 @@ from tvm import relax, te, tirx
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size, is_one, same_shape, same_size
 from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.node import Node
 from relax_passes.frontends.onnx.values import Value, shape_of_value, size_array
-from relax_passes.operators.compute import Indices, Scalar, checked_axis, compute, int64, reshaped, sizes
-from relax_passes.operators.indexing import slice_axis
-from relax_passes.operators.run_time import sizes_from
-from relax_passes.operators.sizes import (
+from relax_passes.ir.compute import Indices, Scalar, checked_axis, compute, int64, reshaped, sizes
+from relax_passes.ir.exprs import Size, is_one, same_shape, same_size
+from relax_passes.ir.run_time import sizes_from
+from relax_passes.ir.sizes import (
     broadcast,
     ceil_div,
     is_empty,
@@ -27,6 +26,7 @@ from relax_passes.operators.sizes import (
     replaced,
     smaller,
 )
+from relax_passes.operators.indexing import slice_axis
 
 _LONGEST_SHAPE = 64
 

@@ -9,7 +9,7 @@ from relax_passes.errors import Error
 from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.node import Node
 from relax_passes.frontends.onnx.reference import evaluate
-from relax_passes.operators.compute import (
+from relax_passes.ir.compute import (
     Indices,
     Scalar,
     compute,
@@ -20,7 +20,7 @@ from relax_passes.operators.compute import (
     wide_type,
     widened,
 )
-from relax_passes.operators.sizes import is_fixed, larger, replaced, smaller
+from relax_passes.ir.sizes import is_fixed, larger, replaced, smaller
 
 _LONGEST = 1 << 16  # the time grows with the square of the length
 

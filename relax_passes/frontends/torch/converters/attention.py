@@ -8,12 +8,12 @@ from tvm import relax, tirx
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size, is_one
 from relax_passes.frontends.torch.converters.registry import converts
 from relax_passes.frontends.torch.node import Node, Operand
+from relax_passes.ir.compute import Indices, Scalar, dtype, reduce, sizes
+from relax_passes.ir.exprs import Size, is_one
+from relax_passes.ir.sizes import is_empty, product
 from relax_passes.operators.attention import Attention, attend
-from relax_passes.operators.compute import Indices, Scalar, dtype, reduce, sizes
-from relax_passes.operators.sizes import is_empty, product
 
 _SWAP_HEADS = [0, 2, 1, 3]  # between PyTorch's (batch, heads, tokens, size) and Relax's order
 

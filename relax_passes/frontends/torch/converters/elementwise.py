@@ -10,8 +10,8 @@ from tvm.relax import op
 
 from relax_passes.frontends.torch.converters.registry import converts
 from relax_passes.frontends.torch.node import Node, Operand, is_tensor
+from relax_passes.ir.compute import Scalar, dtype, elementwise, wide_type
 from relax_passes.operators.arithmetic import exp_minus_one, have_opposite_signs
-from relax_passes.operators.compute import Scalar, dtype, elementwise, wide_type
 from relax_passes.operators.power import integer_power
 
 

@@ -7,14 +7,14 @@ from typing import Any
 from tvm import relax, tirx
 from tvm.ir import Expr
 
-from relax_passes.exprs import Size, is_one
 from relax_passes.frontends.torch.converters.registry import converts
 from relax_passes.frontends.torch.node import Node
+from relax_passes.ir.compute import Indices, Scalar, identity, int64, is_nan, reduce, sizes
+from relax_passes.ir.exprs import Size, is_one
+from relax_passes.ir.sizes import ceil_div, ravel
 from relax_passes.operators import pooling
-from relax_passes.operators.compute import Indices, Scalar, identity, int64, is_nan, reduce, sizes
 from relax_passes.operators.resize import resize
 from relax_passes.operators.sampling import grid_sample
-from relax_passes.operators.sizes import ceil_div, ravel
 
 
 def _batched(node: Node, x: Expr, rank: int) -> Expr:

@@ -8,12 +8,10 @@ from tvm import relax, tirx
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size, is_one
 from relax_passes.frontends.torch.arrays import to_array
 from relax_passes.frontends.torch.converters.registry import converts
 from relax_passes.frontends.torch.node import Node, Operand, is_tensor
-from relax_passes.operators.bounds import check_indices
-from relax_passes.operators.compute import (
+from relax_passes.ir.compute import (
     Indices,
     Scalar,
     compute,
@@ -24,11 +22,13 @@ from relax_passes.operators.compute import (
     sizes,
     spread,
 )
+from relax_passes.ir.exprs import Size, is_one
+from relax_passes.ir.run_time import refuse_any, sizes_from
+from relax_passes.ir.sizes import aligned, broadcast, is_empty, larger, product
+from relax_passes.operators.bounds import check_indices
 from relax_passes.operators.indexing import gather_elements, scatter_elements, scatter_nd
-from relax_passes.operators.run_time import refuse_any, sizes_from
 from relax_passes.operators.scans import scan
 from relax_passes.operators.selection import nonzero, unique
-from relax_passes.operators.sizes import aligned, broadcast, is_empty, larger, product
 
 # For each of PyTorch's names: the scatter's, and that of the reduction whose identity it starts from.
 _REDUCTIONS = {

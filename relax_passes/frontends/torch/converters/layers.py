@@ -10,12 +10,12 @@ from tvm.ir import Expr
 from tvm.relax.op import nn
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size, is_one, same_size
 from relax_passes.frontends.torch.converters.registry import converts
 from relax_passes.frontends.torch.node import Node, Operand
+from relax_passes.ir.compute import compute, sizes
+from relax_passes.ir.exprs import Size, is_one, same_size
+from relax_passes.ir.sizes import aligned, broadcast, is_empty, product
 from relax_passes.operators import recurrent
-from relax_passes.operators.compute import compute, sizes
-from relax_passes.operators.sizes import aligned, broadcast, is_empty, product
 
 
 @converts("matmul", "mm", "bmm")

@@ -9,8 +9,8 @@ from tvm.ir import Expr
 from relax_passes.frontends.torch.converters.registry import converts
 from relax_passes.frontends.torch.node import OTHER_SIZES, Node, Operand
 from relax_passes.frontends.torch.symbols import expression
-from relax_passes.operators.compute import Indices, Scalar, compute, wide_type
-from relax_passes.operators.run_time import sizes_from
+from relax_passes.ir.compute import Indices, Scalar, compute, wide_type
+from relax_passes.ir.run_time import sizes_from
 
 converts("scalar_tensor")(lambda node, value, *_: node.cast(value))
 converts("full", "full_like", "fill.Scalar", "fill.Tensor")(lambda node, _like, value, *_: node.full(value))

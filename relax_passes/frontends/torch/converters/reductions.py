@@ -7,10 +7,9 @@ from typing import Any
 from tvm import relax, tirx
 from tvm.ir import Expr
 
-from relax_passes.exprs import Size
 from relax_passes.frontends.torch.converters.registry import converts
 from relax_passes.frontends.torch.node import Node, Operand
-from relax_passes.operators.compute import (
+from relax_passes.ir.compute import (
     Indices,
     Scalar,
     compute,
@@ -20,9 +19,10 @@ from relax_passes.operators.compute import (
     sizes,
     wide_type,
 )
+from relax_passes.ir.exprs import Size
+from relax_passes.ir.sizes import is_empty, product
 from relax_passes.operators.indexing import gather_elements
 from relax_passes.operators.scans import scan
-from relax_passes.operators.sizes import is_empty, product
 from relax_passes.operators.sorting import arg_extreme, top_k
 
 _Axes = int | list[int] | None

@@ -9,14 +9,12 @@ from tvm import relax, tirx
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
-from relax_passes.exprs import Size, same_shape
 from relax_passes.frontends.torch.converters.registry import converts
 from relax_passes.frontends.torch.node import Node, Operand
 from relax_passes.frontends.torch.symbols import choose
-from relax_passes.operators.compute import Indices, Scalar, compute, int64, sizes
-from relax_passes.operators.indexing import slice_bound
-from relax_passes.operators.padding import pad
-from relax_passes.operators.sizes import (
+from relax_passes.ir.compute import Indices, Scalar, compute, int64, sizes
+from relax_passes.ir.exprs import Size, same_shape
+from relax_passes.ir.sizes import (
     ceil_div,
     is_empty,
     is_fixed,
@@ -25,7 +23,9 @@ from relax_passes.operators.sizes import (
     smaller,
     without,
 )
-from relax_passes.operators.statements import unravel
+from relax_passes.ir.statements import unravel
+from relax_passes.operators.indexing import slice_bound
+from relax_passes.operators.padding import pad
 
 converts("alias", "clone", "detach", "lift_fresh_copy", "_to_copy")(lambda node, x, *_: node.cast(x))
 converts("convert_element_type", "view_of", "clone", library="prims")(lambda node, x, *_: node.cast(x))

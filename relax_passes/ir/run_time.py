@@ -1,0 +1,74 @@
+"""Sizes that a run reads from a tensor, and conditions that it checks on sizes and on data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tvm import relax, tirx
+from tvm.ir import Expr, StringImm, Type, Var
+
+from relax_passes.errors import Error
+from relax_passes.ir.exprs import shape_of
+from relax_passes.ir.statements import index
+
+_HOLDS = relax.ShapeType([1])
+
+
+@dataclass(frozen=True)
+class Check:
+    """A match_cast of the tuple (subject, message). No pass drops one, and an assertion would be impure.
+
+    A shape must be [1], and a tensor must be all false.
+    """
+
+    subject: Expr
+    message: str
+
+    @classmethod
+    def that(cls, condition: Expr, message: str) -> Check:
+        """The check of a condition on the symbolic sizes."""
+        return cls(relax.ShapeExpr([tirx.Select(condition, index(1), index(0))]), message)
+
+    @classmethod
+    def cast_from(cls, value: Expr) -> Check | None:
+        """The check that a match_cast of `value` makes, if it is one."""
+        fields = value.fields if isinstance(value, relax.Tuple) else ()
+        is_check = len(fields) == 2 and isinstance(fields[1], StringImm)
+        return cls(fields[0], fields[1].value) if is_check else None
+
+    @property
+    def is_on_data(self) -> bool:
+        return isinstance(self.subject.ty, relax.TensorType)
+
+    def cast(self, bind: Callable[[Expr], Expr]) -> tuple[Expr, Type]:
+        """The value and type. `bind` names the subject, since TVM's VM cannot compute sizes in a cast."""
+        # TVM would drop a cast to a tensor's own type.
+        wanted = relax.TensorType(dtype=None) if self.is_on_data else _HOLDS
+        message = StringImm(self.message)
+        return relax.Tuple([bind(self.subject), message]), relax.TupleType([wanted, message.ty])
+
+    def emit(self, builder: relax.BlockBuilder) -> None:
+        value, ty = self.cast(lambda subject: subject if isinstance(subject, Var) else builder.emit(subject))
+        builder.match_cast(value, ty, "checked")
+
+
+def sizes_from(builder: relax.BlockBuilder, vector: Expr) -> list[Var]:
+    """A new symbolic size for each element of an int64 vector. A run waits for the device there."""
+    vector = builder.normalize(vector)
+    shape = shape_of(vector.ty)
+    if shape is None or len(shape) != 1 or not isinstance(shape[0], int):
+        raise Error(f"sizes must come from a vector of fixed length, not from {vector.ty}")
+    sizes = [Var(builder.get_unique_name("size"), "int64") for _ in range(shape[0])]
+    builder.match_cast(builder.emit(relax.op.tensor_to_shape(vector)), relax.ShapeType(sizes))
+    return sizes
+
+
+def require(builder: relax.BlockBuilder, condition: Expr, message: str) -> None:
+    """Has a run fail with `message` unless a condition on the symbolic sizes holds."""
+    Check.that(condition, message).emit(builder)
+
+
+def refuse_any(builder: relax.BlockBuilder, faults: Var, message: str) -> None:
+    """Has a run fail with `message` if any of these bools is true. TVM's virtual machine ignores it."""
+    Check(faults, message).emit(builder)

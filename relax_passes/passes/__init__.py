@@ -1,0 +1,1 @@
+"""The graph passes. Each works alone, on any Relax module."""

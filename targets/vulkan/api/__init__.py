@@ -1,0 +1,1 @@
+"""What users call: compiling, loading and running. Only `door` leads to the compiler."""

@@ -1,0 +1,153 @@
+"""The public functions. Those that need TVM import it late, so that a saved model runs without it."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+from targets.vulkan import runtime
+from targets.vulkan.api.compile_cache import compile_cached
+from targets.vulkan.api.model import Model, open_model
+from targets.vulkan.api.specializing import SpecializingModel, values_wanted
+from targets.vulkan.device.info import DeviceInfo
+from targets.vulkan.device.profiles import PROFILES
+from targets.vulkan.errors import InputError
+from targets.vulkan.plan.file import read_model
+from targets.vulkan.plan.request import Precision, Request, checked_hints
+from targets.vulkan.support import versions
+
+if TYPE_CHECKING:
+    from tvm.target import Target
+    from tvm.transform import Pass
+
+    from targets.vulkan.tools.tuning.search import Outcome
+
+
+def devices() -> list[DeviceInfo]:
+    """The machine's Vulkan devices, best first. Entry `i` is `tvm.vulkan(i)`."""
+    return [device.info for device in runtime.list_devices()]
+
+
+def target(device: int | str = 0) -> Target:
+    """The TVM target for the local device of this index, or for the profile of this name."""
+    versions.require_tvm()
+    from targets.vulkan import plugin
+
+    result = device_info(device).to_target()
+    plugin.register(replace=True)
+    return result
+
+
+def pipeline(
+    target: Target,
+    lift_params: bool = False,
+    precision: str = "fp32",
+    *,
+    typical: Mapping[str, int] | None = None,
+    winograd: bool = True,
+) -> Pass:
+    """The tuned Relax pipeline, for `tvm.compile(mod, target, relax_pipeline=...)`.
+
+    With `lift_params`, weight packing moves to a function of its own, as in `LiftTransformParams`.
+    """
+    versions.require_tvm()
+    from targets.vulkan.compiler import pipeline as lowering
+
+    return lowering.pipeline(
+        target, lift_params, Precision.named(precision), checked_hints(typical), winograd
+    )
+
+
+def compile(
+    model: Any,
+    shapes: Mapping[str, Sequence[int | str]] | None = None,
+    precision: str = "fp32",
+    *,
+    weights: Sequence[Any] | None = None,
+    values: Mapping[str, Any] | None = None,
+    device: int | str = 0,
+    typical: Mapping[str, int] | None = None,
+    tune: float = 0,
+    winograd: bool = True,
+) -> Model:
+    """Compile an ONNX path or `ModelProto`, an `ExportedProgram` or its `.pt2` path, or an `IRModule`.
+
+    `shapes` fixes the shapes of inputs by name, and `values` the contents of ONNX inputs. `weights` are the
+    arrays for the last parameters of an `IRModule`'s `main`. `device` is the index of a local device, or the
+    name of a profile; a model compiled for one needs no device until it is called, and then takes device 0.
+
+    Kernels are chosen for the `typical` value of each symbolic size; other values still run. `tune` first
+    searches for faster kernels for so many seconds, and keeps them in the device's tuning records.
+    `winograd=False` keeps a NaN or a huge pixel from reaching outputs beyond a convolution's window.
+    """
+    if not isinstance(tune, Real) or isinstance(tune, bool) or not 0 <= float(tune) < math.inf:
+        raise InputError(f"`tune` is {tune!r}. Give the seconds to search for, as in tune=60.")
+    if tune and isinstance(device, str):
+        raise InputError(
+            f"Tuning times kernels on a device, and {device!r} is a profile. Give a device's index."
+        )
+    request = Request(
+        model,
+        shapes,
+        weights,
+        values or {},
+        Precision.named(precision),
+        checked_hints(typical),
+        bool(winograd),
+    )
+    return compile_request(request, device, tune=tune)
+
+
+def compile_request(
+    request: Request, device: int | str, progress: Callable[[str], None] = lambda stage: None, tune: float = 0
+) -> Model:
+    info = device_info(device)
+
+    def build(request: Request) -> Model:
+        if tune:
+            tune_request(request, int(device), tune, progress)
+        plan, prepared = compile_cached(request, info, progress)
+        progress("Building pipelines")
+        return Model(plan, prepared) if isinstance(device, str) else open_model(plan, prepared, device)
+
+    try:
+        return build(request)
+    except Exception as error:
+        if not (names := values_wanted(error)):
+            raise
+    from targets.vulkan.compiler.importing import declared_inputs, with_own_model
+
+    request = with_own_model(request)
+    return SpecializingModel(request, names, declared_inputs(request), build)
+
+
+def tune_request(
+    request: Request, device: int, seconds: float, progress: Callable[[str], None]
+) -> list[Outcome]:
+    versions.require_tvm()
+    from targets.vulkan.compiler.driver import explaining_tvm_errors
+    from targets.vulkan.compiler.importing import import_request
+    from targets.vulkan.tools.tuning import search
+
+    progress("Reading the model")
+    mod, info = import_request(request).module, device_info(device)
+    with explaining_tvm_errors():
+        return search.tune(
+            mod, info, device, seconds, progress, request.precision, request.typical, request.winograd
+        )
+
+
+def load(path: str | os.PathLike[str], *, device: int = 0) -> Model:
+    """Read a saved model and put it on the device of this index."""
+    return open_model(*read_model(path), device)
+
+
+def device_info(device: int | str) -> DeviceInfo:
+    if not isinstance(device, str):
+        return runtime.find_device(device).info
+    if device not in PROFILES:
+        raise InputError(f"There is no profile {device!r}. Choose one of: {', '.join(PROFILES)}.")
+    return PROFILES[device]

@@ -1,0 +1,1 @@
+"""Everything that needs TVM. `pipeline` lists the passes in order."""

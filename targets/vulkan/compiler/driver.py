@@ -1,0 +1,117 @@
+"""From an imported model to a plan: prepare, transform the weights on the host, schedule, read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import tvm
+from tvm import relax
+from tvm.relax.backend.gpu_generic import pipeline as stock_pipeline
+
+import relax_passes as rp
+from relax_passes.frontends import Imported
+from relax_passes.ir.exprs import fixed_bytes
+from relax_passes.legalize.index_checks import CheckIndices
+from relax_passes.passes.dead_code import keep_reachable
+from targets import cpu
+from targets.vulkan.compiler import pipeline as lowering
+from targets.vulkan.compiler.graph.flags import DropChecks
+from targets.vulkan.compiler.kernels.multi_dispatch import LaunchPrograms
+from targets.vulkan.compiler.planning.reader import read_plan
+from targets.vulkan.compiler.weights.weight_range import check_prepared
+from targets.vulkan.device.info import DeviceInfo
+from targets.vulkan.errors import Error, InternalError, UnsupportedError
+from targets.vulkan.plan.arena import least_bytes
+from targets.vulkan.plan.request import Precision
+from targets.vulkan.plan.steps import Plan
+
+# The names of a function's inputs, and of its outputs.
+Signature = tuple[Sequence[str], Sequence[str]]
+
+
+def compile_plan(
+    imported: Imported,
+    device: DeviceInfo,
+    progress: Callable[[str], None] = lambda stage: None,
+    baseline: bool = False,
+    precision: Precision = Precision.FP32,
+    typical: Mapping[str, int] | None = None,
+    winograd: bool = True,
+) -> tuple[Plan, dict[str, np.ndarray]]:
+    """With `baseline`, TVM's own passes and dlight schedules stand in for ours, for benchmarks."""
+    main = {"main": (imported.input_names, imported.output_names)}
+    (compiled,) = compile_functions(
+        imported.module, imported.weights, main, device, progress, baseline, precision, typical, winograd
+    )
+    return compiled
+
+
+def compile_functions(
+    mod: tvm.IRModule,
+    weights: Sequence[np.ndarray],
+    functions: Mapping[str, Signature],
+    device: DeviceInfo,
+    progress: Callable[[str], None],
+    baseline: bool = False,
+    precision: Precision = Precision.FP32,
+    typical: Mapping[str, int] | None = None,
+    winograd: bool = True,
+) -> list[tuple[Plan, dict[str, np.ndarray]]]:
+    """A plan for each function. All take the same weights, and are given the same prepared arrays."""
+    target, is_shared = device.to_target(), len(functions) > 1
+    if baseline:
+        prepare, schedule = _baseline_passes(target)
+    else:
+        prepare = lowering.prepare(target, True, precision, is_shared, typical, winograd=winograd)
+        schedule = lowering.schedule(target, typical)
+    transform = "transform_params" if is_shared else f"{next(iter(functions))}_transform_params"
+    plans = []
+    with explaining_tvm_errors():
+        progress("Optimizing the graph")
+        with target:
+            mod = prepare(mod if baseline else CheckIndices()(mod))
+        progress("Preparing the weights")
+        if transform in mod:
+            device.require_room(fixed_bytes(mod[transform].ret_ty))
+        prepared = cpu.run(mod, transform, weights) if transform in mod else weights
+        if precision != Precision.FP32:
+            check_prepared(weights, prepared, precision)
+        for name, signature in functions.items():
+            progress("Choosing kernels")
+            with target:
+                scheduled = schedule(keep_reachable(mod, [name]))
+            plans.append(read_plan(scheduled, device, *signature, prepared, progress, name))
+            device.require_room(least_bytes(*plans[-1]))
+    return plans
+
+
+def _baseline_passes(target: tvm.target.Target) -> tuple[tvm.transform.Pass, tvm.transform.Pass]:
+    prepare = [relax.transform.DecomposeOpsForInference(), rp.LiftTransformParams(keep_compact=True)]
+    schedule = [
+        DropChecks(),
+        LaunchPrograms(),
+        *stock_pipeline.library_dispatch_passes(target),
+        *stock_pipeline.legalize_passes(target),
+        relax.transform.RewriteDataflowReshape(),
+    ]
+    return tvm.transform.Sequential(prepare), tvm.transform.Sequential(schedule)
+
+
+@contextmanager
+def explaining_tvm_errors() -> Iterator[None]:
+    try:
+        yield
+    except (Error, rp.Error, Warning):
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        if "bad_alloc" in cause or isinstance(error, MemoryError):
+            raise UnsupportedError(
+                "The host ran out of memory while compiling. Use smaller shapes, or a larger machine."
+            ) from error
+        raise InternalError(
+            f"The model could not be compiled, through a fault of ours: {cause} ({type(error).__name__}). "
+            "Please report it. Fixed input shapes may avoid it meanwhile."
+        ) from error

@@ -1,0 +1,202 @@
+"""Divides a function's operators into groups, each of which becomes one kernel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import tvm
+from tvm import relax, tirx
+
+from relax_passes.ir.rewrite import Graph, Node
+from targets.vulkan.compiler.kernels.catalog import find_anchor
+from targets.vulkan.compiler.kernels.family import Anchor, has_known_layout, shape_of
+from targets.vulkan.compiler.kernels.formula import Applied, Formula
+from targets.vulkan.compiler.kernels.long_reduction import LongReduction
+from targets.vulkan.compiler.kernels.scenario import SizeHints
+from targets.vulkan.compiler.kernels.window import Window
+from targets.vulkan.compiler.weights.encodings import ZERO_PADDED_SHAPE
+
+# Index expressions can triple with each map, as a reflect pad's do.
+_LONGEST_CHAIN_OF_MAPS = 6
+_MOST_INPUTS_OF_A_MAP = 4
+_MOST_MEMBERS = 64
+_WITHOUT_KERNEL = ("param", "tuple_item", "match_cast")
+# A longer kernel would lose more by converting in its main loop than a dispatch costs.
+_FLOPS_OF_A_SHORT_KERNEL = 1 << 30
+
+
+@dataclass(eq=False)
+class Operator:
+    """A binding that a family can compute: as an anchor, or else by its formula."""
+
+    node: Node
+    name: str
+    anchor: Anchor[Any] | None = None
+    applied: Applied | None = None
+    func: tirx.PrimFunc | None = None
+
+    @property
+    def inputs(self) -> list[relax.Expr]:
+        source = self.anchor or self.applied
+        assert source is not None
+        return list(source.inputs)
+
+    @property
+    def tensors(self) -> list[relax.Expr]:
+        return [tensor for tensor in self.inputs if not is_immediate(tensor)]
+
+    def reads_pointwise(self, tensor: relax.Var) -> bool:
+        if self.applied is None:
+            return False
+        positions = {i for i, given in enumerate(self.inputs) if given.same_as(tensor)}
+        return positions <= self.applied.formula.pointwise_inputs
+
+
+@dataclass(eq=False)
+class Group:
+    """At most one anchor, the index maps before it, and the elementwise operators after it."""
+
+    root: Operator
+    anchor: Operator | None = None
+    # Computed at the result's own indices, in order of execution.
+    members: list[Operator] = field(default_factory=list)
+    # Folded into the loads that read them.
+    maps: dict[relax.Var, Operator] = field(default_factory=dict)
+    # What the kernel binds besides its result.
+    tensors: dict[relax.Expr, None] = field(default_factory=dict)
+
+    @property
+    def kernel_anchor(self) -> Anchor[Any] | None:
+        """The anchor, as its kernel family sees it."""
+        return self.anchor.anchor if self.anchor else None
+
+    @property
+    def operators(self) -> list[Operator]:
+        return [*reversed(self.maps.values()), *([self.anchor] if self.anchor else []), *self.members]
+
+
+def is_immediate(tensor: relax.Expr) -> bool:
+    """A constant of one element, which is written into the kernel."""
+    is_constant = isinstance(tensor, tvm.ir.GenericConst) and str(tensor.ty.dtype) != "bfloat16"
+    return is_constant and all(size == 1 for size in shape_of(tensor))
+
+
+def find_groups(mod: tvm.IRModule, graph: Graph, max_bindings: int, hints: SizeHints) -> list[Group]:
+    """The groups, in order of execution. Bindings that no family can compute are in none."""
+    read_formula = cache(lambda gvar: Formula.read(mod[gvar]))
+
+    def classify(node: Node) -> Operator | None:
+        if anchor := find_anchor(node.value, mod):
+            is_placeholder = node.op in ("call_dps_packed", "call_tir")
+            return Operator(node, anchor.family if is_placeholder else node.op.removeprefix("nn."), anchor)
+        if node.op != "call_tir" or not has_known_layout(node.value):
+            return None
+        gvar, arguments = node.value.args
+        if not isinstance(mod[gvar], tirx.PrimFunc) or (formula := read_formula(gvar)) is None:
+            return None
+        if not all(tvm.ir.is_prim_expr(given) or has_known_layout(given) for given in arguments.fields):
+            return None
+        applied, name = Applied.at(node.value, mod[gvar], formula), operator_name(gvar.name_hint)
+        if formula.reduction is None:
+            return Operator(node, name, applied=applied, func=mod[gvar])
+        window = Window.match(node.value, applied) or LongReduction.match(node.value, applied)
+        return Operator(node, name, window) if window else None
+
+    grouper = _Grouper(max_bindings - 1, hints)
+    for node in reversed(list(graph.body.nodes())):
+        if node.var is not None and node.op != "match_cast" and (operator := classify(node)):
+            grouper.place(operator)
+    return grouper.groups[::-1]
+
+
+def operator_name(function_name: str) -> str:
+    """TVM numbers functions of one name, and names some after their implementation."""
+    return function_name.rstrip("0123456789").removeprefix("tir_").removeprefix("te_") or function_name
+
+
+class _Grouper:
+    """Places operators last to first, so that each knows all its readers and a group has one result."""
+
+    def __init__(self, max_tensors: int, hints: SizeHints) -> None:
+        self.groups: list[Group] = []
+        self._max_tensors, self._hints = max_tensors, hints
+        self._operators: dict[Node, Operator] = {}
+        self._member_of: dict[Node, Group] = {}
+        self._read_by: dict[relax.Expr, dict[Group, None]] = {}
+        self._chain_length: dict[Node, int] = {}
+
+    def place(self, operator: Operator) -> None:
+        node = operator.node
+        stays_inside = bool(node.users) and all(
+            user in self._operators and user.block is node.block and user.region == node.region
+            for user in node.users
+        )
+        readers = list(self._read_by.get(node.var, ()))
+        may_vanish = stays_inside and all(self._has_room(group, operator) for group in readers)
+        self._operators[node] = operator
+        if may_vanish and len(readers) == 1 and self._may_join(readers[0], operator):
+            self._join(readers[0], operator)
+        elif may_vanish and self._may_inline(operator, readers):
+            for group in readers:
+                group.maps[node.var] = operator
+                self._bind_inputs(group, operator)
+        else:
+            self.groups.append(Group(operator))
+            self._join(self.groups[-1], operator)
+
+    def _has_room(self, group: Group, operator: Operator) -> bool:
+        return len({*group.tensors, *operator.tensors}) - 1 <= max(self._max_tensors, len(group.tensors))
+
+    def _may_join(self, group: Group, operator: Operator) -> bool:
+        node = operator.node
+        if (operator.anchor and group.anchor) or len(group.members) >= _MOST_MEMBERS:
+            return False
+        return all(
+            self._member_of.get(user) is group and self._operators[user].reads_pointwise(node.var)
+            for user in node.users
+        )
+
+    def _may_inline(self, operator: Operator, readers: list[Group]) -> bool:
+        node = operator.node
+        length = 1 + max(self._chain_length.get(user, 0) for user in node.users)
+        if operator.applied is None or operator.func is None:
+            return False
+        # Unpacking may dequantize. It is still cheaper in the loads than the weight would be in memory.
+        is_map = operator.applied.formula.is_index_map or ZERO_PADDED_SHAPE in operator.func.attrs
+        is_map = is_map or self._is_lone_cast(operator, readers)
+        if not is_map or length > _LONGEST_CHAIN_OF_MAPS or len(operator.tensors) > _MOST_INPUTS_OF_A_MAP:
+            return False
+        # Each load through a concatenation reads all its parts, so those count double.
+        self._chain_length[node] = length + 2 * (len(operator.tensors) > 1)
+        return True
+
+    def _is_lone_cast(self, operator: Operator, readers: list[Group]) -> bool:
+        """A cast that no earlier kernel can take, and that is quicker to repeat in loads than to launch."""
+        if operator.name != "cast":
+            return False
+        sources = [read for read in operator.node.reads if read.var is not None]
+        has_own_producer = all(read.op not in _WITHOUT_KERNEL and len(read.users) == 1 for read in sources)
+        anchors = [group.kernel_anchor for group in readers]
+        # Before a convolution, the cast's kernel also packs the channels.
+        return not has_own_producer and all(
+            anchor
+            and anchor.channel_axis is None
+            and self._hints.of(anchor.flops) <= _FLOPS_OF_A_SHORT_KERNEL
+            for anchor in anchors
+        )
+
+    def _join(self, group: Group, operator: Operator) -> None:
+        if operator.anchor:
+            group.anchor = operator
+        else:
+            group.members.insert(0, operator)
+            self._member_of[operator.node] = group
+        self._bind_inputs(group, operator)
+
+    def _bind_inputs(self, group: Group, operator: Operator) -> None:
+        group.tensors.pop(operator.node.var, None)
+        for tensor in operator.tensors:
+            group.tensors[tensor] = None
+            self._read_by.setdefault(tensor, {})[group] = None

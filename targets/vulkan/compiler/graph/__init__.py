@@ -1,0 +1,1 @@
+"""Rewrites of the graph that prepare it for this back end."""

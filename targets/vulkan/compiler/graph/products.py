@@ -1,0 +1,35 @@
+"""The operators that narrow types pay for: matmuls, convolutions and large embedding tables."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tvm import relax
+
+from relax_passes.ir.exprs import attributes, op_name
+from relax_passes.ir.rewrite import Node
+from relax_passes.ir.sizes import is_fixed
+
+_PRODUCTS = {"matmul", *(f"nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose"))}
+# Smaller tables, such as those of positions, cost little memory.
+_LARGE_TABLE = 1 << 20
+
+
+def is_product(node: Node) -> bool:
+    return node.op in _PRODUCTS
+
+
+def product_like(call: relax.Call, a: relax.Expr, b: relax.Expr, dtype: str, **changed: Any) -> relax.Call:
+    """The same matmul or convolution of other operands, summed in `dtype`."""
+    name = op_name(call)
+    operator = relax.op.matmul if name == "matmul" else getattr(relax.op.nn, name.removeprefix("nn."))
+    return operator(a, b, **{**attributes(call), **changed, "out_dtype": dtype})
+
+
+def is_table_lookup(node: Node, is_known: Callable[[Node], bool]) -> bool:
+    if node.op != "take" or node.attrs.axis != 0 or not is_known(node.operands[0]):
+        return False
+    shape = node.operands[0].shape or []
+    return len(shape) == 2 and is_fixed(*shape) and math.prod(shape) >= _LARGE_TABLE

@@ -1,0 +1,79 @@
+"""The main loop in which threads read their operands from device memory, with no tiles between.
+
+It serves GEMV, where each weight is used once, and devices whose shared memory is no faster than their cache.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tvm import tirx
+
+from targets.vulkan.compiler.kernels.gemm.loaders import Source
+from targets.vulkan.compiler.kernels.gemm.mma import ThreadMma
+from targets.vulkan.compiler.kernels.gemm.problem import Gemm, KAxis, TilePlace
+from targets.vulkan.compiler.kernels.quantized import QuantizedWeight, one_plus_fraction
+from targets.vulkan.compiler.kernels.tir import allocate, assign, ceil_div, fill, let, serial, unrolled
+
+
+def direct_loop(problem: Gemm, mma: ThreadMma, place: TilePlace) -> None:
+    """Workers along K take neighbouring blocks, so that together they read whole cache lines."""
+    batch, first_m, first_n, part, parts = place
+    config, shape = mma.config, problem.shape
+    axis = KAxis.of(shape.channels, shape.taps, mma.k_share, problem.a.layout, problem.b.layout)
+    sharers = config.workers_k * parts
+    # Where the blocks divide a tap evenly, the taps get their own loop and their tests leave the inner one.
+    is_even = isinstance(sharers, int) and axis.blocks_per_tap and axis.blocks_per_tap % sharers == 0
+    taps = shape.taps if is_even else 1
+    steps = ceil_div(axis.blocks // taps, sharers)
+    with serial(taps) as tap, serial(steps) as step:
+        block = (part * steps + step) * config.workers_k + mma.worker_k
+        a_matrix, b_matrix = problem.a, problem.b
+        if taps > 1:
+            axis = replace(axis, taps=1)
+            a_matrix, b_matrix = a_matrix.at_tap(tap), b_matrix.at_tap(tap)
+        # Rows past the end repeat the last one, and are never stored.
+        a = axis.source(a_matrix, batch, block, lambda row: tirx.min(first_m + row, shape.m - 1))
+        b = axis.source(b_matrix, batch, block, lambda column: first_n + column)
+        weight = b.operand.quantized
+        if weight and config.workers_k > 1 and mma.dtype == "float32":
+            _multiply_by_codes(mma, a, b, weight, min(axis.granule, weight.grouping.size))
+        elif mma.k_step > 1:
+            a_type, b_type = problem.operand_types
+            count = mma.k_share // mma.k_step
+            mma.multiply_outer(lambda m, k: a.word(m, k, a_type), lambda n, k: b.word(n, k, b_type), count)
+        else:
+            mma.multiply_outer(
+                lambda m, k: a.element(m, k).astype(mma.dtype),
+                lambda n, k: b.element(n, k).astype(mma.dtype),
+                mma.k_share,
+            )
+
+
+def _multiply_by_codes(mma: ThreadMma, a: Source, b: Source, weight: QuantizedWeight, run: int) -> None:
+    """Scales once for each `run` of codes that share a group.
+
+    With v = 1 + code / 2^bits, which needs no conversion:  Σ (s (v - 1) + o) x  =  s (Σ v x - Σ x) + o Σ x.
+    """
+    grouping, cells = weight.grouping, [mma.vectors, mma.config.width, mma.rows]
+    with unrolled(mma.k_share // run) as group:
+        totals, products = allocate("totals", [mma.rows], "float32"), allocate("products", cells, "float32")
+        inputs = allocate("inputs", [mma.rows], "float32")
+        fill(totals, 0)
+        fill(products, 0)
+        with unrolled(run) as step:
+            k = group * run + step
+            with unrolled(mma.rows) as i:
+                assign(inputs, [i], a.element(mma.row(i), k).astype("float32"))
+                assign(totals, [i], totals[i] + inputs[i])
+            with unrolled(*cells[:2]) as (j, lane):
+                value = let(one_plus_fraction(grouping, k, b.read(weight.words, mma.column(j) + lane, k)))
+                with unrolled(mma.rows) as i:
+                    assign(products, [j, lane, i], products[j, lane, i] + value * inputs[i])
+        with unrolled(*cells) as (j, lane, i):
+            scale, offset = (
+                b.read(part, mma.column(j) + lane, group * run).astype("float32")
+                for part in (weight.scales, weight.offsets)
+            )
+            mma.add(i, j, lane, scale * grouping.full_scale, products[j, lane, i] - totals[i])
+            mma.add(i, j, lane, offset, totals[i])

@@ -1,0 +1,115 @@
+"""Epilogues: from accumulators to the callback that applies the fused operators and stores the result."""
+
+from __future__ import annotations
+
+import operator
+
+from targets.vulkan.compiler.kernels.gemm.config import GemmConfig
+from targets.vulkan.compiler.kernels.gemm.mma import Mma, TensorCoreMma, ThreadMma
+from targets.vulkan.compiler.kernels.gemm.problem import StoreVector
+from targets.vulkan.compiler.kernels.gemm.tiles import Tile
+from targets.vulkan.compiler.kernels.tir import (
+    LANES,
+    Buffer,
+    Expr,
+    allocate,
+    assign,
+    barrier,
+    ceil_div,
+    combined_by_shuffles,
+    divides,
+    serial,
+    subgroup_barrier,
+    unravel,
+    unrolled,
+    when,
+)
+
+
+def exchange_tile(config: GemmConfig, dtype: str) -> Tile | None:
+    """Where accumulators pass from thread to thread: a fragment for each subgroup, or each share of K."""
+    if config.mma:
+        return Tile(config.workers * config.mma.m, config.mma.n, dtype, pad_every=None)
+    if config.workers_k == 1:
+        return None
+    return Tile(config.workers_k // config.shuffled_workers * config.block_m, config.block_n, dtype, None)
+
+
+def store_width(columns: Expr, stored_bits: int) -> int:
+    """The columns that fill a store of 16 bytes, where the rows allow that."""
+    return 2 * LANES if stored_bits <= 16 and divides(2 * LANES, columns) else LANES
+
+
+def drain(mma: Mma, memory: Buffer, width: int, store: StoreVector) -> None:
+    """Rows and columns count from the tile's corner. `width` holds where the values pass through `memory`."""
+    tile = exchange_tile(mma.config, mma.dtype)
+    if isinstance(mma, TensorCoreMma):
+        assert tile is not None
+        _drain_fragments(mma, tile.at(memory, 0), width, store)
+    elif tile:
+        _drain_across_k(mma, tile.at(memory, 0), store)
+    else:
+        with unrolled(mma.rows, mma.vectors) as (i, j):
+            store(mma.row(i), mma.column(j), lambda lane: mma.accumulators[i, j, lane], mma.config.width)
+
+
+def _drain_fragments(mma: TensorCoreMma, tile: Tile, width: int, store: StoreVector) -> None:
+    """One fragment at a time, in a loop that holds the fused operators once."""
+    config, shape = mma.config, mma.shape
+    synchronize = subgroup_barrier if config.workers_k == 1 else barrier
+    corners = config.workers_m * config.workers_n
+    own = Tile(shape.m, shape.n, tile.dtype, None).at(
+        tile.memory, tile.position(mma.subgroup % corners * shape.m, 0)
+    )
+    thread = mma.worker_k * config.threads_per_worker + mma.lane
+    with serial(mma.down * mma.across) as turn:
+        # Fragments are named by constants, so the turn picks one by a branch.
+        with unrolled(mma.down, mma.across) as (i, j), when(turn.equal(i * mma.across + j)):
+            mma.accumulator(i, j).store(tile, mma.subgroup * shape.m, 0)
+        synchronize()
+        i, j = unravel(turn, [mma.down, mma.across])
+        _store_sums(
+            own,
+            shares=(config.workers_k, corners * shape.m),
+            threads=(thread, config.workers_k * config.threads_per_worker),
+            width=min(width, shape.n),
+            store=lambda row, column, *vector: store(mma.row(i) + row, mma.column(j) + column, *vector),
+        )
+        synchronize()
+
+
+def _drain_across_k(mma: ThreadMma, tile: Tile, store: StoreVector) -> None:
+    """Threads along K add up within their subgroups first, and then through shared memory."""
+    config, together = mma.config, mma.config.shuffled_workers
+    stride = config.workers_m * config.workers_n
+    with unrolled(mma.rows, mma.vectors, config.width) as cell:
+        total = combined_by_shuffles(mma.accumulators[tuple(cell)], operator.add, stride, together)
+        assign(mma.accumulators, cell, total)
+    with when((mma.worker_k % together).equal(0)):
+        mma.write(tile, mma.worker_k // together * config.block_m)
+    barrier()
+    own = Tile(config.block_m, config.block_n, tile.dtype, None).at(tile.memory, 0)
+    shares = (config.workers_k // together, config.block_m)
+    _store_sums(own, shares, (mma.thread, config.threads), LANES, store)
+
+
+def _store_sums(
+    tile: Tile, shares: tuple[int, int], threads: tuple[Expr, int], width: int, store: StoreVector
+) -> None:
+    """`shares` are how many tiles like this one to add up, and the rows from each to the next.
+
+    `threads` are this thread's index among those that share the work, and their number.
+    """
+    (count, distance), (thread, thread_count) = shares, threads
+    vectors = tile.columns // width
+    with serial(ceil_div(tile.rows * vectors, thread_count)) as turn:
+        flat = turn * thread_count + thread
+        with when(flat < tile.rows * vectors):
+            row, vector = unravel(flat, [tile.rows, vectors])
+            sums = allocate("sums", [width], tile.dtype)
+            with unrolled(width) as lane:
+                assign(sums, [lane], tile.element(row, vector * width + lane))
+            with serial(count - 1) as share, unrolled(width) as lane:
+                other = tile.element(row + (share + 1) * distance, vector * width + lane)
+                assign(sums, [lane], sums[lane] + other)
+            store(row, vector * width, lambda lane: sums[lane], width)

@@ -1,0 +1,78 @@
+"""Sums, products and extremes of many elements with few results. Threads share each, in two dispatches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from tvm import relax, tirx
+
+from relax_passes.ir.compute import clamped, wide_type
+from relax_passes.ir.long_sum import LongSum
+from relax_passes.ir.statements import scratch, variable
+from targets.vulkan.compiler.kernels.formula import Applied, is_load_of, loads_in
+from targets.vulkan.compiler.kernels.operands import Indices, Operand, Result
+from targets.vulkan.compiler.kernels.scenario import Scenario
+from targets.vulkan.compiler.kernels.tir import Expr, assign, ceil_div, serial, thread_for_each, unravel, when
+from targets.vulkan.compiler.kernels.window import Window, WindowConfig
+
+_COMBINERS = (tirx.Add, tirx.Mul, tirx.Max, tirx.Min, tirx.And, tirx.Or)
+# How a symbolic length is shared out.
+_TERMS_PER_PART, _MOST_PARTS = 256, 4096
+
+
+class LongReduction(Window):
+    family = "reduction"
+
+    @classmethod
+    def match(cls, call: relax.Call, applied: Applied) -> LongReduction | None:
+        """The order of the elements must not matter, and the initial value must be neutral."""
+        anchor = cls(call, applied)
+        value, initial = anchor._stage.value, anchor._stage.initial
+        if not isinstance(value, _COMBINERS) or not isinstance(initial, tirx.IntImm | tirx.FloatImm):
+            return None
+        is_neutral = initial.value == {tirx.Add: 0, tirx.Mul: 1}.get(type(value), initial.value)
+        term_reads_total = any(is_load_of(load, anchor._sums) for load in loads_in(value.b))
+        is_plain = is_load_of(value.a, anchor._sums) and not term_reads_total
+        return anchor if is_neutral and is_plain else None
+
+    def can_pack(self, axis: int) -> bool:
+        return False
+
+    def configs(self, scenario: Scenario) -> Sequence[WindowConfig]:
+        return [WindowConfig(threads, width=1) for threads in (64, 32, 128)]
+
+    def emit(self, operands: Sequence[Operand], result: Result, config: WindowConfig) -> None:
+        formula, symbols, stage = self._applied.formula, self._applied.symbols, self._stage
+        readers = self._applied.readers([operand.load for operand in operands])
+        length, dtype = math.prod(self._sizes), wide_type(str(self._sums.dtype))
+        if isinstance(length, int):
+            parts = math.isqrt(length) + 1
+        else:
+            parts = clamped(ceil_div(length, _TERMS_PER_PART), 1, _MOST_PARTS)
+        partial = scratch([*self.shape, parts], dtype)
+
+        def combined(
+            count: Expr, term: Callable[[Expr], Expr], is_real: Callable[[Expr], list[Expr]]
+        ) -> Expr:
+            total = variable(stage.initial.astype(dtype))  # type: ignore[union-attr]
+            long_sum = LongSum(total, count if isinstance(stage.value, tirx.Add) else 0)
+            with serial(count) as i, when(*is_real(i)):
+                assign(total, [0], type(stage.value)(total[0], term(i).astype(dtype)))
+                long_sum.count_term()
+            return long_sum.total(0)
+
+        def term(at: Indices, flat: Expr) -> Expr:
+            axes = zip((*stage.axes, *stage.reduction_axes), (*at, *unravel(flat, self._sizes)), strict=True)
+            return formula.evaluate(stage.value.b, {**symbols, **dict(axes)}, readers)
+
+        with thread_for_each([*self.shape, parts], config.threads) as (*at, part):
+            share = combined(
+                ceil_div(length, parts),
+                lambda i: term(at, i * parts + part),
+                lambda i: [i * parts + part < length],
+            )
+            assign(partial, [*at, part], share)
+        with thread_for_each(self.shape, config.threads) as at:
+            total = combined(parts, lambda i: partial[(*at, i)], lambda i: []).astype(str(self._sums.dtype))
+            result.store(at, formula.value(at, symbols, {**readers, self._sums: lambda _: total}))

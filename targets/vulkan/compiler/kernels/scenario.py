@@ -1,0 +1,62 @@
+"""What a kernel's config is chosen for: a device, a guess at each symbolic size, and the operands."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import tvm
+from tvm import relax
+
+from relax_passes.ir.exprs import shape_of, substitute, variables
+from targets.vulkan.compiler.kernels.operands import Operand
+from targets.vulkan.compiler.kernels.tir import Expr, fixed, index
+from targets.vulkan.device.info import DeviceInfo
+
+_USUAL_SIZE = 128
+
+
+@dataclass(frozen=True)
+class SizeHints:
+    """A typical value for each symbolic size, by name. Hints affect speed alone."""
+
+    values: Mapping[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def for_inputs(cls, inputs: Iterable[relax.Var], given: Mapping[str, int] | None) -> SizeHints:
+        """A leading size counts as a batch of 1, unless it is all that a matrix or vector leaves open."""
+        batches = {}
+        for shape in filter(None, (shape_of(tensor.ty) for tensor in inputs)):
+            first, *rest = shape
+            if isinstance(first, relax.Var) and (len(rest) > 1 or variables(rest)):
+                batches[first.name] = 1
+        return cls({**batches, **(given or {})})
+
+    def of_symbol(self, name: str) -> int:
+        return self.values.get(name, _USUAL_SIZE)
+
+    def substituted(self, size: Expr) -> Expr:
+        known = {
+            symbol: index(self.of_symbol(symbol.name)).astype(str(symbol.ty)) for symbol in variables(size)
+        }
+        return tvm.sym.Analyzer().simplify(substitute(size, known))
+
+    def of(self, size: Expr) -> int:
+        if isinstance(size := fixed(size), int):
+            return size
+        return max(1, getattr(self.substituted(size), "value", _USUAL_SIZE))
+
+    def spelled(self, sizes: Any) -> str:
+        """The end of a signature: the values of the symbols in `sizes`, if there are any."""
+        names = sorted({symbol.name for symbol in variables(sizes)})
+        return f" at {', '.join(f'{name}={self.of_symbol(name)}' for name in names)}" if names else ""
+
+
+@dataclass(frozen=True)
+class Scenario:
+    device: DeviceInfo
+    hints: SizeHints
+    operands: Sequence[Operand]
+    # Not for a config that serves sizes without bound, whose partial results could outgrow a binding.
+    may_split: bool = True

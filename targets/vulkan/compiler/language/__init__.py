@@ -1,0 +1,1 @@
+"""Builds a Relax module from a language checkpoint."""

@@ -1,0 +1,1 @@
+"""Reads a plan off a scheduled module."""

@@ -1,0 +1,21 @@
+"""The door to the SPIR-V emitter that both flows, the virtual machine's and the plan's, go through."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tvm.tirx import PrimFunc
+
+from targets.vulkan.compiler.spirv.translator.statements import emit
+from targets.vulkan.device.info import DeviceInfo
+from targets.vulkan.plan.kernel import Kernel
+
+# Each is shown every kernel. The tests validate SPIR-V this way.
+observers: list[Callable[[Kernel], None]] = []
+
+
+def emit_kernel(name: str, func: PrimFunc, device: DeviceInfo) -> Kernel:
+    kernel = emit(name, func, device)
+    for observer in observers:
+        observer(kernel)
+    return kernel

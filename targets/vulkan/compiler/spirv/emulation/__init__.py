@@ -1,0 +1,1 @@
+"""The scalar types and conversions that a device may lack."""

@@ -1,0 +1,1 @@
+"""Math functions, built from the few that Vulkan makes precise."""

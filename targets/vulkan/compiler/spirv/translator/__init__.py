@@ -1,0 +1,1 @@
+"""Translates one TIR device function."""

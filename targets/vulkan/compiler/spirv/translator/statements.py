@@ -1,0 +1,238 @@
+"""TIR statements to a SPIR-V function, and the finished kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import tvm
+from tvm import tirx
+
+from relax_passes.ir.exprs import op_name
+from relax_passes.ir.search import contains
+from targets.vulkan.compiler.spirv.emulation.conversions import cast
+from targets.vulkan.compiler.spirv.translator.allocations import Local, Shared
+from targets.vulkan.compiler.spirv.translator.expressions import Expressions, retyped
+from targets.vulkan.compiler.spirv.translator.interface import Interface, element_type
+from targets.vulkan.compiler.spirv.translator.iterations import loop_iterations, work
+from targets.vulkan.compiler.spirv.translator.lockstep import separate_reads_from_writes
+from targets.vulkan.compiler.spirv.translator.memory import barrier
+from targets.vulkan.compiler.spirv.translator.sums import SUMMED, Sum
+from targets.vulkan.compiler.spirv.writer.builder import Builder, Ref
+from targets.vulkan.compiler.spirv.writer.grammar import Op
+from targets.vulkan.compiler.spirv.writer.module import Module
+from targets.vulkan.compiler.spirv.writer.values import Native, Value
+from targets.vulkan.device.info import DeviceInfo
+from targets.vulkan.errors import UnsupportedError
+from targets.vulkan.plan.kernel import Kernel
+
+_JUMPS = ("tirx.break_loop", "tirx.continue_loop", "tirx.thread_return")
+# Drivers that unroll longer loops keep their loads for later loops, and run out of registers.
+_MOST_DRIVER_UNROLLING = 16
+
+
+def emit(name: str, func: tirx.PrimFunc, device: DeviceInfo) -> Kernel:
+    """Compile one device function, as `target.build.vulkan` receives it."""
+    try:
+        kernel = _Statements(separate_reads_from_writes(func), device).compile(name)
+        kernel.check_fits(device)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"Cannot build the kernel '{name}': {error}") from None
+    return kernel
+
+
+def _has_jumps(body: tirx.Stmt) -> bool:
+    kinds = (tvm.ir.Call, tirx.Break, tirx.Continue, tirx.Return)
+    return contains(body, kinds, lambda node: not isinstance(node, tvm.ir.Call) or op_name(node) in _JUMPS)
+
+
+def _prefetches(body: tirx.Stmt) -> bool:
+    return contains(body, tvm.ir.StringImm, lambda name: name.value == "prefetch_from_here")
+
+
+class _Statements:
+    def __init__(self, func: tirx.PrimFunc, device: DeviceInfo) -> None:
+        self._func = func
+        self._builder = builder = Builder(Module(device))
+        self._interface = interface = Interface(builder, func)
+        self._expressions = Expressions(builder, interface)
+        for param, value in zip(interface.scalar_params, interface.scalar_values, strict=True):
+            self._expressions.variables[param] = (value,)
+        self._computable: set[tirx.Var] = set()
+        self._may_unroll = not _has_jumps(func.body)
+        builder.is_divergent = not self._may_unroll
+        self._handlers: dict[type, Callable[[Any], None]] = {
+            tirx.SeqStmt: self._sequence,
+            tirx.Bind: self._bind,
+            tirx.AttrStmt: self._attribute,
+            tirx.AllocBuffer: lambda allocation: self._allocate(allocation.buffer, allocation.buffer),
+            tirx.DeclBuffer: self._declare,
+            tirx.BufferStore: self._store,
+            tirx.IfThenElse: self._branch,
+            tirx.For: self._for,
+            tirx.While: self._while,
+            tirx.Evaluate: self._evaluate,
+            tirx.Break: lambda _: builder.break_loop(),
+            tirx.Continue: lambda _: builder.continue_loop(),
+            tirx.Return: lambda _: builder.return_early(),
+        }
+
+    def compile(self, name: str) -> Kernel:
+        interface, module = self._interface, self._builder.module
+        self._run(self._func.body)
+        subgroups, shape = self._expressions.subgroups, self._expressions.fragments.shape
+        allocations = [*self._expressions.allocations.values(), *subgroups.scratch]
+        for allocation in allocations:
+            if isinstance(allocation, Local):
+                allocation.finish()
+        bindings = interface.finish()
+        spirv = module.assemble(self._builder.finish(), interface.workgroup_size)
+        names = dict(zip(interface.scalar_params, (s.name for s in interface.scalars), strict=True))
+        return Kernel(
+            name=name,
+            spirv=spirv,
+            bindings=bindings,
+            scalars=interface.scalars,
+            launch_params=tuple(map(str, self._func.attrs.get("tirx.kernel_launch_params", ()))),
+            workgroup_size=interface.workgroup_size,
+            shared_bytes=sum(memory.nbytes for memory in allocations if isinstance(memory, Shared)),
+            features=frozenset(module.features),
+            argument_bytes=interface.argument_bytes,
+            arguments_in_buffer=interface.arguments_in_buffer,
+            takes_grid_origin=interface.takes_grid_origin,
+            loop_iterations=loop_iterations(self._func.body, names, unrolls=self._may_unroll),
+            subgroup_size=interface.subgroup_size,
+            matrix_shape=shape[:3] if shape else None,
+            matrix_types=shape[3:] if shape else Kernel.matrix_types,
+            work=work(self._func.body, names, module.device.subgroup_size),
+        )
+
+    def _run(self, statement: tirx.Stmt) -> None:
+        handler = self._handlers.get(type(statement))
+        if handler is None:
+            raise UnsupportedError(f"{type(statement).__name__} has no Vulkan form. Move it to host code.")
+        handler(statement)
+
+    def _sequence(self, sequence: tirx.SeqStmt) -> None:
+        for statement in sequence.seq:
+            self._run(statement)
+
+    def _bind(self, bind: tirx.Bind) -> None:
+        # TVM may name a size that only declares buffers, though it passes the kernel nothing for it.
+        if bind.var in self._computable or self._expressions.variables.are_bound(bind.value):
+            self._computable.add(bind.var)
+            self._expressions.variables[bind.var] = self._expressions.lanes(bind.value)
+
+    def _bind_counter(self, variable: tirx.Var, value: Value) -> None:
+        dtype = str(variable.ty)
+        lane = Sum.of(value).as_type(dtype) if dtype in SUMMED else cast(value, dtype)
+        self._expressions.variables[variable] = (lane,)
+
+    def _attribute(self, attribute: tirx.AttrStmt) -> None:
+        if attribute.attr_key == "thread_extent":
+            self._bind_counter(attribute.node.var, self._interface.thread_index(attribute.node.thread_tag))
+        self._run(attribute.body)
+
+    def _declare(self, declaration: tirx.DeclBuffer) -> None:
+        # TVM's scans allocate each thread's variables on the host, and pass them in as one tensor.
+        if declaration.buffer.scope().startswith(("local", "shared")):
+            self._allocate(self._interface.root(declaration.buffer), declaration.buffer)
+
+    def _allocate(self, root: tirx.Var, buffer: tirx.Var) -> None:
+        allocations = self._expressions.allocations
+        if root in allocations:
+            return
+        if not all(isinstance(extent, tirx.IntImm) for extent in buffer.shape):
+            raise UnsupportedError(
+                f"the {buffer.scope()} buffer {buffer.name} has the shape {buffer.shape}, but a kernel's "
+                "own buffers need a fixed size. Fix that size, or pass the buffer as an argument."
+            )
+        dtype, lanes = element_type(buffer.ty.dtype)
+        length = lanes * math.prod(int(extent) for extent in buffer.shape)
+        if buffer.scope().startswith("shared"):
+            # The scope "shared.x4" holds vectors of four, though TIR reads and writes scalars.
+            width = int(buffer.scope().partition("shared.x")[2] or lanes)
+            allocations[root] = Shared(self._builder, dtype, length, width)
+        else:
+            allocations[root] = Local(self._builder, dtype, length)
+
+    def _store(self, store: tirx.BufferStore) -> None:
+        dtype, values = element_type(store.value.ty)[0], self._expressions.values(store.value)
+        memory, positions = self._expressions.locate(store.buffer, *store.indices)
+        values = [retyped(value, dtype, memory.dtype) for value in values]
+        distances = [position + positions[0] * -1 for position in positions]
+        if all(not distance.terms and distance.offset == lane for lane, distance in enumerate(distances)):
+            memory.store(positions[0], values)
+        else:
+            for position, value in zip(positions, values, strict=True):
+                memory.store(position, [value])
+
+    def _branch(self, branch: tirx.IfThenElse) -> None:
+        condition, otherwise = self._expressions.scalar(branch.condition), branch.else_case
+        if condition.known is None:
+            run_otherwise = None if otherwise is None else lambda: self._run(otherwise)
+            self._builder.branch(condition.ref, lambda: self._run(branch.then_case), run_otherwise)
+        elif condition.known:
+            self._run(branch.then_case)
+        elif otherwise is not None:
+            self._run(otherwise)
+
+    def _for(self, loop: tirx.For) -> None:
+        """Counts iterations from 0 in 32 bits, whatever the type of the loop's variable."""
+        builder, expressions, body = self._builder, self._expressions, loop.body
+        start, extent = Sum.of(expressions.lanes(loop.min)[0]), cast(expressions.scalar(loop.extent), "int32")
+        step = extent.like(1) if loop.step is None else cast(expressions.scalar(loop.step), "int32")
+
+        def iterate(count: Value) -> None:
+            position = start + Sum.of(count)
+            is_summed = str(loop.loop_var.ty) in SUMMED
+            expressions.variables[loop.loop_var] = (position if is_summed else position.value(),)
+            self._run(body)
+
+        is_fixed = extent.known is not None and step.known is not None
+        if is_fixed and self._may_unroll and (loop.kind == tirx.ForKind.UNROLLED or extent.known == 1):
+            for count in range(0, extent.known, step.known):
+                iterate(extent.like(count))
+            return
+
+        int32 = builder.module.type("int32")
+        counter = builder.variable(int32)
+        builder.effect(Op.Store, counter, extent.like(0).ref)
+        counts: list[Value] = []
+
+        def goes_on() -> Ref:
+            loaded = builder.ordered(
+                Op.Load, int32, counter, from_data=extent.ref.from_data, varies=step.ref.varies
+            )
+            counts.append(Native(builder, "int32", loaded))
+            return (counts[0] < extent).ref
+
+        builder.loop(
+            goes_on,
+            lambda: iterate(counts[0]),
+            lambda: builder.effect(Op.Store, counter, (counts[0] + step).ref),
+            keep_rolled=(extent.known or 0) > _MOST_DRIVER_UNROLLING or _prefetches(body),
+        )
+
+    def _while(self, loop: tirx.While) -> None:
+        self._builder.loop(lambda: self._expressions.scalar(loop.condition).ref, lambda: self._run(loop.body))
+
+    def _evaluate(self, statement: tirx.Evaluate) -> None:
+        value = statement.value
+        match op_name(value):
+            case "tirx.tvm_storage_sync":
+                self._barrier(value.args[0].value)
+            case "tirx.break_loop":
+                self._builder.break_loop()
+            case "tirx.continue_loop":
+                self._builder.continue_loop()
+            case "tirx.thread_return":
+                self._builder.return_early()
+            case _:
+                self._expressions.lanes(value)
+
+    def _barrier(self, scope: str) -> None:
+        if scope == "global":
+            raise UnsupportedError("Vulkan has no barrier across workgroups. Split the kernel in two.")
+        barrier(self._builder, covers_tensors=self._interface.reads_own_stores)

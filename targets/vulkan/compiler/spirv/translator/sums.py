@@ -1,0 +1,83 @@
+"""Integer expressions kept as sums of scaled terms until their value is needed.
+
+This shows an index's alignment, lets unrolled accesses share a base, adds loop-invariant terms
+first, and does the arithmetic of a 64-bit index in 32 bits. Wrapping arithmetic makes it all exact.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from targets.vulkan.compiler.spirv.emulation.conversions import cast, number
+from targets.vulkan.compiler.spirv.writer.builder import Builder, Ref
+from targets.vulkan.compiler.spirv.writer.values import Value, wrap
+
+# The types whose expressions are kept as sums.
+SUMMED = ("int32", "int64")
+
+
+@dataclass(frozen=True)
+class Sum:
+    builder: Builder
+    dtype: str
+    # Each term's value and factor. A term may be narrower than the sum, and is then extended.
+    terms: dict[tuple[Ref, ...], tuple[Value, int]]
+    offset: int = 0
+
+    @classmethod
+    def of(cls, value: Value | Sum) -> Sum:
+        if isinstance(value, Sum):
+            return value
+        if value.known is not None:
+            return cls(value.builder, value.dtype, {}, value.known)
+        return cls(value.builder, value.dtype, {value.refs: (value, 1)})
+
+    def __add__(self, other: Sum | int) -> Sum:
+        if isinstance(other, int):
+            return Sum(self.builder, self.dtype, self.terms, self.offset + other)
+        terms = dict(self.terms)
+        for key, (value, factor) in other.terms.items():
+            total = factor + terms.pop(key, (value, 0))[1]
+            if total:
+                terms[key] = value, total
+        return Sum(self.builder, self.dtype, terms, self.offset + other.offset)
+
+    def __mul__(self, scale: int) -> Sum:
+        terms = {key: (value, factor * scale) for key, (value, factor) in self.terms.items() if scale}
+        return Sum(self.builder, self.dtype, terms, self.offset * scale)
+
+    def as_type(self, dtype: str) -> Sum:
+        """Truncate to a narrower type, or extend a sum whose terms do not overflow."""
+        return Sum(self.builder, dtype, self.terms, wrap(self.offset, dtype))
+
+    def split(self, width: int) -> tuple[Sum, int] | None:
+        """The quotient and remainder by `width`, where the remainder is a constant."""
+        if any(factor % width for _, factor in self.terms.values()):
+            return None
+        terms = {key: (value, factor // width) for key, (value, factor) in self.terms.items()}
+        return Sum(self.builder, self.dtype, terms, self.offset // width), self.offset % width
+
+    @property
+    def from_data(self) -> bool:
+        return any(ref.from_data for key in self.terms for ref in key)
+
+    @property
+    def varies(self) -> bool:
+        return any(ref.varies for key in self.terms for ref in key)
+
+    def value(self) -> Value:
+        total: Value | None = None
+        for key in sorted(self.terms, key=lambda refs: (max(ref.depth for ref in refs), refs)):
+            value, factor = self.terms[key]
+            term = cast(value, self.dtype) * factor
+            total = term if total is None else total + term
+        return number(self.builder, self.dtype, self.offset) if total is None else total + self.offset
+
+
+# One scalar of an expression's value.
+Lane: TypeAlias = Value | Sum
+
+
+def evaluated(lane: Lane) -> Value:
+    return lane.value() if isinstance(lane, Sum) else lane

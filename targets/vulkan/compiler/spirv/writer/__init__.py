@@ -1,0 +1,1 @@
+"""Writes SPIR-V modules. It needs no TVM."""

@@ -1,0 +1,1 @@
+"""Cuts, quantizes and packs weights for the kernels."""

@@ -1,0 +1,122 @@
+"""Cuts each weight that is too large for one binding into pieces, and its readers with it."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import tvm
+from tvm import relax
+
+from relax_passes.ir.rewrite import Graph, Node, function_pass
+from relax_passes.ir.sizes import is_fixed
+from targets.vulkan.compiler.graph.ahead_of_time import WeightSource, known_ahead, permutation
+from targets.vulkan.device.info import MAX_ELEMENTS, DeviceInfo
+
+# Packing pads a weight.
+_USABLE_SHARE = 15 / 16
+_WHOLE_PANELS = 32
+
+
+def SplitLargeWeights(device: DeviceInfo, lift_params: bool) -> tvm.transform.Pass:
+    def edit(_name: str, graph: Graph) -> None:
+        is_known = known_ahead(graph, lift_params)
+        cutter = _Cutter(graph, device.max_storage_buffer_bytes)
+        for node in list(graph.body.nodes()):
+            if node.is_removed or not node.operands or is_known(node) or node.op in ("alias", "tuple_item"):
+                continue
+            large = [
+                i for i, weight in enumerate(node.operands) if is_known(weight) and cutter.is_large(weight)
+            ]
+            if large:
+                graph.replace(node, cutter.rewritten(node, large))
+
+    return function_pass("SplitLargeWeights", edit)
+
+
+class _Cutter:
+    def __init__(self, graph: Graph, limit: int) -> None:
+        self._graph, self._limit = graph, limit
+        self._pieces: dict[tuple[object, ...], list[relax.Expr]] = {}
+
+    def is_large(self, weight: Node) -> bool:
+        if _bytes(weight) <= self._most_bytes(weight):
+            return False
+        grouping = WeightSource.of(self._graph, weight).grouping
+        return not grouping or _bytes(weight) > self._most_bytes(weight, 32 // grouping.bits)
+
+    def _most_bytes(self, weight: Node, compression: int = 1) -> int:
+        """What one binding holds and 32-bit indices reach, of a weight that is stored so much smaller."""
+        itemsize = tvm.DataType(weight.dtype or "uint8").itemsize
+        return int(_USABLE_SHARE * min(self._limit * compression, MAX_ELEMENTS * itemsize))
+
+    def rewritten(self, node: Node, large: list[int]) -> relax.Expr:
+        call = node.value
+
+        def with_arguments(changed: dict[int, relax.Expr]) -> relax.Expr:
+            arguments = [changed.get(i, argument) for i, argument in enumerate(call.args)]
+            return relax.Call(call.op, arguments, call.attrs, call.ty_args)
+
+        if large == [1] and (axes := _output_axes(node)):
+            pieces = self._cut(node, node.operands[1], axes[0])
+            results = [self._graph.bind_before(node, with_arguments({1: piece})) for piece in pieces]
+            return relax.op.concat(results, axes[1])
+        if large == [0] and node.op == "take" and node.attrs.mode != "nan":
+            return self._take(node)
+        return with_arguments({i: self._rejoined(node, node.operands[i]) for i in large})
+
+    def _cut(self, place: Node, weight: Node, axis: int) -> list[relax.Expr]:
+        """Through a transpose, so that a table and the matmul that is tied to it have the same pieces."""
+        if weight.op == "permute_dims":
+            order = permutation(weight)
+            pieces = self._cut(place, weight.operands[0], order[axis])
+            return [self._graph.bind_before(place, relax.op.permute_dims(piece, order)) for piece in pieces]
+        key = (weight.expr, place.block, axis)
+        if key not in self._pieces:
+            size = int((weight.shape or [])[axis])
+            most = max(1, self._most_bytes(weight) // (_bytes(weight) // size))
+            step = most - most % _WHOLE_PANELS or most
+            slices = [
+                relax.op.strided_slice(weight.expr, [axis], [i], [i + step]) for i in range(0, size, step)
+            ]
+            self._pieces[key] = [self._graph.bind_before(place, piece) for piece in slices]
+        return self._pieces[key]
+
+    def _take(self, node: Node) -> relax.Expr:
+        table, op = node.operands[0], relax.op
+        axis = int(node.attrs.axis or 0) % table.ndim
+        indices = self._graph.bind_before(node, op.astype(node.value.args[1], "int64"))
+        if node.attrs.mode != "clip":
+            size = relax.const((table.shape or [])[axis], "int64")
+            indices = self._graph.bind_before(node, op.floor_mod(indices, size))
+        trailing = list(range(axis + 1 - table.ndim, 0))
+        spread = self._graph.bind_before(node, op.expand_dims(indices, trailing)) if trailing else indices
+        result, start = None, 0
+        for piece in self._cut(node, table, axis):
+            first = relax.const(start, "int64")
+            rows = op.take(piece, op.subtract(indices, first), axis, mode="clip")
+            result = rows if result is None else op.where(op.less(spread, first), result, rows)
+            start += int(piece.ty.shape.values[axis])
+        return result
+
+    def _rejoined(self, place: Node, weight: Node) -> relax.Expr:
+        """The concatenation folds into the reader's loads."""
+        axis = int(np.argmax(weight.shape or []))
+        pieces = [relax.op.builtin.stop_lift_params(piece) for piece in self._cut(place, weight, axis)]
+        return relax.op.concat([self._graph.bind_before(place, piece) for piece in pieces], axis)
+
+
+def _bytes(weight: Node) -> int:
+    shape = weight.shape
+    if not shape or not weight.dtype or not is_fixed(*shape):
+        return 0
+    return math.prod(shape) * tvm.DataType(weight.dtype).itemsize
+
+
+def _output_axes(node: Node) -> tuple[int, int] | None:
+    """The axis of the weight, and that of the result, which count a product's output channels."""
+    if node.op == "matmul" and node.operands[1].ndim >= 2:
+        return node.operands[1].ndim - 1, node.ndim - 1
+    if node.op.startswith("nn.conv") and int(node.attrs.groups) == 1 and node.attrs.kernel_layout.isalpha():
+        return node.attrs.kernel_layout.index("O"), node.attrs.out_layout.index("C")
+    return None

@@ -1,0 +1,174 @@
+"""Rewrites the weights of matmuls and convolutions as `unpack(stop_lift_params(pack(weight)))`.
+
+The graph keeps its meaning. Packing then leaves the run with the other weight transforms, and the
+unpacking is an index map that folds into the kernel's loads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import tvm
+from tvm import relax, te
+
+from relax_passes.ir.rewrite import Graph, Node, function_pass
+from relax_passes.operators.grouped_weights import Grouping, encode_groups, fit_groups
+from targets.vulkan.compiler.graph.ahead_of_time import WeightSource, has_fixed_weight, known_ahead
+from targets.vulkan.compiler.graph.products import is_product, is_table_lookup
+from targets.vulkan.compiler.kernels import winograd
+from targets.vulkan.compiler.kernels.catalog import find_anchor
+from targets.vulkan.compiler.kernels.convolution import Axes
+from targets.vulkan.compiler.kernels.family import shape_of
+from targets.vulkan.compiler.kernels.operands import Indices
+from targets.vulkan.compiler.kernels.tir import Expr
+from targets.vulkan.compiler.weights.encodings import (
+    ZERO_PADDED_SHAPE,
+    Grouped,
+    Plain,
+    neighbours_along_depth,
+)
+from targets.vulkan.compiler.weights.panels import Panels
+from targets.vulkan.compiler.weights.weight_range import check_constants
+from targets.vulkan.device.info import DeviceClass, DeviceInfo
+from targets.vulkan.plan.request import Precision
+
+# The output channels that lie side by side, a cache line of float32 whatever the kernel's tile, and the bits
+# that a thread loads at once. On a CPU driver neighbouring threads make up the vector.
+_PANEL = {DeviceClass.CPU: (16, 32), DeviceClass.DESKTOP: (32, 128), DeviceClass.MOBILE: (32, 128)}
+# Weights in a group, by the bits of each.
+_GROUP_SIZE = {8: 64, 4: 32}
+_LEAST_QUANTIZED_DEPTH = 32
+
+
+def PackWeights(device: DeviceInfo, lift_params: bool, precision: Precision) -> tvm.transform.Pass:
+    """Packs constant weights and, if they will be lifted, those that are parameters."""
+
+    def edit(_name: str, graph: Graph) -> None:
+        _Packer(graph, known_ahead(graph, lift_params), device, precision).pack_all()
+
+    return function_pass("PackWeights", edit)
+
+
+class _Packer:
+    def __init__(
+        self,
+        graph: Graph,
+        is_known: Callable[[Node], bool],
+        device: DeviceInfo,
+        precision: Precision,
+    ) -> None:
+        self._graph, self._is_known, self._device, self._precision = graph, is_known, device, precision
+        self._stored: dict[tuple[object, ...], tuple[Plain | Grouped, list[relax.Expr]]] = {}
+        self._tables: set[relax.Expr] = set()
+        self._quantized: list[Node] = []
+
+    def pack_all(self) -> None:
+        graph = self._graph
+        # Nothing is lifted out of a branch, so packing there would be done on every run.
+        nodes = [
+            node for block in graph.body.blocks for node in block.live_nodes() if not self._is_known(node)
+        ]
+        products = {
+            node for node in nodes if is_product(node) and has_fixed_weight(graph, node, self._is_known)
+        }
+        tables = {
+            n: WeightSource.of(graph, n.operands[0]).root.expr
+            for n in nodes
+            if is_table_lookup(n, self._is_known)
+        }
+        multiplied = {WeightSource.of(graph, node.operands[1]).root.expr for node in products}
+        self._tables = set(tables.values())
+        for node in nodes:
+            if node in products:
+                self._pack_product(node)
+            elif node.op == "call_dps_packed" and isinstance(find_anchor(node.value), winograd.Winograd):
+                self._pack_transformed(node)
+            # Rows are quicker to gather from the plain table, but that is not worth a second copy.
+            elif node in tables and (self._precision.weight_bits or tables[node] in multiplied):
+                self._swap(node, 0, columns=0, depth=1)
+        if self._quantized:
+            check_constants(graph, self._quantized, self._precision)
+
+    def _pack_transformed(self, node: Node) -> None:
+        call = node.value
+        data, weight, settings = call.args[1].fields
+        packed = self._unpacked(node, self._graph.node_of(weight), columns=2, depth=1, pads_depth=True)
+        arguments = [call.args[0], relax.Tuple([data, packed, settings])]
+        self._graph.replace(node, relax.Call(call.op, arguments, call.attrs, call.ty_args))
+
+    def _pack_product(self, node: Node) -> None:
+        call, anchor = node.value, find_anchor(node.value)
+        if node.op == "matmul":
+            if anchor is not None:
+                self._swap(node, 1, columns=node.operands[1].ndim - 1, depth=node.operands[1].ndim - 2)
+        elif call.attrs.kernel_layout.isalpha():
+            axes = Axes.parse(call.attrs.kernel_layout, "O", "I")
+            self._swap(node, 1, axes.outer, axes.channel, pads_depth=anchor is not None)
+
+    def _swap(self, node: Node, position: int, columns: int, depth: int, pads_depth: bool = True) -> None:
+        call, arguments = node.value, list(node.value.args)
+        arguments[position] = self._unpacked(node, node.operands[position], columns, depth, pads_depth)
+        self._graph.replace(node, relax.Call(call.op, arguments, call.attrs, call.ty_args))
+
+    def _unpacked(self, place: Node, weight: Node, columns: int, depth: int, pads_depth: bool) -> relax.Expr:
+        source = WeightSource.of(self._graph, weight)
+        is_half = weight.dtype == "float16" and (bool(source.grouping) or self._precision.multiplies_halves)
+        key = (source.root.expr, place.block, source.order[columns], source.order[depth], pads_depth, is_half)
+        if key not in self._stored:
+            self._stored[key] = self._store(place, source, *key[2:])
+        encoding, stored = self._stored[key]
+
+        def in_root(at: Indices) -> list[Expr]:
+            return [at[source.order.index(axis)] for axis in range(len(at))]
+
+        def stage(name: str, element: Callable[[Indices], Expr]) -> Callable[[Indices], Expr]:
+            tensor = te.compute(weight.shape, lambda *at: element(in_root(at)), name=name)
+            return lambda at: tensor(*(at[axis] for axis in source.order))
+
+        def unpack(*packed: te.Tensor) -> te.Tensor:
+            read = encoding.reader(packed, stage)
+            return te.compute(
+                weight.shape, lambda *at: read(in_root(at)).astype(weight.dtype), name="unpacked"
+            )
+
+        attributes = {ZERO_PADDED_SHAPE: [encoding.panels.padded_shape[axis] for axis in source.order]}
+        call = self._graph.builder.call_te(unpack, *stored, primfunc_attrs=attributes | encoding.attributes)
+        return self._graph.bind_before(place, call)
+
+    def _store(
+        self, place: Node, source: WeightSource, columns: int, depth: int, pads_depth: bool, is_half: bool
+    ) -> tuple[Plain | Grouped, list[relax.Expr]]:
+        root, builder, shape = source.root, self._graph.builder, shape_of(source.root.expr)
+        widest, load_bits = _PANEL[self._device.device_class]
+
+        def bind(value: relax.Expr) -> relax.Expr:
+            return self._graph.bind_before(place, value)
+
+        def panels(bits: int) -> Panels:
+            together = neighbours_along_depth(bits, shape[depth], load_bits)
+            return Panels(shape, columns, depth, pads_depth, widest, together)
+
+        encoding: Plain | Grouped
+        if source.grouping and source.grouping.axis == depth:
+            encoding = Grouped(panels(source.grouping.bits), source.grouping, is_half)
+            parts = list(root.value.args[1].fields)
+        elif pads_depth and (grouping := self._quantizing(root, depth, is_half)):
+            affine = bind(fit_groups(builder, root.expr, grouping))
+            codes = bind(encode_groups(builder, root.expr, affine, grouping))
+            encoding, parts = Grouped(panels(grouping.bits), grouping, is_half), [codes, affine]
+            self._quantized.append(root)
+        else:
+            # Without a product's kernel to read it, a weight keeps its neighbours along the columns.
+            encoding, parts = Plain(panels(tvm.DataType(root.dtype).bits if pads_depth else 32)), [root.expr]
+        packed = [
+            bind(builder.call_te(pack, part)) for pack, part in zip(encoding.packers, parts, strict=True)
+        ]
+        return encoding, [bind(relax.op.builtin.stop_lift_params(tensor)) for tensor in packed]
+
+    def _quantizing(self, root: Node, depth: int, is_half: bool) -> Grouping | None:
+        bits = self._precision.weight_bits
+        if bits is None or "float" not in root.dtype or shape_of(root.expr)[depth] < _LEAST_QUANTIZED_DEPTH:
+            return None
+        # A language model loses most where its embeddings are coarse.
+        bits = 8 if root.expr in self._tables else bits
+        return Grouping(depth, bits, _GROUP_SIZE[bits], divisor=(1 << bits) - (not is_half))

@@ -1,1 +1,0 @@
-"""Text generation from Llama-family and GPT-2 checkpoints."""

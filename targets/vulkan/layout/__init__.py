@@ -1,1 +1,0 @@
-"""How tensors and weights are laid out in device memory."""

@@ -1,0 +1,1 @@
+"""Files, caches, versions and measurements, which know nothing of models."""

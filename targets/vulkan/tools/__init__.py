@@ -1,0 +1,1 @@
+"""The command, and the inspection and tuning behind it."""

@@ -1,0 +1,187 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from typer.testing import CliRunner
+
+from targets import vulkan
+from targets.vulkan import runtime
+from targets.vulkan.api.language.checkpoint import Checkpoint
+from targets.vulkan.api.language.decoder import CHUNK, Decoder
+from targets.vulkan.api.language.sampling import Sampler
+from targets.vulkan.compiler.language import module
+from targets.vulkan.device.info import DeviceClass
+from targets.vulkan.plan.request import Precision
+from targets.vulkan.tools.cli import app
+from tests.vulkan.graphs import assert_matches, device_as
+
+device, one_driver = pytest.mark.device, pytest.mark.one_driver
+
+
+def greedy(reference, tokens, count):
+    (text,) = reference.generate(torch.tensor([tokens]), max_new_tokens=count, do_sample=False)
+    return text[len(tokens) :].tolist()
+
+
+@pytest.fixture(scope="module")
+def cache_folder(tmp_path_factory):
+    return str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def compile_each_once(cache_folder, monkeypatch):
+    monkeypatch.setenv("RELAX_VULKAN_CACHE", cache_folder)
+
+
+@device
+@pytest.mark.parametrize("kind", ["llama", *(pytest.param(k, marks=one_driver) for k in ("gpt2", "qwen2"))])
+def test_logits_match_transformers_across_chunks_and_single_tokens(checkpoint, kind):
+    folder, reference, _ = checkpoint(kind)
+    tokens = np.random.default_rng(0).integers(256, size=CHUNK + 44).tolist()
+    expected = reference(torch.tensor([tokens])).logits[0].detach().numpy()
+    decoder = Decoder(Checkpoint(folder), 400, Precision.FP32, 0)
+    assert_matches(np.concatenate(list(decoder.feed(tokens[:-3], 0))), expected[[CHUNK - 1, -4]], 1e-4)
+    for position in range(len(tokens) - 3, len(tokens)):
+        assert_matches(next(decoder.feed([tokens[position]], position))[0], expected[position], 1e-4)
+
+
+@device
+@one_driver
+@pytest.mark.slow
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 1e-2), ("int8-fp16", 5e-2)])
+def test_the_configs_for_gpus_match_transformers_too(checkpoint, monkeypatch, precision, tolerance):
+    folder, reference, _ = checkpoint("llama")
+    as_gpu = replace(runtime.find_device(0), info=device_as(DeviceClass.DESKTOP))
+    monkeypatch.setattr(runtime, "find_device", lambda index: as_gpu)
+    tokens = np.random.default_rng(0).integers(256, size=CHUNK + 44).tolist()
+    expected = reference(torch.tensor([tokens])).logits[0].detach().numpy()
+    decoder = Decoder(Checkpoint(folder), 400, Precision(precision), 0)
+    assert_matches(np.concatenate(list(decoder.feed(tokens[:-1], 0))), expected[[CHUNK - 1, -2]], tolerance)
+    assert_matches(next(decoder.feed(tokens[-1:], len(tokens) - 1))[0], expected[-1], tolerance)
+
+
+@device
+@one_driver
+def test_weights_are_on_the_device_once_and_every_token_replays_one_recording(checkpoint, monkeypatch):
+    folder = checkpoint("llama")[0]
+    compiled = Decoder(Checkpoint(folder), 400, Precision.FP32, 0)
+    monkeypatch.delattr(module, "compile_decoder")
+    for decoder in (compiled, Decoder(Checkpoint(folder), 400, Precision.FP32, 0)):
+        prefill, decode = ({id(b) for b in e._weights.values()} for e in (decoder._prefill, decoder._decode))
+        assert prefill == decode
+    recorded, record = [], runtime.Device.record
+    monkeypatch.setattr(runtime.Device, "record", lambda *args: recorded.append(1) or record(*args))
+    for position in range(9):
+        next(decoder.feed([position], position))
+    assert len(recorded) == 1
+
+
+@device
+@one_driver
+def test_generations_follow_the_chat_template_and_may_interleave(checkpoint):
+    folder, reference, tokenizer = checkpoint("llama")
+    model = vulkan.LanguageModel(folder)
+    chat, plain = model.generate("Où?", 20), model.generate("Où?", 20, chat=False)
+    turn = tokenizer.apply_chat_template([{"role": "user", "content": "Où?"}], add_generation_prompt=True)
+    assert (chat.prompt_tokens, plain.prompt_tokens) == (turn["input_ids"], tokenizer.encode("Où?"))
+    first = next(iter(chat))
+    list(plain)
+    assert (first + "".join(chat)).rstrip("\ufffd") == tokenizer.decode(chat.tokens, True).rstrip("\ufffd")
+    for generation in (chat, plain):
+        assert generation.tokens == greedy(reference, generation.prompt_tokens, 20)
+    assert chat.tokens_per_second > 0 and chat.stop_reason == "max_tokens"
+
+
+@device
+@one_driver
+def test_the_capacity_refuses_a_prompt_and_ends_an_answer(checkpoint):
+    model = vulkan.LanguageModel(checkpoint("llama")[0])
+    with pytest.raises(vulkan.InputError, match="The prompt has 401 tokens, and the capacity is 400"):
+        model.generate("a" * 401, chat=False)
+    with pytest.raises(vulkan.InputError, match="has 0 tokens"):
+        model.generate("", chat=False)
+    with pytest.raises(vulkan.InputError, match="this model has 400 positions"):
+        vulkan.LanguageModel(checkpoint("llama")[0], capacity=401)
+    list(generation := model.generate("a" * 398, chat=False))
+    assert (len(generation.tokens), generation.stop_reason) == (3, "capacity")
+
+
+@device
+@one_driver
+def test_the_command_streams_and_reports(checkpoint):
+    folder, reference, tokenizer = checkpoint("llama")
+    arguments = ["generate", str(folder), "--prompt", "Hello", "--no-chat", "--max-tokens", "9"]
+    report = json.loads(CliRunner().invoke(app, [*arguments, "--json"], catch_exceptions=False).stdout)
+    assert report["tokens"] == greedy(reference, tokenizer.encode("Hello"), 9)
+    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert result.stdout == report["text"] + "\n" and "wrote 9 at" in result.stderr
+
+
+@device
+@one_driver
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("config.json", "{", "Cannot read .*config.json"),
+        ("config.json", '{"model_type": "t5", "n_positions": 99}', "model type 't5' is not supported"),
+        ("config.json", '{"model_type": "gpt2", "n_head": "two"}', "has 'two' for 'n_head'"),
+        ("config.json", '{"model_type": "gpt2", "n_positions": 99, "n_head": 0}', "lacks 'n_head'"),
+        ("tokenizer.json", "[]", "Cannot read .*tokenizer.json"),
+        ("model.safetensors", "junk", "Cannot read .*model.safetensors"),
+        ("chat_template.jinja", "{{ messages.__class__.__mro__[1] }}", "chat template fails"),
+        ("chat_template.jinja", "{{ 1 / 0 }}", "chat template fails"),
+        ("chat_template.jinja", "{{ raise_exception('no') }}", "^The chat template refuses"),
+    ],
+)
+def test_a_bad_checkpoint_is_named(checkpoint, tmp_path, name, content, message):
+    shutil.copytree(checkpoint("llama")[0], tmp_path, dirs_exist_ok=True)
+    (tmp_path / name).write_text(content)
+    with pytest.raises(vulkan.Error, match=message):
+        vulkan.LanguageModel(tmp_path).generate("Hello")
+
+
+@device
+@one_driver
+@pytest.mark.parametrize("change", [{"num_key_value_heads": 6}, {"head_dim": 4}])
+def test_a_config_that_does_not_fit_the_weights_is_refused(checkpoint, tmp_path, change):
+    shutil.copytree(checkpoint("llama")[0], tmp_path, dirs_exist_ok=True)
+    (tmp_path / "config.json").write_text(json.dumps(Checkpoint(tmp_path).config | change))
+    with pytest.raises(vulkan.ModelError, match="does not fit the weights"):
+        vulkan.LanguageModel(tmp_path).generate("Hello")
+
+
+@pytest.mark.parametrize(
+    ("temperature", "top_p", "expected"),
+    [
+        (0, 1, [0, 1, 0, 0]),
+        (1, 1, [0.1, 0.4, 0.2, 0.3]),
+        (1, 0.6, [0, 4 / 7, 0, 3 / 7]),
+        (0.5, 0.9, [0, 16 / 29, 4 / 29, 9 / 29]),
+    ],
+)
+def test_sampling_follows_the_distribution(temperature, top_p, expected):
+    sample, logits = Sampler(temperature, top_p, seed=0), np.log(np.float32([0.1, 0.4, 0.2, 0.3]))
+    shares = np.bincount([sample(logits) for _ in range(4000)], minlength=4) / 4000
+    np.testing.assert_allclose(shares, expected, atol=0.025)
+    assert ((shares == 0) == (np.array(expected) == 0)).all()
+
+
+@pytest.mark.parametrize("settings", [(-1, 1, 0), (float("nan"), 1, 0), (1, 0, 0), (1, 1.5, 0), (1, 1, -1)])
+def test_bad_sampling_settings_are_refused(settings):
+    with pytest.raises(vulkan.InputError, match="Cannot sample"):
+        Sampler(*settings)
+
+
+@device
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_pretrained_greedy_output_equals_that_of_transformers(name):
+    generation = vulkan.LanguageModel(name).generate("Tell me about the history of the bicycle.", 32)
+    list(generation)
+    reference = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    assert generation.tokens == greedy(reference, generation.prompt_tokens, 32)
+    assert len(generation.tokens) == 32

@@ -1,0 +1,74 @@
+"""Random chains of index maps between packed and plain kernels, against NumPy."""
+
+import numpy as np
+import pytest
+from tvm.relax import op
+
+from targets.vulkan.device.info import DeviceClass
+from tests.vulkan.graphs import assert_matches, compile_graph, device_as, random
+
+pytestmark = pytest.mark.device
+
+PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+def draw_step(rng, shape):
+    """A Relax function and its NumPy twin, both from rank 4 to rank 4."""
+    axis = int(rng.integers(4))
+    match rng.integers(8):
+        case 0:
+            order = rng.permutation(4).tolist()
+            return lambda x: op.permute_dims(x, order), lambda x: x.transpose(order)
+        case 1:
+            sizes = rng.permutation(shape).tolist()
+            return lambda x: op.reshape(x, sizes), lambda x: x.reshape(sizes)
+        case 2:
+            widths, mode = np.zeros((4, 2), int), str(rng.choice(list(PAD_MODES)))
+            widths[axis] = rng.integers(0, 3, 2)
+            flat = widths.ravel().tolist()
+            return lambda x: op.nn.pad(x, flat, mode), lambda x: np.pad(x, widths, PAD_MODES[mode])
+        case 3:
+            start, step = int(rng.integers(min(2, shape[axis]))), int(rng.integers(1, 3))
+            bounds, kept = ([start], [shape[axis]], [step]), range(start, shape[axis], step)
+            return lambda x: op.strided_slice(x, [axis], *bounds), lambda x: x.take(kept, axis)
+        case 4:
+            return lambda x: op.flip(x, axis), lambda x: np.flip(x, axis)
+        case 5:
+            return lambda x: op.concat([x, op.negative(x)], axis), lambda x: np.concatenate([x, -x], axis)
+        case 6:
+            return lambda x: op.repeat(x, 2, axis), lambda x: x.repeat(2, axis)
+    repeats = [1 + (other == axis) for other in range(4)]
+    return lambda x: op.tile(x, repeats), lambda x: np.tile(x, repeats)
+
+
+def pointwise_convolution(x, weight):
+    return np.einsum("nchw,oc->nohw", x, weight[..., 0, 0])
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize(
+    "seed", [*range(12), *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 200))]
+)
+def test_chain_between_two_kernels(seed):
+    rng = np.random.default_rng(seed)
+    n, c, h, w = (int(rng.choice(sizes)) for sizes in ([1, 2], [1, 2, 3, 4, 8], [1, 2, 3, 4], [2, 4, 5, 8]))
+    x, first = random(n, 3, h, w), random(c, 3, 1, 1)
+    value, steps = pointwise_convolution(x, first), []
+    for _ in range(rng.integers(2, 6)):
+        step, twin = draw_step(rng, value.shape)
+        steps.append(step)
+        value = twin(value)
+    weight, last, expected = [
+        (second := random(5, value.shape[1], 1, 1), op.nn.conv2d, pointwise_convolution(value, second)),
+        (matrix := random(value.shape[3], 6), op.matmul, value @ matrix),
+        (bias := random(value.shape[3]), op.add, value + bias),
+    ][seed // 3 % 3]
+
+    def network(x, first, weight):
+        x = op.nn.conv2d(x, first)
+        for step in steps:
+            x = step(x)
+        return last(x, weight)
+
+    model = compile_graph(network, [x], [first, weight], device_as(list(DeviceClass)[seed % 3]))
+    assert_matches(model(x), expected)
