@@ -5,42 +5,10 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator
 
-from targets.vulkan.compiler.spirv.writer.grammar import Capability, Decoration, Glsl, Op
+from targets.vulkan.compiler.spirv.writer import grammar
+from targets.vulkan.compiler.spirv.writer.grammar import OPERANDS, Glsl, Op
 
 _HEADER_WORDS = 5
-_RESULT_FIRST = {op for op in Op if op.name.startswith("Type")} | {Op.Label, Op.ExtInstImport}
-_NO_RESULT = {
-    *(Op.Extension, Op.MemoryModel, Op.EntryPoint, Op.ExecutionMode, Op.Capability, Op.FunctionEnd),
-    *(Op.Store, Op.Decorate, Op.MemberDecorate, Op.ControlBarrier, Op.LoopMerge, Op.SelectionMerge),
-    *(Op.Branch, Op.BranchConditional, Op.Return, Op.CooperativeMatrixStoreKHR),
-}
-# Operands that are not ids, by position after the result: numbers, or members of an enum.
-_LITERALS: dict[Op, dict[int, type]] = {
-    Op.Capability: {0: Capability},
-    Op.MemoryModel: {0: int, 1: int},
-    Op.ExecutionMode: dict.fromkeys(range(1, 5), int),
-    Op.Decorate: {1: Decoration, 2: int},
-    Op.MemberDecorate: {1: int, 2: Decoration, 3: int},
-    Op.TypeInt: {0: int, 1: int},
-    Op.TypeFloat: {0: int},
-    Op.TypeVector: {1: int},
-    Op.TypePointer: {0: int},
-    Op.Constant: {1: int, 2: int},
-    Op.Variable: {1: int},
-    Op.Function: {1: int},
-    Op.ExtInst: {2: Glsl},
-    Op.CompositeExtract: {2: int},
-    Op.ArrayLength: {2: int},
-    Op.Load: {2: int, 3: int},
-    Op.Store: {2: int},
-    Op.GroupNonUniformFAdd: {2: int},
-    Op.GroupNonUniformFMax: {2: int},
-    Op.CooperativeMatrixLoadKHR: {4: int},
-    Op.CooperativeMatrixStoreKHR: {4: int},
-    Op.CooperativeMatrixMulAddKHR: {4: int},
-    Op.LoopMerge: {2: int},
-    Op.SelectionMerge: {1: int},
-}
 
 
 def instructions(spirv: bytes) -> Iterator[tuple[Op, tuple[int, ...]]]:
@@ -57,16 +25,24 @@ def disassemble(spirv: bytes) -> str:
     return "\n".join(_line(op, list(operands)) for op, operands in instructions(spirv))
 
 
-def _line(op: Op, operands: list[int]) -> str:
-    result = "" if op in _NO_RESULT else f"%{operands.pop(0 if op in _RESULT_FIRST else 1)} = "
-    if op in (Op.Extension, Op.ExtInstImport):
-        texts = [repr(struct.pack(f"<{len(operands)}I", *operands).rstrip(b"\0").decode())]
-    elif op == Op.EntryPoint:
-        texts = ["GLCompute", f"%{operands[1]}", "'main'", *(f"%{word}" for word in operands[4:])]
-    else:
-        texts = [_operand(word, _LITERALS.get(op, {}).get(i)) for i, word in enumerate(operands)]
+def _line(op: Op, words: list[int]) -> str:
+    kinds, texts, result = OPERANDS[op].split(), [], ""
+    while words:
+        # The words past the last operand are its parameters, or the rest of a wide number.
+        kind = "LiteralInteger" if not kinds else kinds[0][:-1] if kinds[0].endswith("*") else kinds.pop(0)
+        if kind == "IdResult":
+            result = f"%{words.pop(0)} = "
+        elif kind == "LiteralString":
+            text = struct.pack(f"<{len(words)}I", *words).partition(b"\0")[0]
+            texts.append(repr(text.decode()))
+            del words[: len(text) // 4 + 1]
+        else:
+            texts.append(_operand(words.pop(0), kind))
     return " ".join([f"{result:>10}Op{op.name}", *texts])
 
 
-def _operand(word: int, literal: type | None) -> str:
-    return f"%{word}" if literal is None else getattr(literal(word), "name", str(word))
+def _operand(word: int, kind: str) -> str:
+    if kind.startswith("Id"):
+        return f"%{word}"
+    members = Glsl if kind == "LiteralExtInstInteger" else getattr(grammar, kind, ())
+    return next((member.name for member in members if member == word), str(word))

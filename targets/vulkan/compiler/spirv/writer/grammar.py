@@ -1,11 +1,11 @@
-"""The numbers of the SPIR-V specification that we use, under its names."""
+"""What we use of SPIR-V 1.6. scripts/generate_spirv_grammar.py writes this file."""
 
 from enum import IntEnum
 
+MAGIC = 0x07230203
+
 
 class Op(IntEnum):
-    """Instructions that Vulkan leaves undefined for negative operands (SRem, SMod) are absent on purpose."""
-
     Extension = 10
     ExtInstImport = 11
     ExtInst = 12
@@ -107,8 +107,6 @@ class Op(IntEnum):
 
 
 class Glsl(IntEnum):
-    """GLSL.std.450, without the functions whose precision or domain Vulkan leaves loose."""
-
     RoundEven = 2
     FAbs = 4
     Floor = 8
@@ -186,19 +184,122 @@ class Scope(IntEnum):
 
 class Semantics(IntEnum):
     Relaxed = 0
-    AcquireRelease = 0x8
-    UniformMemory = 0x40
-    WorkgroupMemory = 0x100
-    MakeAvailable = 0x2000
-    MakeVisible = 0x4000
+    AcquireRelease = 8
+    UniformMemory = 64
+    WorkgroupMemory = 256
+    MakeAvailable = 8192
+    MakeVisible = 16384
 
 
 class MemoryAccess(IntEnum):
-    Aligned = 0x2
-    NonPrivatePointer = 0x20
+    Aligned = 2
+    NonPrivatePointer = 32
 
 
 class MatrixUse(IntEnum):
     A = 0
     B = 1
     Accumulator = 2
+
+
+# The kinds of each instruction's operands.
+OPERANDS = {
+    Op.Extension: "LiteralString",
+    Op.ExtInstImport: "IdResult LiteralString",
+    Op.ExtInst: "IdType IdResult Id LiteralExtInstInteger Id*",
+    Op.MemoryModel: "AddressingModel MemoryModel",
+    Op.EntryPoint: "ExecutionModel Id LiteralString Id*",
+    Op.ExecutionMode: "Id ExecutionMode",
+    Op.Capability: "Capability",
+    Op.TypeVoid: "IdResult",
+    Op.TypeBool: "IdResult",
+    Op.TypeInt: "IdResult LiteralInteger LiteralInteger",
+    Op.TypeFloat: "IdResult LiteralInteger FPEncoding",
+    Op.TypeVector: "IdResult Id LiteralInteger",
+    Op.TypeArray: "IdResult Id Id",
+    Op.TypeRuntimeArray: "IdResult Id",
+    Op.TypeStruct: "IdResult Id*",
+    Op.TypePointer: "IdResult Storage Id",
+    Op.TypeFunction: "IdResult Id Id*",
+    Op.ConstantTrue: "IdType IdResult",
+    Op.ConstantFalse: "IdType IdResult",
+    Op.Constant: "IdType IdResult LiteralContextDependentNumber",
+    Op.Function: "IdType IdResult FunctionControl Id",
+    Op.FunctionEnd: "",
+    Op.Variable: "IdType IdResult Storage Id",
+    Op.Load: "IdType IdResult Id MemoryAccess",
+    Op.Store: "Id Id MemoryAccess",
+    Op.AccessChain: "IdType IdResult Id Id*",
+    Op.ArrayLength: "IdType IdResult Id LiteralInteger",
+    Op.Decorate: "Id Decoration",
+    Op.MemberDecorate: "Id LiteralInteger Decoration",
+    Op.CompositeConstruct: "IdType IdResult Id*",
+    Op.CompositeExtract: "IdType IdResult Id LiteralInteger*",
+    Op.ConvertFToU: "IdType IdResult Id",
+    Op.ConvertFToS: "IdType IdResult Id",
+    Op.ConvertSToF: "IdType IdResult Id",
+    Op.ConvertUToF: "IdType IdResult Id",
+    Op.UConvert: "IdType IdResult Id",
+    Op.SConvert: "IdType IdResult Id",
+    Op.FConvert: "IdType IdResult Id",
+    Op.ConvertUToPtr: "IdType IdResult Id",
+    Op.Bitcast: "IdType IdResult Id",
+    Op.IAdd: "IdType IdResult Id Id",
+    Op.FAdd: "IdType IdResult Id Id",
+    Op.ISub: "IdType IdResult Id Id",
+    Op.FSub: "IdType IdResult Id Id",
+    Op.IMul: "IdType IdResult Id Id",
+    Op.FMul: "IdType IdResult Id Id",
+    Op.UDiv: "IdType IdResult Id Id",
+    Op.SDiv: "IdType IdResult Id Id",
+    Op.FDiv: "IdType IdResult Id Id",
+    Op.UMulExtended: "IdType IdResult Id Id",
+    Op.IsNan: "IdType IdResult Id",
+    Op.LogicalEqual: "IdType IdResult Id Id",
+    Op.LogicalNotEqual: "IdType IdResult Id Id",
+    Op.LogicalOr: "IdType IdResult Id Id",
+    Op.LogicalAnd: "IdType IdResult Id Id",
+    Op.Select: "IdType IdResult Id Id Id",
+    Op.IEqual: "IdType IdResult Id Id",
+    Op.INotEqual: "IdType IdResult Id Id",
+    Op.ULessThan: "IdType IdResult Id Id",
+    Op.SLessThan: "IdType IdResult Id Id",
+    Op.ULessThanEqual: "IdType IdResult Id Id",
+    Op.SLessThanEqual: "IdType IdResult Id Id",
+    Op.FOrdEqual: "IdType IdResult Id Id",
+    Op.FUnordNotEqual: "IdType IdResult Id Id",
+    Op.FOrdLessThan: "IdType IdResult Id Id",
+    Op.FOrdLessThanEqual: "IdType IdResult Id Id",
+    Op.ShiftRightLogical: "IdType IdResult Id Id",
+    Op.ShiftRightArithmetic: "IdType IdResult Id Id",
+    Op.ShiftLeftLogical: "IdType IdResult Id Id",
+    Op.BitwiseOr: "IdType IdResult Id Id",
+    Op.BitwiseXor: "IdType IdResult Id Id",
+    Op.BitwiseAnd: "IdType IdResult Id Id",
+    Op.Not: "IdType IdResult Id",
+    Op.BitCount: "IdType IdResult Id",
+    Op.ControlBarrier: "IdScope IdScope IdMemorySemantics",
+    Op.AtomicLoad: "IdType IdResult Id IdScope IdMemorySemantics",
+    Op.AtomicCompareExchange: "IdType IdResult Id IdScope IdMemorySemantics IdMemorySemantics Id Id",
+    Op.AtomicIAdd: "IdType IdResult Id IdScope IdMemorySemantics Id",
+    Op.AtomicAnd: "IdType IdResult Id IdScope IdMemorySemantics Id",
+    Op.AtomicOr: "IdType IdResult Id IdScope IdMemorySemantics Id",
+    Op.LoopMerge: "Id Id LoopControl",
+    Op.SelectionMerge: "Id SelectionControl",
+    Op.Label: "IdResult",
+    Op.Branch: "Id",
+    Op.BranchConditional: "Id Id Id LiteralInteger*",
+    Op.Return: "",
+    Op.GroupNonUniformElect: "IdType IdResult IdScope",
+    Op.GroupNonUniformShuffleXor: "IdType IdResult IdScope Id Id",
+    Op.GroupNonUniformFAdd: "IdType IdResult IdScope GroupOperation Id Id",
+    Op.GroupNonUniformFMax: "IdType IdResult IdScope GroupOperation Id Id",
+    Op.SDot: "IdType IdResult Id Id PackedVectorFormat",
+    Op.UDot: "IdType IdResult Id Id PackedVectorFormat",
+    Op.SUDot: "IdType IdResult Id Id PackedVectorFormat",
+    Op.TypeCooperativeMatrixKHR: "IdResult Id IdScope Id Id Id",
+    Op.CooperativeMatrixLoadKHR: "IdType IdResult Id Id Id MemoryAccess",
+    Op.CooperativeMatrixStoreKHR: "Id Id Id Id MemoryAccess",
+    Op.CooperativeMatrixMulAddKHR: "IdType IdResult Id Id Id CooperativeMatrixOperands",
+    Op.CooperativeMatrixLengthKHR: "IdType IdResult Id",
+}

@@ -8,11 +8,17 @@ from functools import cache
 
 import numpy as np
 
-from targets.vulkan.compiler.spirv.writer.grammar import Capability, Decoration, ExecutionMode, Op, Storage
+from targets.vulkan.compiler.spirv.writer.grammar import (
+    MAGIC,
+    Capability,
+    Decoration,
+    ExecutionMode,
+    Op,
+    Storage,
+)
 from targets.vulkan.device.info import DeviceInfo, Feature
 from targets.vulkan.errors import UnsupportedError
 
-MAGIC = 0x07230203
 _VERSION_1_3 = 0x00010300
 _GL_COMPUTE = 5
 _GLSL450_MEMORY, _VULKAN_MEMORY = 1, 3
