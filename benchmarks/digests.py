@@ -10,7 +10,9 @@ import sys
 from pathlib import Path
 
 from benchmarks.networks import NETWORKS
-from targets import vulkan
+from targets.vulkan.api.compile_cache import compile_cached
+from targets.vulkan.device.profiles import PROFILES
+from targets.vulkan.plan.request import Precision, Request
 
 # Between them they take both classes of GPU configs, tensor cores, Winograd and quantized weights.
 _BUILDS = {"mobile": "fp32", "nvidia": "int8-fp16"}
@@ -19,10 +21,9 @@ _BUILDS = {"mobile": "fp32", "nvidia": "int8-fp16"}
 def digests(name: str, profile: str) -> list[str]:
     """One for each kernel, after its name."""
     network = NETWORKS[name]()
-    model = vulkan.compile(network.path, network.shapes, _BUILDS[profile], device=profile)
-    return [
-        f"{kernel.name} {hashlib.sha256(kernel.spirv).hexdigest()[:16]}" for kernel in model._plan.kernels
-    ]
+    request = Request(network.path, network.shapes, precision=Precision(_BUILDS[profile]))
+    plan, _ = compile_cached(request, PROFILES[profile])
+    return [f"{kernel.name} {hashlib.sha256(kernel.spirv).hexdigest()[:16]}" for kernel in plan.kernels]
 
 
 def main() -> int:

@@ -15,7 +15,7 @@ from benchmarks import command
 from benchmarks.networks import NETWORKS
 from targets import vulkan
 from targets.vulkan.api.model import open_model
-from targets.vulkan.compiler import driver as compiler
+from targets.vulkan.compiler import driver
 from targets.vulkan.compiler.importing import import_model
 from targets.vulkan.device import records
 from targets.vulkan.support.measure import TOLERANCE, interleave, largest_error
@@ -32,13 +32,13 @@ def main() -> None:
     imported = import_model(network.path, network.shapes)
 
     with tempfile.TemporaryDirectory() as os.environ["RELAX_VULKAN_TUNING"]:
-        models = {"defaults": open_model(*compiler.compile_plan(imported, device), 0)}
+        models = {"defaults": open_model(*driver.compile_plan(imported, device), 0)}
         # Families list their least promising candidates last.
         subjects = subjects_of(imported.module, device)
         records.store(device, {subject.signature: asdict(subject.configs[-1]) for subject in subjects})
-        models["bad configs"] = open_model(*compiler.compile_plan(imported, device), 0)
+        models["bad configs"] = open_model(*driver.compile_plan(imported, device), 0)
         search.tune(imported.module, device, 0, arguments.budget)
-        models["tuned from those"] = open_model(*compiler.compile_plan(imported, device), 0)
+        models["tuned from those"] = open_model(*driver.compile_plan(imported, device), 0)
 
     expected = models["defaults"].run(network.feeds)
     for name, model in models.items():

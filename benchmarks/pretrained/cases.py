@@ -4,13 +4,14 @@ import functools
 import time
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from benchmarks.networks import cached, torch_module
 from benchmarks.pretrained.models import MODELS, Feeds
 from targets import vulkan
+from targets.vulkan.api.model import CompiledModel
 from targets.vulkan.support.measure import relative_error, seconds_of
 
 FORMATS = ("onnx", "pt2")
@@ -37,7 +38,7 @@ def measure(name: str, form: str) -> dict[str, Any]:
         errors += [relative_error(outputs[key], expected[f"{key}{index}"]) for key in MODELS[name].outputs]
     return {
         "error": max(errors),
-        "operations": len(model._plan.sources),
+        "operations": len(cast(CompiledModel, model)._plan.sources),
         "compile_s": compile_s,
         "run_ms": 1e3 * seconds_of(lambda: model(*runs[0])),
     }

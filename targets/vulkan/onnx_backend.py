@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
+from targets.vulkan.api import door
 from targets.vulkan.api import functions as api
 from targets.vulkan.api.model import Model
 from targets.vulkan.errors import Error, InputError
@@ -48,13 +49,7 @@ def supports_device(device: str) -> bool:
 
 def is_compatible(model: onnx.ModelProto, device: str = "VULKAN", **kwargs: Any) -> bool:
     """Whether the importer takes the model. It compiles nothing."""
-    import relax_passes.frontends.onnx
-
-    try:
-        relax_passes.frontends.onnx.import_onnx(model)
-    except relax_passes.Error as error:
-        return isinstance(error, relax_passes.frontends.NeedsValues) and supports_device(device)
-    return supports_device(device)
+    return door.importing.can_import_onnx(model) and supports_device(device)
 
 
 def prepare(model: onnx.ModelProto, device: str = "VULKAN", **kwargs: Any) -> base.BackendRep:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import tvm_ffi
 
 from targets.vulkan import runtime
-from targets.vulkan.device.info import DeviceInfo
+from targets.vulkan.api import door
 from targets.vulkan.errors import DeviceError, ModelError
 from targets.vulkan.plan.kernel import Kernel
 from targets.vulkan.runtime import native
@@ -53,10 +53,10 @@ def register(replace: bool = False) -> None:
 
 
 def _build_module(mod: IRModule, target: Target) -> tvm_ffi.Module:
-    from targets.vulkan.compiler.spirv.codegen import emit_kernel
-
-    device = DeviceInfo.from_target(target)
-    kernels = [emit_kernel(str(f.attrs["global_symbol"]), f, device) for f in mod.functions.values()]
+    device = door.target.from_target(target)
+    kernels = [
+        door.codegen.emit_kernel(str(f.attrs["global_symbol"]), f, device) for f in mod.functions.values()
+    ]
     payload = {"version": MODULE_VERSION, "kernels": [kernel.to_json() for kernel in kernels]}
     return native.function("new_module")(json.dumps(payload).encode())
 
@@ -67,8 +67,7 @@ def _read_module(payload: bytes) -> dict[str, Callable[[int], Any]]:
 
 
 def _disassemble_module(payload: bytes) -> str:
-    from targets.vulkan.compiler.spirv.writer.disassembly import disassemble
-
+    disassemble = door.disassembly.disassemble
     return "\n".join(f"; {kernel.name}\n{disassemble(kernel.spirv)}" for kernel in _kernels_of(payload))
 
 
@@ -90,7 +89,7 @@ def _build_pipeline(kernel: Kernel, index: int) -> Any:
 
 def _target_property(index: int, name: str) -> Any:
     """The value of one attribute of the device's own target, or None where that has none."""
-    return runtime.find_device(index).info.to_target().attrs.get(name)
+    return door.target.to_target(runtime.find_device(index).info).attrs.get(name)
 
 
 def _attribute(index: int, kind: int) -> Any:
@@ -104,7 +103,7 @@ def _attribute(index: int, kind: int) -> Any:
     answers = {
         0: True,
         1: info.max_invocations,
-        2: 1,  # The warp size; see DeviceInfo.to_target.
+        2: 1,  # The warp size; see `to_target`.
         3: info.max_shared_bytes,
         5: info.name,
         8: json.dumps(info.max_workgroup_size),

@@ -8,7 +8,7 @@ from tvm.relax import op
 
 from benchmarks.radv import describe
 from targets import vulkan
-from targets.vulkan.compiler import driver as compiler
+from targets.vulkan.compiler import driver
 from targets.vulkan.compiler.importing import import_model
 from targets.vulkan.plan.request import Precision
 from targets.vulkan.plan.steps import dispatched_kernels
@@ -24,7 +24,7 @@ def launched(radv, function, inputs, weights, precision, dtype="float32", **size
     imported = import_model(
         make_module(function, types, len(inputs)), weights=[np.ones(s, dtype) for s in weights]
     )
-    plan, _ = compiler.compile_plan(imported, replace(radv.info, cores=84), precision=Precision(precision))
+    plan, _ = driver.compile_plan(imported, replace(radv.info, cores=84), precision=Precision(precision))
     reports = [describe(radv, kernel) for kernel in plan.kernels]
     assert not any(report["spills"] or report["scratch_bytes"] for report in reports)
     kernels = [launch.step.kernel for launch in Trace(plan.steps, sizes).launches]

@@ -73,7 +73,7 @@ def test_a_kernel_names_a_size_that_it_is_not_passed():
 
 
 def test_a_reduction_takes_neighbouring_threads_for_one_warp():
-    """Once fixed, `DeviceInfo.to_target` can state the true warp size."""
+    """Once fixed, `to_target` can state the true warp size."""
     func = scheduled(lambda x: op.sum(x, 1), tensor(4, 64))
     [narrow], [wide] = (kernels_of(func, warp_size) for warp_size in (1, 32))
     assert barrier_scopes(narrow) == {"shared"}

@@ -8,8 +8,8 @@ import pytest
 from tvm import relax, tirx
 
 from targets import vulkan
-from targets.vulkan.api.model import Model, open_model
-from targets.vulkan.compiler import driver as compiler
+from targets.vulkan.api.model import CompiledModel, open_model
+from targets.vulkan.compiler import driver
 from targets.vulkan.compiler.importing import import_model
 from targets.vulkan.compiler.spirv import codegen
 from targets.vulkan.device.info import DeviceClass
@@ -63,7 +63,7 @@ def device_for(device_class):
     return device_as(device_class) if is_cpu else replace(EVERY_DRIVER, device_class=device_class)
 
 
-class OnEveryDevice(Model):
+class OnEveryDevice(CompiledModel):
     """Gives device 0's answers, once each other device in sight has agreed with them."""
 
     def __init__(self, plan, weights):
@@ -83,7 +83,7 @@ def compile_graph(function, inputs, weights=(), device=None, shapes=None, precis
     shapes = [*(shapes or [x.shape for x in inputs]), *(weight.shape for weight in weights)]
     types = [(shape, str(array.dtype)) for shape, array in zip(shapes, [*inputs, *weights], strict=True)]
     imported = import_model(make_module(function, types, len(inputs)), weights=list(weights))
-    compiled = compiler.compile_plan(imported, device or vulkan.devices()[0], precision=Precision(precision))
+    compiled = driver.compile_plan(imported, device or vulkan.devices()[0], precision=Precision(precision))
     return (
         OnEveryDevice(*compiled) if device and device.name == EVERY_DRIVER.name else open_model(*compiled, 0)
     )

@@ -6,7 +6,7 @@ import tvm
 from tvm import relax
 
 from targets import vulkan
-from targets.vulkan.device.info import DeviceInfo
+from targets.vulkan.compiler.target import from_target
 from tests.processes import run_script
 from tests.vulkan.graphs import make_module, random
 
@@ -86,9 +86,9 @@ def test_tvm_sees_the_device():
     device, info = tvm.vulkan(0), vulkan.devices()[0]
     assert device.exist and not tvm.vulkan(99).exist
     assert (device.device_name, device.max_threads_per_block) == (info.name, info.max_invocations)
-    assert DeviceInfo.from_target(tvm.target.Target.from_device(device)).features <= info.features
+    assert from_target(tvm.target.Target.from_device(device)).features <= info.features
     asked = tvm.target.Target({"kind": "vulkan", "from_device": 0})
-    assert DeviceInfo.from_target(asked) == DeviceInfo.from_target(vulkan.target(0))
+    assert from_target(asked) == from_target(vulkan.target(0))
 
 
 def test_a_module_shows_its_kernels_as_spirv_assembly():

@@ -16,17 +16,16 @@ from typing import Any
 
 import numpy as np
 
+from targets.vulkan.api import door
 from targets.vulkan.device import records
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.plan.file import decode_model, encode_model
 from targets.vulkan.plan.request import Request, is_torch_program
-from targets.vulkan.plan.steps import Plan
-from targets.vulkan.support import cache, versions
+from targets.vulkan.plan.steps import Compiled
+from targets.vulkan.support import cache
 
 # How protobuf spells the key under which a tensor names the file that holds its data.
 _EXTERNAL_DATA = b"\n\x08location"
-
-Compiled = tuple[Plan, dict[str, np.ndarray]]
 
 
 def compile_cached(
@@ -36,12 +35,8 @@ def compile_cached(
     name = _entry_name(request, device)
     if name and (stored := cache.read(name)):
         return decode_model(io.BytesIO(stored), name)
-    versions.require_tvm()
-    from targets.vulkan.compiler.driver import compile_plan
-    from targets.vulkan.compiler.importing import import_request
-
-    imported = import_request(request)
-    plan, prepared = compile_plan(
+    imported = door.importing.import_request(request)
+    plan, prepared = door.driver.compile_plan(
         imported,
         device,
         progress,

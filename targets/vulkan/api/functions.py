@@ -1,4 +1,4 @@
-"""The public functions. Those that need TVM import it late, so that a saved model runs without it."""
+"""The public functions."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from targets.vulkan import runtime
+from targets.vulkan.api import door
 from targets.vulkan.api.compile_cache import compile_cached
-from targets.vulkan.api.model import Model, open_model
+from targets.vulkan.api.model import CompiledModel, Model, open_model
 from targets.vulkan.api.specializing import SpecializingModel, values_wanted
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.device.profiles import PROFILES
 from targets.vulkan.errors import InputError
 from targets.vulkan.plan.file import read_model
 from targets.vulkan.plan.request import Precision, Request, checked_hints
-from targets.vulkan.support import versions
 
 if TYPE_CHECKING:
     from tvm.target import Target
@@ -33,11 +33,8 @@ def devices() -> list[DeviceInfo]:
 
 def target(device: int | str = 0) -> Target:
     """The TVM target for the local device of this index, or for the profile of this name."""
-    versions.require_tvm()
-    from targets.vulkan import plugin
-
-    result = device_info(device).to_target()
-    plugin.register(replace=True)
+    result = door.target.to_target(device_info(device))
+    door.plugin.register(replace=True)
     return result
 
 
@@ -53,10 +50,7 @@ def pipeline(
 
     With `lift_params`, weight packing moves to a function of its own, as in `LiftTransformParams`.
     """
-    versions.require_tvm()
-    from targets.vulkan.compiler import pipeline as lowering
-
-    return lowering.pipeline(
+    return door.pipeline.pipeline(
         target, lift_params, Precision.named(precision), checked_hints(typical), winograd
     )
 
@@ -106,36 +100,31 @@ def compile_request(
 ) -> Model:
     info = device_info(device)
 
-    def build(request: Request) -> Model:
+    def build(request: Request) -> CompiledModel:
         if tune:
             tune_request(request, int(device), tune, progress)
         plan, prepared = compile_cached(request, info, progress)
         progress("Building pipelines")
-        return Model(plan, prepared) if isinstance(device, str) else open_model(plan, prepared, device)
+        return (
+            CompiledModel(plan, prepared) if isinstance(device, str) else open_model(plan, prepared, device)
+        )
 
     try:
         return build(request)
     except Exception as error:
         if not (names := values_wanted(error)):
             raise
-    from targets.vulkan.compiler.importing import declared_inputs, with_own_model
-
-    request = with_own_model(request)
-    return SpecializingModel(request, names, declared_inputs(request), build)
+    request = door.importing.with_own_model(request)
+    return SpecializingModel(request, names, door.importing.declared_inputs(request), build)
 
 
 def tune_request(
     request: Request, device: int, seconds: float, progress: Callable[[str], None]
 ) -> list[Outcome]:
-    versions.require_tvm()
-    from targets.vulkan.compiler.driver import explaining_tvm_errors
-    from targets.vulkan.compiler.importing import import_request
-    from targets.vulkan.tools.tuning import search
-
     progress("Reading the model")
-    mod, info = import_request(request).module, device_info(device)
-    with explaining_tvm_errors():
-        return search.tune(
+    mod, info = door.importing.import_request(request).module, device_info(device)
+    with door.driver.explaining_tvm_errors():
+        return door.search.tune(
             mod, info, device, seconds, progress, request.precision, request.typical, request.winograd
         )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -30,22 +31,18 @@ class DispatchTime:
     bytes: int
 
 
-class Model:
+class Model(ABC):
     """Made by `vulkan.compile` and `vulkan.load`. Threads may share it; their calls take turns."""
 
-    def __init__(self, plan: Plan, weights: Mapping[str, np.ndarray], device: int = 0) -> None:
-        self._plan, self._weights, self._device = plan, weights, device
-        self._executor: Executor | None = None
-        self._lock = threading.Lock()
-
     @property
+    @abstractmethod
     def inputs(self) -> tuple[Port, ...]:
         """Each has a `name`, a `dtype` and a `shape`, in which a string is a symbolic size."""
-        return self._plan.inputs
 
     @property
+    @abstractmethod
     def outputs(self) -> tuple[Port, ...]:
-        return self._plan.outputs
+        """Described as the inputs are."""
 
     def __call__(self, *inputs: Any) -> Any:
         """Inputs in the model's order. Returns one array, or a tuple if the model has several outputs."""
@@ -66,6 +63,41 @@ class Model:
             raise InputError("`run` takes a dict of inputs by name. To pass arrays in order, call the model.")
         return dict(self._run(inputs, into))
 
+    @abstractmethod
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file that `vulkan.load` reads."""
+
+    @abstractmethod
+    def _run(
+        self, inputs: Mapping[str, Any], into: Mapping[str, Tensor] | None = None
+    ) -> list[tuple[str, Any]]:
+        """Run once, and give pairs of a name and an output. A model may list one output twice."""
+
+    @abstractmethod
+    def _dispatch_times(self, inputs: Mapping[str, Any]) -> list[DispatchTime]:
+        """Measure the device time of each dispatch, in one run in which they do not overlap."""
+
+    @abstractmethod
+    def _memory(self) -> Memory:
+        """Measure the memory that the last run took."""
+
+
+class CompiledModel(Model):
+    """One plan and its weights."""
+
+    def __init__(self, plan: Plan, weights: Mapping[str, np.ndarray], device: int = 0) -> None:
+        self._plan, self._weights, self._device = plan, weights, device
+        self._executor: Executor | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        return self._plan.inputs
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        return self._plan.outputs
+
     def save(self, path: str | os.PathLike[str]) -> None:
         write_model(path, self._plan, self._weights)
 
@@ -75,7 +107,6 @@ class Model:
     def _run(
         self, inputs: Mapping[str, Any], into: Mapping[str, Tensor] | None = None
     ) -> list[tuple[str, Any]]:
-        """Names and outputs. A model may list one output twice."""
         arrays, values = bind_inputs(self.inputs, inputs)
         refuse_if_forked()
         with self._lock:
@@ -83,7 +114,6 @@ class Model:
         return [(port.name, result) for port, result in zip(self.outputs, results, strict=True)]
 
     def _dispatch_times(self, inputs: Mapping[str, Any]) -> list[DispatchTime]:
-        """Device time of each dispatch, from one run in which they do not overlap."""
         arrays, values = bind_inputs(self.inputs, inputs)
         with self._lock:
             _, replays = self._open().run(arrays, values, timed=True)
@@ -115,8 +145,8 @@ class Model:
         return self._executor
 
 
-def open_model(plan: Plan, weights: Mapping[str, np.ndarray], device: int) -> Model:
+def open_model(plan: Plan, weights: Mapping[str, np.ndarray], device: int) -> CompiledModel:
     """A model that is already on its device, so that one which does not fit is refused now."""
-    model = Model(plan, weights, device)
+    model = CompiledModel(plan, weights, device)
     model._open()
     return model

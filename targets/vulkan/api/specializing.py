@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from targets.vulkan.api.model import DispatchTime, Model
+from targets.vulkan.api.model import CompiledModel, DispatchTime, Model
 from targets.vulkan.errors import InputError, ModelError
 from targets.vulkan.plan.request import Request
 from targets.vulkan.plan.steps import Port
@@ -36,10 +36,10 @@ class SpecializingModel(Model):
         request: Request,
         names: Sequence[str],
         inputs: Sequence[Port],
-        build: Callable[[Request], Model],
+        build: Callable[[Request], CompiledModel],
     ) -> None:
         self._request, self._names, self._inputs, self._build = request, list(names), tuple(inputs), build
-        self._models: OrderedDict[str, Model] = OrderedDict()
+        self._models: OrderedDict[str, CompiledModel] = OrderedDict()
         self._lock = threading.Lock()
 
     @property
@@ -73,13 +73,13 @@ class SpecializingModel(Model):
     def _dependence(self) -> str:
         return f"the model's structure depends on what {', '.join(map(repr, self._names))} hold"
 
-    def _latest(self) -> Model:
+    def _latest(self) -> CompiledModel:
         with self._lock:
             if not self._models:
                 raise InputError(f"Its outputs are not known yet: {self._dependence()}. Call it first.")
             return next(reversed(self._models.values()))
 
-    def _specialized(self, inputs: Mapping[str, Any]) -> tuple[Model, dict[str, Any]]:
+    def _specialized(self, inputs: Mapping[str, Any]) -> tuple[CompiledModel, dict[str, Any]]:
         """The model for these values, and the inputs that it still takes."""
         arrays = dict(
             zip((port.name for port in self._inputs), bind_inputs(self._inputs, inputs)[0], strict=True)
@@ -89,7 +89,7 @@ class SpecializingModel(Model):
                 pass
         return model, {port.name: arrays[port.name] for port in model.inputs}
 
-    def _try(self, arrays: Mapping[str, Any]) -> Model | None:
+    def _try(self, arrays: Mapping[str, Any]) -> CompiledModel | None:
         """None if these values showed that more inputs must be fixed."""
         fixed = {
             n: arrays[n].numpy() if isinstance(arrays[n], Tensor) else arrays[n].copy() for n in self._names

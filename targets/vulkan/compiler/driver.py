@@ -16,10 +16,11 @@ from relax_passes.ir.exprs import fixed_bytes
 from relax_passes.legalize.index_checks import CheckIndices
 from relax_passes.passes.dead_code import keep_reachable
 from targets import cpu
-from targets.vulkan.compiler import pipeline as lowering
+from targets.vulkan.compiler import pipeline
 from targets.vulkan.compiler.graph.flags import DropChecks
 from targets.vulkan.compiler.kernels.multi_dispatch import LaunchPrograms
 from targets.vulkan.compiler.planning.reader import read_plan
+from targets.vulkan.compiler.target import to_target
 from targets.vulkan.compiler.weights.weight_range import check_prepared
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.errors import Error, InternalError, UnsupportedError
@@ -60,12 +61,12 @@ def compile_functions(
     winograd: bool = True,
 ) -> list[tuple[Plan, dict[str, np.ndarray]]]:
     """A plan for each function. All take the same weights, and are given the same prepared arrays."""
-    target, is_shared = device.to_target(), len(functions) > 1
+    target, is_shared = to_target(device), len(functions) > 1
     if baseline:
         prepare, schedule = _baseline_passes(target)
     else:
-        prepare = lowering.prepare(target, True, precision, is_shared, typical, winograd=winograd)
-        schedule = lowering.schedule(target, typical)
+        prepare = pipeline.prepare(target, True, precision, is_shared, typical, winograd=winograd)
+        schedule = pipeline.schedule(target, typical)
     transform = "transform_params" if is_shared else f"{next(iter(functions))}_transform_params"
     plans = []
     with explaining_tvm_errors():

@@ -12,7 +12,11 @@ import numpy as np
 import tvm
 from tvm import relax
 
+from relax_passes.errors import Error
 from relax_passes.frontends import Imported, NeedsValues
+from relax_passes.frontends.onnx import import_onnx
+from relax_passes.frontends.onnx.inputs import input_variables
+from relax_passes.frontends.onnx.model import read_model
 from relax_passes.ir.exprs import relax_functions, variables
 from relax_passes.passes.dead_code import keep_reachable
 from targets.vulkan.errors import InputError, UnsupportedError
@@ -43,8 +47,6 @@ def import_model(
         return _import_module(model, weights)
     if is_torch_program(model):
         return _torch_frontend().import_torch(model, shapes)
-    from relax_passes.frontends.onnx import import_onnx
-
     return import_onnx(model, shapes, _typed(values, Request(model, shapes)) if values else None)
 
 
@@ -73,22 +75,25 @@ def import_for_feeds(model: Any, feeds: Mapping[str, np.ndarray]) -> Imported:
             values |= {name: feeds[name] for name in wanted}
 
 
+def can_import_onnx(model: Any) -> bool:
+    try:
+        import_onnx(model)
+    except Error as error:
+        return isinstance(error, NeedsValues)
+    return True
+
+
 def declared_inputs(request: Request) -> list[Port]:
     """The inputs that the compiled model will have, found without compiling it."""
     if is_torch_program(request.model):
         variables = _torch_frontend().declared_variables(request.model, request.shapes)
     else:
-        from relax_passes.frontends.onnx.inputs import input_variables
-        from relax_passes.frontends.onnx.model import read_model
-
         variables = input_variables(read_model(request.model).graph, request.shapes or {})
     return [_port(name, variable.ty) for name, variable in variables.items() if name not in request.values]
 
 
 def with_own_model(request: Request) -> Request:
     """For compiling later, when the ONNX file or the caller's object may have changed."""
-    from relax_passes.frontends.onnx.model import read_model
-
     return replace(request, model=copy.deepcopy(read_model(request.model)))
 
 
@@ -98,7 +103,7 @@ def _is_onnx(model: Any) -> bool:
 
 def _torch_frontend() -> Any:
     try:
-        from relax_passes.frontends.torch import importer
+        from relax_passes.frontends.torch import importer  # noqa: PLC0415
     except ModuleNotFoundError as error:
         raise UnsupportedError(f"A PyTorch model needs {error.name}. Install the extra `torch`.") from error
     return importer

@@ -31,10 +31,11 @@ from targets.vulkan.compiler.kernels.catalog import find_anchor
 from targets.vulkan.compiler.kernels.multi_dispatch import LaunchPrograms
 from targets.vulkan.compiler.precision.half import ChooseHalves
 from targets.vulkan.compiler.precision.integers import IntegerProducts
+from targets.vulkan.compiler.target import from_target
 from targets.vulkan.compiler.weights.large_weights import SplitLargeWeights
 from targets.vulkan.compiler.weights.packing import PackWeights
 from targets.vulkan.device import records
-from targets.vulkan.device.info import DeviceInfo, Feature
+from targets.vulkan.device.info import Feature
 from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.plan.request import Precision
 
@@ -52,7 +53,7 @@ def prepare(
 
     `tuned` stands in for the device's own tuning records.
     """
-    device = DeviceInfo.from_target(target)
+    device = from_target(target)
     tuned = records.load(device) if tuned is None else tuned
     if precision.multiplies_halves and not device.features & {Feature.FLOAT16, Feature.STORAGE16}:
         raise UnsupportedError(
@@ -99,7 +100,7 @@ def legalize(target: Target) -> Pass:
 
 def schedule(target: Target, typical: Mapping[str, int] | None = None, for_plan: bool = True) -> Pass:
     """Operators to kernels. It leaves dataflow blocks of `call_tir` and reshapes."""
-    device = DeviceInfo.from_target(target)
+    device = from_target(target)
     if not for_plan:
         # TVM's host code cannot ask a device whether it has tensor cores.
         device = replace(device, optional_mma_shapes=())

@@ -12,10 +12,9 @@ from collections.abc import Collection
 import tvm
 import tvm_ffi
 from tvm import tirx
+from tvm.ir import Expr
 
-from relax_passes.ir.search import find_all
-from targets.vulkan.compiler.kernels.formula import loads_in
-from targets.vulkan.compiler.kernels.tir import Expr
+from relax_passes.ir.search import contains, find_all
 
 _COMPARISONS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)
 
@@ -46,7 +45,7 @@ def shield_shifted_divisions(body: tirx.Stmt, symbols: Collection[tirx.Var]) -> 
 
     def hide_index(cast: tirx.Cast) -> Expr:
         """TVM fails on a named float that it can bound by an index and a symbolic size."""
-        is_index = str(cast.value.ty) in ("int32", "int64") and not loads_in(cast)
+        is_index = str(cast.value.ty) in ("int32", "int64") and not contains(cast, tvm.ir.TensorLoad)
         return opaque(cast) if symbols and is_index else cast
 
     return tvm_ffi.structural_map(body, [(tvm.ir.TensorLoad, shield), (tirx.Cast, hide_index)])

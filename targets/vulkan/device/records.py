@@ -15,8 +15,8 @@ from typing import Any
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.device.old_records import NEAREST, distance, migrated
 from targets.vulkan.errors import InputError
-from targets.vulkan.plan.expression import frozen
 from targets.vulkan.support.files import locked, replacing
+from targets.vulkan.support.json_data import frozen
 
 _FORMAT_VERSION = 2
 # The fields of a config or an algorithm, by the signature of the operator that it is for.

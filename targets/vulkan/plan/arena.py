@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from targets.vulkan.plan.steps import Allocate, Plan, Port, numpy_dtype
-from targets.vulkan.runtime import ALIGNMENT
+
+# A view that a kernel binds starts at a multiple of this.
+ALIGNMENT = 256
 
 
 @dataclass(frozen=True)

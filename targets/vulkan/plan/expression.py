@@ -69,8 +69,3 @@ def spell(expr: Expr) -> str:
         return str(expr)
     name, *operands = map(spell, expr)
     return f"{name}({', '.join(operands)})" if name.isalpha() else f"({f' {name} '.join(operands)})"
-
-
-def frozen(data: Any) -> Any:
-    """JSON data with its lists as tuples."""
-    return tuple(map(frozen, data)) if isinstance(data, list) else data

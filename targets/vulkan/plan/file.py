@@ -15,12 +15,12 @@ from typing import Any, get_args
 import numpy as np
 
 from targets.vulkan.errors import ModelError
-from targets.vulkan.plan.expression import frozen
 from targets.vulkan.plan.kernel import Kernel
 from targets.vulkan.plan.steps import Plan, Port, Source, Step
 from targets.vulkan.plan.validation import validate
 from targets.vulkan.plan.weights import decode_weights, encode_weights
 from targets.vulkan.support.files import replacing
+from targets.vulkan.support.json_data import frozen
 
 MAGIC = b"RVKMODEL"
 # Each version only added kinds of step, device features and fields of kernels, so one reader serves all.

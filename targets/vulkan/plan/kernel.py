@@ -10,7 +10,8 @@ from typing import Any
 
 from targets.vulkan.device.info import DeviceInfo, Feature, MmaShape
 from targets.vulkan.errors import UnsupportedError
-from targets.vulkan.plan.expression import Expr, frozen
+from targets.vulkan.plan.expression import Expr
+from targets.vulkan.support.json_data import frozen
 
 # Workgroups along one grid axis that every device can launch at once.
 GUARANTEED_GRID = 65535

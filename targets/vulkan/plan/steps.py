@@ -15,7 +15,7 @@ from targets.vulkan.plan.kernel import Kernel
 
 def numpy_dtype(name: str) -> np.dtype:
     if name.startswith(("bfloat", "float8")):
-        import ml_dtypes  # noqa: F401  (teaches NumPy these names)
+        import ml_dtypes  # noqa: F401, PLC0415  (teaches NumPy these names)
     return np.dtype(name)
 
 
@@ -179,3 +179,7 @@ class Plan:
                         yield step
 
         return replace(self, steps=tuple(resolved(self.steps)))
+
+
+# A plan, and its weights by buffer name.
+Compiled = tuple[Plan, dict[str, np.ndarray]]

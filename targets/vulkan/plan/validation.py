@@ -9,7 +9,6 @@ from functools import cache
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from targets.vulkan.compiler.spirv.writer.module import MAGIC
 from targets.vulkan.plan.expression import evaluate
 from targets.vulkan.plan.kernel import Kernel
 from targets.vulkan.plan.steps import (
@@ -33,7 +32,7 @@ from targets.vulkan.plan.steps import (
 _SCALAR_BYTES = {"int32": 4, "uint32": 4, "float32": 4, "int64": 8, "uint64": 8, "float64": 8}
 _LAUNCH_PARAMS = {f"{level}Idx.{axis}" for level in ("block", "thread") for axis in "xyz"}
 _MOST_ARGUMENT_BYTES = 1 << 16
-_SPIRV_HEADER_WORDS, _FUNCTION_END = 5, 56
+_SPIRV_MAGIC, _SPIRV_HEADER_WORDS, _FUNCTION_END = 0x07230203, 5, 56
 
 
 def validate(plan: Plan, weights: Iterable[str]) -> None:
@@ -108,7 +107,7 @@ def _check_kernel(kernel: Kernel) -> None:
 
 
 def _is_whole_spirv(spirv: bytes) -> bool:
-    if len(spirv) % 4 or not spirv.startswith(struct.pack("<I", MAGIC)):
+    if len(spirv) % 4 or not spirv.startswith(struct.pack("<I", _SPIRV_MAGIC)):
         return False
     return len(spirv) > 4 * _SPIRV_HEADER_WORDS and spirv.endswith(struct.pack("<HH", _FUNCTION_END, 1))
 

@@ -1,4 +1,4 @@
-"""The device: memory, pipelines and recordings. It needs tvm-ffi and NumPy, and not TVM."""
+"""Runs plans on a device: memory, pipelines, recordings and the executor. It needs no TVM."""
 
 from targets.vulkan.runtime.discovery import (
     find_device,
@@ -6,10 +6,9 @@ from targets.vulkan.runtime.discovery import (
     refuse_if_forked,
     take_validation_messages,
 )
-from targets.vulkan.runtime.objects import ALIGNMENT, Buffer, Device, Pipeline, Recording, open_device
+from targets.vulkan.runtime.objects import Buffer, Device, Pipeline, Recording, open_device
 
 __all__ = [
-    "ALIGNMENT",
     "Buffer",
     "Device",
     "Pipeline",

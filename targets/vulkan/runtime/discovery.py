@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from targets.vulkan.device.info import DeviceClass, DeviceInfo, Feature, MmaShape
-from targets.vulkan.device.profiles import Report, with_quirks
+from targets.vulkan.device.quirks import Report, with_quirks
 from targets.vulkan.errors import DeviceError, InputError
 from targets.vulkan.runtime import native
 

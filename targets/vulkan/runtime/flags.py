@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from targets.vulkan.errors import InputError
+from targets.vulkan.plan.arena import ALIGNMENT
 from targets.vulkan.plan.steps import Flag
-from targets.vulkan.runtime import ALIGNMENT, Device
+from targets.vulkan.runtime import Device
 
 _WORD_BYTES = 4
 

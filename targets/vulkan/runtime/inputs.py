@@ -113,7 +113,7 @@ def _from_dlpack(value: Any) -> np.ndarray:
     value = value.resolve_neg() if hasattr(value, "resolve_neg") else value
     if "bfloat16" not in str(getattr(value, "dtype", "")):
         return np.from_dlpack(value)
-    import tvm_ffi
+    import tvm_ffi  # noqa: PLC0415
 
     tensor = tvm_ffi.from_dlpack(value)
     if 0 in tensor.shape:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import IntFlag
 
-from targets.vulkan.device.profiles import Report
+from targets.vulkan.device.quirks import Report
 
 # A heap below this size, beside a larger one, is a window or a carve-out that the display needs too.
 _SMALL_HEAP = 1 << 30

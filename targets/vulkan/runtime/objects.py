@@ -21,9 +21,6 @@ from targets.vulkan.runtime.float_controls import preserving_special_values
 from targets.vulkan.runtime.memory_types import staging_memory_types, tensor_memory_types
 from targets.vulkan.support import cache
 
-# A view that a kernel binds starts at a multiple of this.
-ALIGNMENT = 256
-
 # Operations that a submit may hold for each core. A slow core does these in about 30 ms, and drivers reset
 # a GPU after about two seconds.
 _WORK_PER_CORE = 1e9

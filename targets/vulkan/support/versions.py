@@ -24,7 +24,7 @@ def require(module: ModuleType) -> None:
 def require_tvm() -> None:
     """Call it before importing the compiler, which fails obscurely with another TVM."""
     try:
-        import tvm
+        import tvm  # noqa: PLC0415
     except ImportError as error:
         raise UnsupportedError(
             f"Compiling needs TVM, which cannot be imported ({error}). "

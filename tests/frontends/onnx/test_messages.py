@@ -8,7 +8,7 @@ import relax_passes as rp
 from relax_passes.frontends.onnx import import_onnx
 from relax_passes.frontends.onnx.converters import CONVERTERS
 from targets import vulkan
-from targets.vulkan.compiler import pipeline as lowering
+from targets.vulkan.compiler import pipeline
 from tests.frontends.onnx.graphs import Graph, normal
 from tests.vulkan.graphs import make_module
 
@@ -43,7 +43,7 @@ def test_an_invalid_node_is_the_models_fault():
 
 
 def test_a_fault_in_the_compiler_is_internal(monkeypatch, internal_errors):
-    monkeypatch.setattr(lowering, "find_anchor", lambda *_: {}["missing"])
+    monkeypatch.setattr(pipeline, "find_anchor", lambda *_: {}["missing"])
     with pytest.raises(vulkan.UnsupportedError, match="a fault of ours") as caught:
         vulkan.compile(make_module(op.exp, [([3], "float32")]), device="mobile")
     assert internal_errors.pop() is caught.value

@@ -9,7 +9,7 @@ import tvm
 from benchmarks.cases import normal, small_case
 from targets import vulkan
 from targets.vulkan.api import compile_cache
-from targets.vulkan.compiler import driver as compiler
+from targets.vulkan.compiler import driver
 from targets.vulkan.device import records
 from targets.vulkan.device.profiles import PROFILES
 from targets.vulkan.plan.request import Request
@@ -35,8 +35,8 @@ def save(path, scale=1.0, **options):
 @pytest.fixture
 def compiles(monkeypatch):
     """Compiles a file, and says whether the compiler had to run."""
-    calls, compile_plan = [], compiler.compile_plan
-    monkeypatch.setattr(compiler, "compile_plan", lambda *a, **k: calls.append(1) or compile_plan(*a, **k))
+    calls, compile_plan = [], driver.compile_plan
+    monkeypatch.setattr(driver, "compile_plan", lambda *a, **k: calls.append(1) or compile_plan(*a, **k))
 
     def run(path, shapes=None, device=DEVICE):
         calls.clear()

@@ -13,7 +13,7 @@ from tvm.script import tirx as T
 
 from targets import vulkan
 from targets.vulkan import runtime
-from targets.vulkan.api.model import open_model
+from targets.vulkan.api.model import CompiledModel, open_model
 from targets.vulkan.compiler.driver import compile_plan
 from targets.vulkan.compiler.importing import import_model
 from targets.vulkan.device.info import Feature
@@ -152,7 +152,7 @@ class TestOnDevice:
             device, "info", replace(device.info, features=device.info.features - {Feature.FLOAT64})
         )
         kernels = tuple(replace(k, features=frozenset({Feature.FLOAT64})) for k in model._plan.kernels)
-        vulkan.Model(replace(model._plan, kernels=kernels), model._weights).save(tmp_path / "model.rvk")
+        CompiledModel(replace(model._plan, kernels=kernels), model._weights).save(tmp_path / "model.rvk")
         with pytest.raises(vulkan.UnsupportedError, match="needs shaderFloat64"):
             vulkan.load(tmp_path / "model.rvk")
 
@@ -166,7 +166,7 @@ class TestOnDevice:
         mod = make_module(op.add, [([16, 16], "float32")] * 2, num_input=1)
         model = open_model(*compile_plan(import_model(mod, weights=[weight]), vulkan.devices()[0]), 0)
         weight[:] = 0
-        np.testing.assert_array_equal(vulkan.Model(model._plan, model._weights)(W), W + W)
+        np.testing.assert_array_equal(CompiledModel(model._plan, model._weights)(W), W + W)
 
     def test_device_tensors_pass_between_runs_without_the_host(self, model, monkeypatch):
         x = random(9, 16)

@@ -4,7 +4,8 @@ import pytest
 from tvm.target import Target
 
 from targets import vulkan
-from targets.vulkan.device.info import DeviceClass, DeviceInfo, Feature, MmaShape
+from targets.vulkan.compiler.target import from_target, to_target
+from targets.vulkan.device.info import DeviceClass, Feature, MmaShape
 from targets.vulkan.device.profiles import PROFILES
 from targets.vulkan.runtime.discovery import describe
 from tests.vulkan.reports import REPORT
@@ -12,16 +13,16 @@ from tests.vulkan.reports import REPORT
 
 @pytest.mark.parametrize("device", [*PROFILES.values(), replace(describe(REPORT), loop_budget=9, cores=3)])
 def test_a_target_holds_the_whole_record(device):
-    target = device.to_target()
-    assert DeviceInfo.from_target(Target(str(target))) == device
+    target = to_target(device)
+    assert from_target(Target(str(target))) == device
     assert target.attrs["thread_warp_size"] == 1
     assert target.attrs["max_num_threads"] <= device.max_invocations
 
 
 def test_a_plain_target_has_only_the_features_that_it_states():
-    assert DeviceInfo.from_target(Target("vulkan")).features == set()
+    assert from_target(Target("vulkan")).features == set()
     stated = Target({"kind": "vulkan", "supports_float16": True})
-    assert DeviceInfo.from_target(stated).features == {Feature.FLOAT16}
+    assert from_target(stated).features == {Feature.FLOAT16}
 
 
 @pytest.mark.parametrize(("independence", "offered"), [(0, False), (1, True), (2, False)])

@@ -3,6 +3,7 @@ import pytest
 
 from targets import vulkan
 from targets.vulkan import runtime
+from targets.vulkan.plan.arena import ALIGNMENT
 
 pytestmark = pytest.mark.device
 MIB = 1 << 20
@@ -48,7 +49,7 @@ def test_more_buffers_than_vulkan_promises_allocations(monkeypatch):
     monkeypatch.setenv("RELAX_VULKAN_POISON", "0")
     device = runtime.Device(0)
     buffers = [device.allocate(4) for _ in range(5000)]
-    assert len(buffers) * runtime.ALIGNMENT < device.reserved_bytes == 16 * MIB
+    assert len(buffers) * ALIGNMENT < device.reserved_bytes == 16 * MIB
 
 
 def test_live_buffers_never_overlap_and_freed_memory_returns(device):

@@ -7,14 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from targets.vulkan import runtime
-from targets.vulkan.api.compile_cache import Compiled, cached_together
+from targets.vulkan.api import door
+from targets.vulkan.api.compile_cache import cached_together
 from targets.vulkan.api.language.checkpoint import Checkpoint
 from targets.vulkan.plan.expression import evaluate
 from targets.vulkan.plan.request import Precision
+from targets.vulkan.plan.steps import Compiled
 from targets.vulkan.runtime.executor import Executor
 from targets.vulkan.runtime.inputs import bind_inputs
 from targets.vulkan.runtime.tensor import Tensor
-from targets.vulkan.support import versions
 
 # A longer prompt goes in pieces of this many tokens, which bounds the memory of a run.
 CHUNK = 256
@@ -33,10 +34,7 @@ class Decoder:
         info = runtime.find_device(device).info
 
         def build() -> list[Compiled]:
-            versions.require_tvm()
-            from targets.vulkan.compiler.language.module import compile_decoder
-
-            return compile_decoder(checkpoint, capacity, info, precision, every_logit, progress)
+            return door.module.compile_decoder(checkpoint, capacity, info, precision, every_logit, progress)
 
         settings = [capacity, precision, every_logit]
         self._compiled, self._index = cached_together(checkpoint.identity(), settings, info, build), device

@@ -12,7 +12,7 @@ from tvm import relax, tirx
 from relax_passes.ir.rewrite import Graph, Node
 from targets.vulkan.compiler.kernels.catalog import find_anchor
 from targets.vulkan.compiler.kernels.family import Anchor, has_known_layout, shape_of
-from targets.vulkan.compiler.kernels.formula import Applied, Formula
+from targets.vulkan.compiler.kernels.formula import Applied, Formula, operator_name
 from targets.vulkan.compiler.kernels.long_reduction import LongReduction
 from targets.vulkan.compiler.kernels.scenario import SizeHints
 from targets.vulkan.compiler.kernels.window import Window
@@ -109,11 +109,6 @@ def find_groups(mod: tvm.IRModule, graph: Graph, max_bindings: int, hints: SizeH
         if node.var is not None and node.op != "match_cast" and (operator := classify(node)):
             grouper.place(operator)
     return grouper.groups[::-1]
-
-
-def operator_name(function_name: str) -> str:
-    """TVM numbers functions of one name, and names some after their implementation."""
-    return function_name.rstrip("0123456789").removeprefix("tir_").removeprefix("te_") or function_name
 
 
 class _Grouper:

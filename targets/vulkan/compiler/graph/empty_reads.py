@@ -17,8 +17,7 @@ from relax_passes.ir.exprs import Size, shape_of
 from relax_passes.ir.rewrite import Graph, Node, function_pass
 from relax_passes.ir.run_time import Check
 from relax_passes.ir.statements import index
-from targets.vulkan.compiler.fusion.grouping import operator_name
-from targets.vulkan.compiler.kernels.formula import Applied, Formula
+from targets.vulkan.compiler.kernels.formula import Applied, Formula, operator_name
 from targets.vulkan.compiler.kernels.tir import Buffer, Expr
 
 

@@ -33,6 +33,11 @@ class Stage:
     initial: Expr | None = None
 
 
+def operator_name(function_name: str) -> str:
+    """TVM numbers functions of one name, and names some after their implementation."""
+    return function_name.rstrip("0123456789").removeprefix("tir_").removeprefix("te_") or function_name
+
+
 def loads_in(expr: Expr) -> list[tvm.ir.TensorLoad]:
     return find_all(expr, tvm.ir.TensorLoad)
 

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
 
 import tvm
 from tvm import relax
 from tvm.relax import op
 
-from targets.vulkan.api.compile_cache import Compiled
-from targets.vulkan.api.language.checkpoint import Checkpoint
 from targets.vulkan.compiler.driver import compile_functions
 from targets.vulkan.compiler.language.architectures import architecture_of
 from targets.vulkan.compiler.language.layers import Architecture, Layers
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.errors import ModelError
 from targets.vulkan.plan.request import Precision
+from targets.vulkan.plan.steps import Compiled
+
+if TYPE_CHECKING:
+    from targets.vulkan.api.language.checkpoint import Checkpoint
 
 _Shapes = Mapping[str, tuple[int, ...]]
 

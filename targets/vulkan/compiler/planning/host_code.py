@@ -11,6 +11,7 @@ from tvm import tirx
 from targets.vulkan.compiler.planning.scope import Names, Scope, byte_size
 from targets.vulkan.compiler.planning.values import Tensor
 from targets.vulkan.compiler.spirv.codegen import emit_kernel
+from targets.vulkan.compiler.target import to_target
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.plan.expression import Expr, apply
@@ -33,7 +34,7 @@ class Functions:
     def __init__(self, mod: tvm.IRModule, device: DeviceInfo, names: Names) -> None:
         self.kernels: list[Kernel] = []
         self._mod, self._device, self._names = mod, device, names
-        self._target = device.to_target().with_host("llvm")
+        self._target = to_target(device).with_host("llvm")
         self._host_code: dict[str, tirx.PrimFunc] = {}
         self._device_code: dict[str, tirx.PrimFunc] = {}
         self._kernel_by_name: dict[str, int] = {}

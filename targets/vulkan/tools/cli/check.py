@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from targets.vulkan.api import door
 from targets.vulkan.support.measure import TOLERANCE, json_number, relative_error
 from targets.vulkan.tools.cli import display, options
 from targets.vulkan.tools.cli.job import Job
@@ -39,9 +40,9 @@ def check(
         passed = {name: error <= tolerance for name, error in errors.items()}
         fault = None
         if layers:
-            from targets.vulkan.tools.inspection.layer_search import LayerSearch
-
-            search = LayerSearch(path, job.feeds, device, job.precision, tolerance, progress)
+            search = door.layer_search.LayerSearch(
+                path, job.feeds, device, job.precision, tolerance, progress
+            )
             fault = search.first_fault() or (None if all(passed.values()) else search.first_fused_fault())
     is_right = all(passed.values()) and fault is None
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from targets.vulkan.api import door
 from targets.vulkan.api.functions import device_info
 from targets.vulkan.errors import InputError
 from targets.vulkan.runtime import open_device
@@ -39,16 +40,13 @@ def explain(
     info = device_info(profile or device) if compiles else None
     with display.progress() as progress:
         progress("Reading the model")
-        from targets.vulkan.compiler.importing import import_model
-        from targets.vulkan.tools.inspection import explanation
-
-        imported = import_model(path, sizes)
+        imported = door.importing.import_model(path, sizes)
         if info is None:
             progress("Running the passes")
-            report = {"passes": explanation.explain_passes(imported.module, diff)}
+            report = {"passes": door.explanation.explain_passes(imported.module, diff)}
         else:
             driver = None if profile else open_device(device)
-            found = explanation.explain_kernels(imported, info, stored_as, progress, driver)
+            found = door.explanation.explain_kernels(imported, info, stored_as, progress, driver)
             report = {"kernels": _choose(found, kernel)}
 
     if as_json:

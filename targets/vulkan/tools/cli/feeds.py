@@ -42,7 +42,7 @@ def example_feeds(model: Path) -> dict[str, np.ndarray]:
     """The inputs that a PyTorch program was exported with. Other models keep none."""
     if not is_torch_program(model):
         return {}
-    from relax_passes.frontends.torch.program import example_inputs, read_program
+    from relax_passes.frontends.torch.program import example_inputs, read_program  # noqa: PLC0415
 
     feeds = example_inputs(read_program(model))
     if feeds:
@@ -106,9 +106,9 @@ def _read_numpy(file: BinaryIO) -> np.ndarray | dict[str, np.ndarray]:
 
 
 def _read_safetensors(path: str) -> dict[str, np.ndarray]:
-    import ml_dtypes  # noqa: F401  # teaches NumPy bfloat16
-    from safetensors import SafetensorError
-    from safetensors.numpy import load_file
+    import ml_dtypes  # noqa: F401, PLC0415  # teaches NumPy bfloat16
+    from safetensors import SafetensorError  # noqa: PLC0415
+    from safetensors.numpy import load_file  # noqa: PLC0415
 
     try:
         return load_file(path)
@@ -119,8 +119,8 @@ def _read_safetensors(path: str) -> dict[str, np.ndarray]:
 
 
 def _read_onnx_tensor(file: BinaryIO, names: Sequence[str]) -> np.ndarray | dict[str, np.ndarray]:
-    import onnx
-    from google.protobuf.message import DecodeError
+    import onnx  # noqa: PLC0415
+    from google.protobuf.message import DecodeError  # noqa: PLC0415
 
     try:
         tensor = onnx.TensorProto.FromString(file.read())

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from targets.vulkan.api.functions import compile_request, device_info, load
-from targets.vulkan.api.model import Model, open_model
+from targets.vulkan.api import door
+from targets.vulkan.api.functions import compile_request, device_info
+from targets.vulkan.api.model import CompiledModel, Model, open_model
 from targets.vulkan.errors import InputError
 from targets.vulkan.plan.arena import port_bytes
-from targets.vulkan.plan.file import is_model_file
+from targets.vulkan.plan.file import is_model_file, read_model
 from targets.vulkan.plan.request import Request
-from targets.vulkan.plan.steps import Port
-from targets.vulkan.support import versions
 from targets.vulkan.tools.cli import feeds
 from targets.vulkan.tools.cli.options import parse_precision, parse_shapes, require_source
 
@@ -37,8 +36,8 @@ class Job:
         self._path, self._index = path, device
         self.device = device_info(device)
         sizes = parse_shapes(shapes)
-        self._loaded = load(path, device=device) if is_model_file(path) else None
-        ports = self._loaded.inputs if self._loaded else _declared_inputs(Request(path, sizes))
+        self._loaded = open_model(*read_model(path), device) if is_model_file(path) else None
+        ports = self._loaded.inputs if self._loaded else door.importing.declared_inputs(Request(path, sizes))
         if unknown := sizes.keys() - {port.name for port in ports}:
             raise InputError(
                 f"The model has no input named {unknown.pop()!r}. It has: {'; '.join(map(str, ports))}."
@@ -61,31 +60,23 @@ class Job:
             return compile_request(
                 Request(self._path, shapes, precision=self.precision), self._index, progress
             )
-        from targets.vulkan.compiler.driver import compile_plan
-        from targets.vulkan.compiler.importing import import_model
-
         return open_model(
-            *compile_plan(import_model(self._path, shapes), self.device, progress, baseline), self._index
+            *door.driver.compile_plan(
+                door.importing.import_model(self._path, shapes), self.device, progress, baseline
+            ),
+            self._index,
         )
 
-    def model_with_tir(self, progress: Callable[[str], None]) -> tuple[Model, dict[str, str]]:
+    def model_with_tir(self, progress: Callable[[str], None]) -> tuple[CompiledModel, dict[str, str]]:
         """And the TIR of each function by name, which a model file does not hold."""
         if self._loaded:
             return self._loaded, {}
-        from targets.vulkan.compiler.importing import import_for_feeds
-        from targets.vulkan.tools.inspection.explanation import compile_with_tir
-
-        imported = import_for_feeds(self._path, self.feeds)
+        imported = door.importing.import_for_feeds(self._path, self.feeds)
         self.feeds = {name: self.feeds[name] for name in imported.input_names}
-        plan, weights, tir = compile_with_tir(imported, self.device, progress, self.precision)
+        plan, weights, tir = door.explanation.compile_with_tir(
+            imported, self.device, progress, self.precision
+        )
         return open_model(plan, weights, self._index), tir
 
     def describe(self) -> dict[str, Any]:
         return {"model": str(self._path), "device": self.device.name, "driver": self.device.driver}
-
-
-def _declared_inputs(request: Request) -> Sequence[Port]:
-    versions.require_tvm()
-    from targets.vulkan.compiler.importing import declared_inputs
-
-    return declared_inputs(request)

@@ -134,7 +134,7 @@ class _TorchGraph:
     """The decomposed graph, in which no operator overwrites another's result."""
 
     def __init__(self, path: Path) -> None:
-        from relax_passes.frontends.torch.program import decompose, read_program
+        from relax_passes.frontends.torch.program import decompose, read_program  # noqa: PLC0415
 
         self._program = decompose(read_program(path))
         self._nodes = {node.name: node for node in self._program.module.graph.nodes}
@@ -155,7 +155,7 @@ class _TorchGraph:
         return run_torch_graph(self._giving(names), feeds)
 
     def imported(self, names: list[str], feeds: _Arrays) -> Imported:
-        from relax_passes.frontends.torch.importer import import_program
+        from relax_passes.frontends.torch.importer import import_program  # noqa: PLC0415
 
         return import_program(self._giving(names), {name: array.shape for name, array in feeds.items()})
 

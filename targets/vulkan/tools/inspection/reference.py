@@ -22,11 +22,11 @@ def reference_name(model: Any) -> str:
 def run_reference(model: Any, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """`model` is an ONNX path or `ModelProto`, or an `ExportedProgram` or its path."""
     if is_torch_program(model):
-        from relax_passes.frontends.torch.program import as_exported, read_program
+        from relax_passes.frontends.torch.program import as_exported, read_program  # noqa: PLC0415
 
         return run_torch_graph(as_exported(read_program(model)), feeds)
     try:
-        import onnxruntime
+        import onnxruntime  # noqa: PLC0415
     except ImportError as error:
         raise Error("Checking needs ONNX Runtime. Run `pip install onnxruntime`.") from error
     options = onnxruntime.SessionOptions()
@@ -44,9 +44,9 @@ def run_reference(model: Any, feeds: Mapping[str, np.ndarray]) -> dict[str, np.n
 
 
 def run_torch_graph(program: Program, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    import torch
+    import torch  # noqa: PLC0415
 
-    from relax_passes.frontends.torch.arrays import from_array, to_array
+    from relax_passes.frontends.torch.arrays import from_array, to_array  # noqa: PLC0415
 
     values = dict(program.constants)
     for name, node in program.inputs.items():

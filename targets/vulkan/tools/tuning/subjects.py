@@ -10,11 +10,12 @@ from tvm import relax
 
 from relax_passes.ir.rewrite import Graph
 from relax_passes.passes.dead_code import keep_reachable
-from targets.vulkan.compiler import pipeline as lowering
+from targets.vulkan.compiler import pipeline
 from targets.vulkan.compiler.fusion.build_kernels import group_kernels
 from targets.vulkan.compiler.kernels.algorithms import ALGORITHMS, algorithm_key, algorithm_record
 from targets.vulkan.compiler.kernels.scenario import SizeHints
 from targets.vulkan.compiler.kernels.variants import variants_of
+from targets.vulkan.compiler.target import to_target
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.device.records import Records
 from targets.vulkan.plan.request import Precision
@@ -40,12 +41,12 @@ def subjects_of(
     winograd: bool = True,
 ) -> list[Subject]:
     """Each variant of each kernel that `vulkan.compile` builds for `mod`."""
-    target = device.to_target()
+    target = to_target(device)
     with target:
-        prepared = lowering.prepare(
+        prepared = pipeline.prepare(
             target, True, precision, typical=typical, tuned=records or {}, winograd=winograd
         )(mod)
-    legalized = lowering.legalize(target)(keep_reachable(prepared, ["main"]))
+    legalized = pipeline.legalize(target)(keep_reachable(prepared, ["main"]))
     graph = Graph(legalized["main"], relax.BlockBuilder(legalized))
     hints = SizeHints.for_inputs(legalized["main"].params, typical)
     return [

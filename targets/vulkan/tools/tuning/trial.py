@@ -11,7 +11,6 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from targets.vulkan.api.model import open_model
 from targets.vulkan.compiler.fusion.assembly import GroupKernel
 from targets.vulkan.compiler.kernels.family import dtype_of
 from targets.vulkan.compiler.kernels.scenario import Scenario
@@ -19,6 +18,8 @@ from targets.vulkan.compiler.kernels.tir import index
 from targets.vulkan.compiler.planning.reader import read_plan
 from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.plan.steps import Plan
+from targets.vulkan.runtime import open_device
+from targets.vulkan.runtime.executor import Executor
 from targets.vulkan.support.measure import TOLERANCE
 
 # Where halves are multiplied or stored, another order of sums rounds some of them the other way.
@@ -91,8 +92,9 @@ class Subject:
 class Trial:
     def __init__(self, subject: Subject, config: Any, index: int, inputs: list[np.ndarray]) -> None:
         self.subject, self.config = subject, config
-        self._model = open_model(*subject.plan(config, inputs), index)
-        self.result = self._model.run({})["result"]
+        self._executor = Executor(*subject.plan(config, inputs), open_device(index))
+        (self.result,), _ = self._executor.run([], {})
 
     def seconds(self) -> float:
-        return sum(dispatch.seconds for dispatch in self._model._dispatch_times({}))
+        _, replays = self._executor.run([], {}, timed=True)
+        return sum(sum(replay.recording.times()) for replay in replays)

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from tvm.relax import op
 
-from targets.vulkan.compiler import driver as compiler
+from targets.vulkan.compiler import driver
 from targets.vulkan.compiler.fusion import build_kernels
 from targets.vulkan.compiler.importing import import_model
 from targets.vulkan.compiler.kernels import algorithms
@@ -183,7 +183,7 @@ def compiled(name, precision, device, config):
         mock.patch.object(records, "load", lambda device: _forcing_algorithm(name)),
     ):
         typical = PROBLEMS[name].sizes[0]
-        return compiler.compile_plan(_imported(name), device, precision=Precision(precision), typical=typical)
+        return driver.compile_plan(_imported(name), device, precision=Precision(precision), typical=typical)
 
 
 def examples(name):

@@ -8,6 +8,7 @@ import tvm
 from tvm import te
 
 from targets import vulkan
+from targets.vulkan.compiler.target import to_target
 from targets.vulkan.device.info import Feature
 from tests.drivers import QUICK_LLVM
 
@@ -19,7 +20,7 @@ def device_target(bare=False):
     info = vulkan.devices()[0]
     if bare:
         info = replace(info, features=info.features & set(FLOAT_FEATURES.values()))
-    return info.to_target()
+    return to_target(info)
 
 
 def run(func, *arguments, target=None):

@@ -7,6 +7,7 @@ from tvm import relax
 from tvm.script import tirx as T
 
 from targets import vulkan
+from targets.vulkan.compiler.target import to_target
 from targets.vulkan.device.info import DeviceInfo
 from tests.vulkan.compiler.spirv.harness import device_target, run
 from tests.vulkan.graphs import make_module, random, softmax
@@ -140,7 +141,7 @@ def long_sum(length):
 
 
 def test_loop_past_the_drivers_budget_is_refused():
-    target = replace(DeviceInfo(), loop_budget=65535).to_target()
+    target = to_target(replace(DeviceInfo(), loop_budget=65535))
     tvm.compile(long_sum(65000), target)
     with pytest.raises(vulkan.UnsupportedError, match="65535"):
         tvm.compile(long_sum(70000), target)

@@ -1,0 +1,45 @@
+"""The one door to the compiler. `door.driver` imports that module, and TVM with it, when it is first used.
+
+Nothing outside imports these modules, so that a saved model loads and runs without TVM.
+"""
+
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from targets.vulkan.support import versions
+
+if TYPE_CHECKING:
+    from targets.vulkan import plugin as plugin
+    from targets.vulkan.compiler import driver as driver
+    from targets.vulkan.compiler import importing as importing
+    from targets.vulkan.compiler import pipeline as pipeline
+    from targets.vulkan.compiler import target as target
+    from targets.vulkan.compiler.language import module as module
+    from targets.vulkan.compiler.spirv import codegen as codegen
+    from targets.vulkan.compiler.spirv.writer import disassembly as disassembly
+    from targets.vulkan.tools.inspection import explanation as explanation
+    from targets.vulkan.tools.inspection import layer_search as layer_search
+    from targets.vulkan.tools.tuning import search as search
+
+_MODULES = (
+    "compiler.driver",
+    "compiler.importing",
+    "compiler.pipeline",
+    "compiler.target",
+    "compiler.language.module",
+    "compiler.spirv.codegen",
+    "compiler.spirv.writer.disassembly",
+    "tools.inspection.explanation",
+    "tools.inspection.layer_search",
+    "tools.tuning.search",
+    "plugin",
+)
+
+
+def __getattr__(name: str) -> ModuleType:
+    for path in _MODULES:
+        if path.rpartition(".")[2] == name:
+            versions.require_tvm()
+            return import_module(f"targets.vulkan.{path}")
+    raise AttributeError(name)
