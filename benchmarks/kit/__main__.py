@@ -133,7 +133,11 @@ def _write_libraries(folder: Path, python_version: str) -> None:
     for name in _CARRIED_MODULES:
         (folder / "benchmarks" / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(Path(command.__file__).parent / name, folder / "benchmarks" / name)
-    install_wheels(folder, ["apache-tvm-ffi", "safetensors", "typing-extensions"], python_version)
+    install_wheels(
+        folder,
+        ["apache-tvm-ffi", "filelock", "platformdirs", "safetensors", "typing-extensions"],
+        python_version,
+    )
 
 
 def build(

@@ -12,10 +12,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import filelock
+import platformdirs
+
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.device.old_records import NEAREST, distance, migrated
 from targets.vulkan.errors import InputError
-from targets.vulkan.support.files import locked, replacing
+from targets.vulkan.support.files import replacing
 from targets.vulkan.support.json_data import frozen
 
 _FORMAT_VERSION = 2
@@ -24,11 +27,16 @@ Records = dict[str, dict[str, Any]]
 
 
 def path_for(device: DeviceInfo) -> Path:
-    data_home = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share")
-    folder = Path(os.environ.get("RELAX_VULKAN_TUNING") or data_home / "relax-vulkan" / "tuning")
     identity = f"{device.name}\n{device.driver}\n{device.device_class.value}"
     readable = re.sub(r"\W+", "-", device.name, flags=re.ASCII).strip("-")[:40]
-    return folder / f"{readable}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}.json"
+    name = f"{readable}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}.json"
+    if chosen := os.environ.get("RELAX_VULKAN_TUNING"):
+        return Path(chosen, name)
+    # The first releases used Linux's folder on every system, and a file there stays in use.
+    data_home = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share"
+    if os.path.exists(earlier := Path(data_home, "relax-vulkan", "tuning", name)):
+        return earlier
+    return platformdirs.user_data_path("relax-vulkan", appauthor=False) / "tuning" / name
 
 
 def load(device: DeviceInfo) -> Records:
@@ -46,7 +54,8 @@ def store(device: DeviceInfo, new: Records) -> None:
     header = {"version": _FORMAT_VERSION, "device": device.name, "driver": device.driver}
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with locked(path):
+        # The lock is a file of its own, since this one is replaced on each change.
+        with filelock.FileLock(path.with_suffix(".lock")):
             text = json.dumps(header | {"configs": _read(path) | new}, indent=1, sort_keys=True)
             with replacing(path) as file:
                 file.write(f"{text}\n".encode())

@@ -7,6 +7,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+import platformdirs
+
 from targets.vulkan.errors import ModelError
 from targets.vulkan.support.files import replacing
 
@@ -17,7 +19,7 @@ _DIGEST_BYTES = 32
 
 
 def usual_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "relax-vulkan")
+    return platformdirs.user_cache_path("relax-vulkan", appauthor=False)
 
 
 def folder() -> Path | None:

@@ -1,22 +1,16 @@
-"""Files that several processes may change: atomic writes, and locks."""
+"""Writes a file whole or not at all."""
 
 from __future__ import annotations
 
 import os
 import secrets
 import shutil
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from targets.vulkan.errors import ModelError
-
-if sys.platform == "win32":
-    import msvcrt
-else:
-    import fcntl
 
 
 @contextmanager
@@ -44,15 +38,3 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise ModelError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """For one thread of one process at a time. The system frees the lock of a process that is killed."""
-    # In a file beside `path`, which is itself replaced on each change.
-    with path.with_suffix(".lock").open("ab") as file:
-        if sys.platform == "win32":
-            msvcrt.locking(file.fileno(), msvcrt.LK_LOCK, 1)
-        else:
-            fcntl.flock(file, fcntl.LOCK_EX)
-        yield

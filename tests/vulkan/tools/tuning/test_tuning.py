@@ -282,3 +282,13 @@ def test_a_kernel_that_is_too_large_at_its_typical_sizes_is_left_untuned():
     with pytest.warns(UserWarning, match="negative is not tuned.*`typical`"):
         model = vulkan.compile(module, tune=60)
     assert model(np.ones([1] * 6)).item() == -1
+
+
+def test_records_stay_where_an_earlier_release_put_them(tmp_path, monkeypatch):
+    monkeypatch.delenv("RELAX_VULKAN_TUNING")
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    records.store(DeviceInfo(), {"first": {"rows": 1}})
+    assert records.path_for(DeviceInfo()).parent == tmp_path / "relax-vulkan" / "tuning"
+    monkeypatch.setattr(records.platformdirs, "user_data_path", lambda *_, **__: tmp_path / "Library")
+    assert records.load(DeviceInfo()) == {"first": {"rows": 1}}
+    assert records.path_for(DeviceInfo(name="another")).parent == tmp_path / "Library" / "tuning"
