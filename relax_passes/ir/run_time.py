@@ -33,7 +33,7 @@ class Check:
     @classmethod
     def cast_from(cls, value: Expr) -> Check | None:
         """The check that a match_cast of `value` makes, if it is one."""
-        fields = value.fields if isinstance(value, relax.Tuple) else ()
+        fields = list(value.fields) if isinstance(value, relax.Tuple) else []
         is_check = len(fields) == 2 and isinstance(fields[1], StringImm)
         return cls(fields[0], fields[1].value) if is_check else None
 

@@ -117,7 +117,7 @@ class Context:
         amounts = [simplified(amount) for amount in amounts]
         if any(is_always(amount > 0) or is_always(amount < 0) for amount in amounts):
             raise Error(complaint)
-        if unknown := [amount.equal(0) for amount in amounts if not is_fixed(amount)]:
+        if unknown := [int64(amount).equal(0) for amount in amounts if not is_fixed(amount)]:
             # TVM prints its functions of sizes with a prefix.
             problem = re.sub(r"\bT\.(int64\((\d+)\))?", lambda found: found[2] or "", complaint)
             message = f"The node {self.subject} cannot take these inputs: {problem}. Change their shapes."

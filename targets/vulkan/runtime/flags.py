@@ -29,6 +29,6 @@ class Flags:
         self._memory.write(self._zeros)
 
     def raise_if_set(self) -> None:
-        words = self._memory.read(self._zeros.shape, np.int32)[:, 0]
+        words = self._memory.read(self._zeros.shape, "int32")[:, 0]
         if words.any():
             raise InputError(self._flags[np.flatnonzero(words)[0]].message)

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from targets.vulkan.api.model import CompiledModel
 from targets.vulkan.support.files import replacing
 from targets.vulkan.tools.cli import display, options
 from targets.vulkan.tools.cli.job import Job
@@ -46,6 +47,7 @@ def profile(
 
     rows, memory = profiler.by_function(times), model._memory()
     if output:
+        assert isinstance(model, CompiledModel)
         with replacing(output) as file:
             file.write(page(job.describe(), model._plan, times, limits, memory, tir).encode())
         display.note(f"Wrote {output}")
