@@ -33,7 +33,10 @@ def one_or_tuple(results: Sequence[Expr]) -> Expr:
 def build_module(
     builder: relax.BlockBuilder, inputs: Sequence[Var], weights: Sequence[Var], body: Expr, is_dataflow: bool
 ) -> tvm.IRModule:
-    """A body that had to be a plain block, for its branches, gets dataflow blocks between them."""
+    """Wrap a body as the module's `main`.
+
+    A body that had to be a plain block, for its branches, gets dataflow blocks between them.
+    """
     main = relax.Function([*inputs, *weights], body)
     builder.add_func(main.with_attrs({"num_input": len(inputs), "global_symbol": "main"}), "main")
     module = RemoveDeadCode()(builder.get())

@@ -6,13 +6,13 @@ from relax_passes.errors import Error, InternalError
 
 
 def listed(names: Iterable[str]) -> str:
-    """The first three, in quotes, and a count of the rest."""
+    """The first three names, in quotes, and a count of the rest."""
     quoted = [f"'{name}'" for name in names]
     return ", ".join(quoted[:3]) + (f" and {len(quoted) - 3} more" if quoted[3:] else "")
 
 
 def unsupported_operators(framework: str, nodes: Mapping[str, Iterable[str]]) -> str:
-    """`nodes` holds the names of each operator's nodes."""
+    """The message that lists unsupported operators. `nodes` holds the names of each operator's nodes."""
     entries = "; ".join(f"{operator} (node {listed(nodes[operator])})" for operator in sorted(nodes, key=str))
     return f"unsupported {framework} operators: {entries}. Export the model without them."
 
@@ -23,7 +23,10 @@ def reason(error: Exception) -> str:
 
 
 def node_failure(subject: str, error: Exception) -> Error:
-    """Only a converter's own `Error` is a refusal. Anything else that it lets through is our fault."""
+    """The error for a node that failed.
+
+    Only a converter's own `Error` is a refusal. Anything else that it lets through is our fault.
+    """
     message = f"cannot import node {subject}: {reason(error)}"
     if isinstance(error, InternalError):
         return InternalError(message)

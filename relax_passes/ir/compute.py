@@ -39,7 +39,7 @@ def sizes(tensor: Expr) -> list[Size]:
 
 
 def dtype(value: Expr) -> str:
-    """Of a tensor or a scalar."""
+    """The element type of a tensor or a scalar."""
     return str(value.ty.dtype)
 
 
@@ -64,14 +64,14 @@ def converted(builder: relax.BlockBuilder, tensor: Expr, to: str) -> Expr:
 
 
 def filled(shape: Sequence[Size], value: float, of: str) -> Expr:
-    """A constant where the shape is fixed."""
+    """A tensor filled with `value`. It is a constant where the shape is fixed."""
     if is_fixed(*shape):
         return relax.const(np.full(shape, value, of), of)
     return relax.op.full(shape, relax.const(value, of))
 
 
 def wide_type(narrow: str) -> str:
-    """The type to compute in."""
+    """The type to compute in: float32 for 16-bit floats, and otherwise the type itself."""
     return "float32" if narrow in ("float16", "bfloat16") else narrow
 
 
@@ -124,7 +124,8 @@ def saturated(value: Scalar, to: str) -> Scalar:
     """A float as the nearest value of any type; ties go to even."""
     if "float" in to:
         return value.astype(to)
-    limits, own = np.iinfo(to), dtype(value)
+    limits = np.iinfo(to)
+    own = dtype(value)
     return clamped(tirx.nearbyint(value), tirx.const(limits.min, own), tirx.const(limits.max, own)).astype(to)
 
 

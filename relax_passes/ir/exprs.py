@@ -58,7 +58,7 @@ def shape_of(ty: Type) -> list[Size] | None:
 
 
 def fixed_bytes(ty: Type) -> int:
-    """Of the tensors in it whose sizes are all numbers."""
+    """The total bytes of the type's tensors whose shapes are fixed."""
     if isinstance(ty, relax.TupleType):
         return sum(map(fixed_bytes, ty.fields))
     sizes = shape_of(ty)

@@ -15,36 +15,38 @@ _SHORT = 4 * _BLOCK
 
 
 class LongSum:
-    """Moves a thread's running sums aside after each block of terms. A short or integer sum is left alone.
+    """Blocked summation: a thread's accumulators are flushed to a second level after each block of terms.
+
+    A short or integer sum is left alone.
 
     Compensated summation would be shorter, but drivers may simplify it away.
     """
 
-    def __init__(self, sums: Buffer, terms: Size) -> None:
-        self._sums = sums
-        self._is_long = "float" in str(sums.dtype) and not is_always(terms <= _SHORT)
+    def __init__(self, accumulators: Buffer, terms: Size) -> None:
+        self._accumulators = accumulators
+        self._is_long = "float" in str(accumulators.dtype) and not is_always(terms <= _SHORT)
         if self._is_long:
-            self._earlier = allocate("earlier", list(sums.shape), str(sums.dtype))
+            self._flushed = allocate("earlier", list(accumulators.shape), str(accumulators.dtype))
             self._count = variable(tirx.const(0, "int32"))
             for cell in self._cells():
-                assign(self._earlier, cell, 0)
+                assign(self._flushed, cell, 0)
 
     def count_term(self) -> None:
         if self._is_long:
             assign(self._count, [0], self._count[0] + 1)
             with when((self._count[0] & (_BLOCK - 1)).equal(0)):
                 for cell in self._cells():
-                    assign(self._earlier, cell, self.total(*cell))
-                    assign(self._sums, cell, 0)
+                    assign(self._flushed, cell, self.total(*cell))
+                    assign(self._accumulators, cell, 0)
 
     def total(self, *cell: Any) -> Any:
-        return self._earlier[cell] + self._sums[cell] if self._is_long else self._sums[cell]
+        return self._flushed[cell] + self._accumulators[cell] if self._is_long else self._accumulators[cell]
 
     def finish(self) -> None:
-        """Leaves the totals in the running sums."""
+        """Leave the totals in the accumulators."""
         for cell in self._cells() if self._is_long else ():
-            assign(self._sums, cell, self.total(*cell))
+            assign(self._accumulators, cell, self.total(*cell))
 
     def _cells(self) -> Iterator[list[int]]:
-        shape = [int(size) for size in self._sums.shape]
+        shape = [int(size) for size in self._accumulators.shape]
         return (unravel(flat, shape) for flat in range(math.prod(shape)))

@@ -17,9 +17,10 @@ _HOLDS = relax.ShapeType([1])
 
 @dataclass(frozen=True)
 class Check:
-    """A match_cast of the tuple (subject, message). No pass drops one, and an assertion would be impure.
+    """A run-time check, written as a match_cast of the tuple (subject, message).
 
-    A shape must be [1], and a tensor must be all false.
+    No pass drops a match_cast, whereas an assertion would be impure. A shape must be [1], and a tensor must
+    be all false.
     """
 
     subject: Expr
@@ -42,7 +43,10 @@ class Check:
         return isinstance(self.subject.ty, relax.TensorType)
 
     def cast(self, bind: Callable[[Expr], Expr]) -> tuple[Expr, Type]:
-        """The value and type. `bind` names the subject, since TVM's VM cannot compute sizes in a cast."""
+        """The match_cast's value and type.
+
+        `bind` names the subject, since TVM's VM cannot compute sizes in a cast.
+        """
         # TVM would drop a cast to a tensor's own type.
         wanted = relax.TensorType(dtype=None) if self.is_on_data else _HOLDS
         message = StringImm(self.message)
@@ -65,10 +69,10 @@ def sizes_from(builder: relax.BlockBuilder, vector: Expr) -> list[Var]:
 
 
 def require(builder: relax.BlockBuilder, condition: Expr, message: str) -> None:
-    """Has a run fail with `message` unless a condition on the symbolic sizes holds."""
+    """Makes a run fail with `message` unless a condition on the symbolic sizes holds."""
     Check.that(condition, message).emit(builder)
 
 
 def refuse_any(builder: relax.BlockBuilder, faults: Var, message: str) -> None:
-    """Has a run fail with `message` if any of these bools is true. TVM's virtual machine ignores it."""
+    """Makes a run fail with `message` if any of these bools is true. TVM's virtual machine ignores it."""
     Check(faults, message).emit(builder)

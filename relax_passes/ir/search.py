@@ -11,7 +11,7 @@ _Kinds = type | tuple[type, ...]
 
 
 def find_all(root: Any, kinds: _Kinds) -> list[Any]:
-    """Inner nodes come before those that hold them."""
+    """Every node of these kinds under `root`, in post-order."""
     found: list[Any] = []
     tvm_ffi.structural_walk(root, (kinds, found.append))
     return found

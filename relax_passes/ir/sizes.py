@@ -55,7 +55,10 @@ def product(sizes: Sequence[Size]) -> Size:
 
 
 def quotient(numerator: Sequence[Size], denominator: Sequence[Size]) -> Size:
-    """Cancels equal sizes first; TVM cannot, since a size might be zero."""
+    """The quotient of two products of sizes.
+
+    It cancels equal sizes first; TVM cannot, since a size might be zero.
+    """
     above, below = list(numerator), []
     for size in denominator:
         index = next((i for i, other in enumerate(above) if same_size(size, other)), None)
@@ -67,7 +70,7 @@ def quotient(numerator: Sequence[Size], denominator: Sequence[Size]) -> Size:
 
 
 def broadcast(*shapes: Sequence[Size]) -> list[Size]:
-    """Of sizes that should be equal, it takes the simplest."""
+    """The broadcast shape. Among sizes that should be equal, it takes the simplest."""
 
     def size_at(axis: int) -> Size:
         sizes = [shape[axis] for shape in shapes if len(shape) >= -axis and not is_one(shape[axis])]

@@ -1,4 +1,4 @@
-"""What the body of a program or a kernel is written with: loops, conditions, temporaries and stores."""
+"""The statements of multi-dispatch operators and kernels: loops, conditions, temporaries and stores."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -34,7 +34,7 @@ def unravel(flat: Any, sizes: Sequence[Any]) -> list[Any]:
 
 @contextmanager
 def for_each(sizes: Sequence[Size]) -> Iterator[list[Any]]:
-    """Runs its body for every index at once. It cannot nest."""
+    """A parallel loop over every index of `sizes`. It cannot nest."""
     sizes = [int(size) if isinstance(size, tirx.IntImm) else size for size in sizes]
     # Over no indices, the body is dead, but it must not divide by a constant zero.
     divisors = [max(size, 1) if isinstance(size, int) else size for size in sizes]
@@ -43,7 +43,7 @@ def for_each(sizes: Sequence[Size]) -> Iterator[list[Any]]:
 
 
 def together(count: int) -> Any:
-    """Inside `for_each`: a team of threads shares out this loop, and all wait at its end.
+    """A loop inside `for_each` that a team of threads (a workgroup) divides, with a barrier at its end.
 
     They exchange values through buffers in `TEAM_SCOPE`. Nothing may stand beside such loops but
     allocations and `repeat`, since each thread of the team would run it.
@@ -70,7 +70,8 @@ def allocate(name: str, shape: Sequence[Size], dtype: str, scope: str = "local")
 
 def scratch(shape: Sequence[Size], dtype: str) -> Buffer:
     """A temporary tensor, made outside `for_each`."""
-    # Through a view, because TVM would otherwise shrink it to sizes that exist only inside a kernel.
+    # It is accessed through a view, because TVM would otherwise shrink it to sizes that exist only inside a
+    # kernel.
     storage = allocate("scratch", shape, str(dtype), "global")
     view = tirx.decl_buffer(storage.shape, str(dtype), "scratch", scope="global", layout=None)
     T.add_to_parent(tirx.DeclBuffer(view, data=storage.data))
@@ -78,7 +79,10 @@ def scratch(shape: Sequence[Size], dtype: str) -> Buffer:
 
 
 def variable(initial: Expr) -> Buffer:
-    """A scalar of one index inside `for_each`. Read it as `v[0]`, and set it with `assign(v, [0], …)`."""
+    """A thread's scalar variable inside `for_each`.
+
+    Read it as `v[0]`, and set it with `assign(v, [0], …)`.
+    """
     initial = index(initial)
     buffer = allocate("variable", [1], str(initial.ty))
     assign(buffer, [0], initial)

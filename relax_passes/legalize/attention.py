@@ -24,7 +24,10 @@ from relax_passes.operators.attention import Attention, attention_of
 
 
 def UnfuseAttention(keep: Callable[[Call, tvm.IRModule], bool]) -> tvm.transform.Pass:
-    """Lowers each described attention for which `keep` is false. Its loops bind too many buffers."""
+    """Lowers each described attention for which `keep` is false.
+
+    Its plain loops would bind too many buffers.
+    """
 
     def is_unfused(call: Call, mod: tvm.IRModule) -> bool:
         return op_name(call) == "call_tir" and bool(attention_of(mod, call)) and not keep(call, mod)
@@ -47,10 +50,14 @@ def _unfused(builder: relax.BlockBuilder, description: Attention, operands: Sequ
     _, keys, key_heads, _ = sizes(k)
     wide = wide_type(dtype(q))
 
-    def by_head(x: Expr, sharing: Scalar) -> Expr:
+    def by_head(x: Expr, heads_per_key: Scalar) -> Expr:
         shape = [batch, heads, sizes(x)[1], sizes(x)[3]]
         return compute(
-            builder, "by_head", shape, lambda at, t: t(at[0], at[2], at[1] // sharing, at[3]).astype(wide), x
+            builder,
+            "by_head",
+            shape,
+            lambda at, t: t(at[0], at[2], at[1] // heads_per_key, at[3]).astype(wide),
+            x,
         )
 
     def score(at: Indices, products: te.Tensor, *rest: te.Tensor) -> Scalar:
@@ -58,17 +65,18 @@ def _unfused(builder: relax.BlockBuilder, description: Attention, operands: Sequ
         first = description.first_position(
             queries, keys, None if positions is None else spread(positions, at[:1])
         )
-        added, is_seen = None if bias is None else spread(bias, at), description.sees(first + at[2], at[3])
+        added = None if bias is None else spread(bias, at)
+        is_seen = description.sees(first + at[2], at[3])
         return description.score(products(*at) * description.factor(width, wide), added, is_seen)
 
-    def zero_if_unseen(value: Scalar, highest: Scalar) -> Scalar:
-        return tirx.Select(highest.equal(tirx.const(-math.inf, wide)), tirx.const(0, wide), value)
+    def zero_if_unseen(value: Scalar, row_max: Scalar) -> Scalar:
+        return tirx.Select(row_max.equal(tirx.const(-math.inf, wide)), tirx.const(0, wide), value)
 
     k, v = (by_head(x, heads // key_heads) for x in (k, v))
     products = builder.emit(relax.op.matmul(by_head(q, 1), relax.op.permute_dims(k, [0, 1, 3, 2])))
     scores = compute(builder, "scores", sizes(products), score, products, *others)
     weights = builder.emit(relax.op.nn.softmax(scores))
     if description.zero_if_unseen:
-        highest = builder.emit(relax.op.max(scores, [3], keepdims=True))
-        weights = elementwise(builder, "unseen", zero_if_unseen, weights, highest)
+        row_max = builder.emit(relax.op.max(scores, [3], keepdims=True))
+        weights = elementwise(builder, "unseen", zero_if_unseen, weights, row_max)
     return relax.op.permute_dims(converted(builder, relax.op.matmul(weights, v), dtype(q)), [0, 2, 1, 3])

@@ -45,7 +45,8 @@ def _rounded(cast: tirx.Cast) -> Expr:
     if str(cast.ty) != "bfloat16":
         return cast
     value = cast.value.astype("float32")
-    bits, upper_half = tirx.reinterpret("uint32", value), tirx.const(0xFFFF0000, "uint32")
+    bits = tirx.reinterpret("uint32", value)
+    upper_half = tirx.const(0xFFFF0000, "uint32")
     nearest = tirx.reinterpret("float32", bits + 0x7FFF + (bits >> 16 & 1) & upper_half)
     return tirx.Select(tirx.isnan(value), tirx.const(float("nan"), "float32"), nearest).astype("bfloat16")
 

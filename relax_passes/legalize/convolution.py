@@ -1,4 +1,4 @@
-"""Transposed convolution with any groups and dilation, which TVM's lowering lacks."""
+"""Transposed convolution in any unblocked layout, including those that TVM's lowering lacks, such as NHWC."""
 
 from tvm import relax, te, tirx
 from tvm.ir import Call, Expr
@@ -22,11 +22,12 @@ def conv_transpose(builder: relax.BlockBuilder, call: Call) -> Expr:
     spatial = [letter for letter in "DHW" if letter in attrs.data_layout]
     image = dict(zip(attrs.data_layout, sizes(data), strict=True))
     kernel = dict(zip(attrs.kernel_layout, sizes(weight), strict=True))
-    inputs_each, wide = kernel["I"] // int(attrs.groups), wide_type(dtype(call))
+    in_channels_per_group = kernel["I"] // int(attrs.groups)
+    wide = wide_type(dtype(call))
 
     def term(at: Indices, taps: Indices, source: te.Tensor, weights: te.Tensor) -> Scalar:
         own = dict(zip(attrs.out_layout, at, strict=True))
-        channel = own["C"] // kernel["O"] * inputs_each + taps[0]
+        channel = own["C"] // kernel["O"] * in_channels_per_group + taps[0]
         place = {"N": own["N"], "C": channel}
         tap = {"I": channel, "O": own["C"] % kernel["O"]}
         tests = []
@@ -39,7 +40,7 @@ def conv_transpose(builder: relax.BlockBuilder, call: Call) -> Expr:
         factor = weights(*(tap[letter] for letter in attrs.kernel_layout)).astype(wide)
         return tirx.if_then_else(tirx.all(*tests), value * factor, tirx.const(0, wide))
 
-    extents = [inputs_each, *(kernel[letter] for letter in spatial)]
+    extents = [in_channels_per_group, *(kernel[letter] for letter in spatial)]
     return converted(
         builder, reduce(builder, "conv_transpose", sizes(call), extents, term, data, weight), dtype(call)
     )

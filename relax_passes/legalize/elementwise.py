@@ -25,7 +25,7 @@ def ordering(builder: relax.BlockBuilder, call: Call) -> Expr:
 
 
 def division(builder: relax.BlockBuilder, call: Call) -> Expr:
-    """By a literal integer 0 it gives 0, as it does by a 0 in the data."""
+    """Lower a division or remainder. By a literal integer 0 it gives 0, as it does by a 0 in the data."""
     divisor = call.args[1]
     if isinstance(divisor, tvm.ir.GenericConst) and "int" in dtype(call) and not divisor.value.numpy().any():
         return relax.op.zeros(call.ty.shape, dtype(call))

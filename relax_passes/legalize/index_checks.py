@@ -28,7 +28,9 @@ def _trusts_its_indices(call: Call, _mod: tvm.IRModule) -> bool:
 
 
 def _checked(builder: relax.BlockBuilder, call: Call, _mod: tvm.IRModule) -> Expr:
-    name, shape, indices = op_name(call), sizes(call.args[0]), call.args[1]
+    name = op_name(call)
+    shape = sizes(call.args[0])
+    indices = call.args[1]
     if name in _ALONG_AN_AXIS:
         limit = product(shape) if call.attrs.axis is None else shape[int(call.attrs.axis)]
         check_indices(builder, f"'{name}'", indices, [limit])

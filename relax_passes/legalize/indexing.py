@@ -1,4 +1,4 @@
-"""Operators that take indices. TVM's lowering trusts them, so one out of range reaches foreign memory."""
+"""Operators that take indices. TVM's lowering trusts them, so one out of range reaches outside the tensor."""
 
 from tvm import relax, te, tirx, topi
 from tvm.ir import Call, Expr
@@ -28,7 +28,7 @@ def take(builder: relax.BlockBuilder, call: Call) -> Expr:
 
 
 def concat(builder: relax.BlockBuilder, call: Call) -> Expr:
-    """Relax lets vectors go without an axis, and TVM's lowering does not."""
+    """Lower a concatenation. Relax lets vectors go without an axis, and TVM's lowering does not."""
     if call.attrs.axis is None:
         call = builder.normalize(relax.op.concat(call.args[0], 0))
     return call.op.get_attr("FLegalize")(builder, call)

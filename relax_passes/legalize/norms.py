@@ -1,4 +1,8 @@
-"""Norms that sum in float32 and subtract the mean before squaring, so they neither overflow nor cancel."""
+"""Layer, instance and RMS norm, which sum in at least float32 and subtract the mean before squaring.
+
+TVM's instance_norm suffers cancellation, its layer_norm refuses float64 and bfloat16, and its rms_norm is
+wrong on large float64 values.
+"""
 
 import math
 from collections.abc import Callable, Sequence

@@ -10,7 +10,10 @@ from relax_passes.operators.sorting import arg_extreme
 
 
 def variance(builder: relax.BlockBuilder, call: Call) -> Expr:
-    """As two means, each of which gets a parallel kernel. TVM's one function may loop on the host."""
+    """Lower variance or std as two means, each of which gets a parallel kernel.
+
+    TVM's one function may loop on the host.
+    """
     data, axes = call.args[0], call.attrs.axis
     centered = builder.emit(data - relax.op.mean(data, axes, keepdims=True))
     result = relax.op.mean(centered * centered, axes, call.attrs.keepdims)
@@ -18,7 +21,10 @@ def variance(builder: relax.BlockBuilder, call: Call) -> Expr:
 
 
 def extreme(builder: relax.BlockBuilder, call: Call) -> Expr:
-    """TVM starts from the largest finite number, which loses infinities and fails on bools."""
+    """Lower max or min.
+
+    TVM starts from the largest finite number, which loses infinities and fails on bools.
+    """
     data, attrs = call.args[0], call.attrs
     if shape_of(data.ty) is None:
         return call
@@ -29,7 +35,10 @@ def extreme(builder: relax.BlockBuilder, call: Call) -> Expr:
 
 
 def position_of_extreme(builder: relax.BlockBuilder, call: Call) -> Expr:
-    """TVM reduces pairs of a value and an index, for which it may have no parallel schedule."""
+    """Lower argmax or argmin.
+
+    TVM reduces pairs of a value and an index, for which it may have no parallel schedule.
+    """
     data, axis = call.args[0], call.attrs.axis
     if shape_of(data.ty) is None:
         return call

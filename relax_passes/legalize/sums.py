@@ -18,7 +18,7 @@ _SUMMING = re.compile(
 
 
 def WidenSums(keep: Callable[[Call], bool] = lambda _call: False) -> tvm.transform.Pass:
-    """Leaves the calls for which `keep` is true."""
+    """Makes 16-bit float sums accumulate in float32, except in the calls for which `keep` is true."""
 
     def edit(_name: str, graph: Graph) -> None:
         for node in list(graph.body.nodes()):

@@ -31,7 +31,7 @@ from relax_passes.ir.exprs import op_name
 from relax_passes.ir.sizes import is_always
 
 _ATTRIBUTE = "relax_passes.attention"
-_LONGEST_WINDOW = 2**30
+_MAX_WINDOW = 2**30
 # Adding a finite score to a bias this low changes nothing.
 HIDDEN = -1e30
 Origin = Literal["first_key", "last_key", "cache"]
@@ -42,13 +42,13 @@ _CORNERS: dict[str, Origin] = {"TopLeft": "first_key", "BottomRight": "last_key"
 class Attention:
     """softmax(mask(cap(scale · q · kᵀ) + bias)) · v."""
 
-    # The default is 1 / sqrt(width).
+    # The factor on the scores. The default is 1 / sqrt(width).
     scale: float | None = None
     # How many keys before and after its own position a query sees; None for all. A causal mask has `after=0`.
     before: int | None = None
     after: int | None = None
-    # The first query stands at the first key, or the last at the last. Over a cache, a further operand holds
-    # the first query's position, for each sequence or for all.
+    # How positions are aligned: the first query at the first key, or the last at the last. Over a KV cache, a
+    # further operand holds the first query's position, for each sequence or for all.
     origin: Origin = "first_key"
     # Scores become cap · tanh(score / cap).
     soft_cap: float | None = None
@@ -57,18 +57,18 @@ class Attention:
     low_bias_hides: bool = False
     # A query that sees no key gives zeros, and not NaN.
     zero_if_unseen: bool = False
-    # The factors of both products may be rounded to float16.
+    # Whether the operands of both products may be rounded to float16.
     multiplies_halves: bool = False
 
     def __post_init__(self) -> None:
         # No tensor is that long, and a position plus such a window would overflow.
         for side in ("before", "after"):
-            if (getattr(self, side) or 0) >= _LONGEST_WINDOW:
+            if (getattr(self, side) or 0) >= _MAX_WINDOW:
                 object.__setattr__(self, side, None)
 
     @classmethod
     def of_operator(cls, call: Call) -> Attention:
-        """From Relax's `nn.attention` or `nn.attention_bias`, whose window counts the query's own key."""
+        """Describe Relax's `nn.attention` or `nn.attention_bias`, whose window counts the query's own key."""
         attrs, has_bias = call.attrs, len(call.args) > 3
         plain = cls(None if attrs.scale is None else attrs.scale.value, has_bias=has_bias)
         if attrs.causal_mask is None and attrs.window_size is None:
@@ -89,7 +89,7 @@ class Attention:
         return int64({"first_key": 0, "last_key": keys - queries, "cache": in_cache}[self.origin])
 
     def sees(self, position: Scalar, key: Scalar) -> list[Scalar]:
-        """What must hold for the query at a position to see a key."""
+        """The conditions under which the query at `position` sees `key`."""
         earliest = [] if self.before is None else [key >= position - self.before]
         return earliest + ([] if self.after is None else [key <= position + self.after])
 
@@ -103,7 +103,10 @@ class Attention:
         return tirx.Select(tirx.all(*is_seen), value, tirx.const(-math.inf, of)) if is_seen else value
 
     def normalized(self, total: Scalar, denominator: Scalar, keys: Any) -> Scalar:
-        """Over no keys at all, the second product is an empty sum."""
+        """The output accumulator over the softmax denominator.
+
+        Over no keys at all it is an empty sum, and so 0.
+        """
         zero, quotient = tirx.const(0, dtype(total)), total / denominator
         if self.zero_if_unseen:
             return tirx.Select(denominator.equal(zero), zero, quotient)
@@ -116,13 +119,13 @@ class Attention:
 
 
 def attend(builder: relax.BlockBuilder, attention: Attention, *operands: Expr) -> Expr:
-    """Relax's own operator where that can say it all."""
+    """Emit attention as Relax's own operator if that can express it, and otherwise as a described call."""
     corner = next((name for name, origin in _CORNERS.items() if origin == attention.origin), None)
-    said = Attention(attention.scale, has_bias=attention.has_bias)
+    expressible = Attention(attention.scale, has_bias=attention.has_bias)
     if corner and attention.after == 0:
-        said = replace(said, after=0, origin=attention.origin)
+        expressible = replace(expressible, after=0, origin=attention.origin)
     operands = tuple(emitted(builder, operand) for operand in operands)
-    if attention != said:
+    if attention != expressible:
         return builder.emit(described_call(builder, attention, operands))
     scale = None if attention.scale is None else tirx.FloatImm(real_type(dtype(operands[0])), attention.scale)
     operator = relax.op.nn.attention_bias if attention.has_bias else relax.op.nn.attention
@@ -132,7 +135,10 @@ def attend(builder: relax.BlockBuilder, attention: Attention, *operands: Expr) -
 
 
 def described_call(builder: relax.BlockBuilder, attention: Attention, operands: Sequence[Expr]) -> Call:
-    """Plain loops, which any target can run. A back end that finds their `attention_of` can do better."""
+    """Attention as a call of plain loops, which any target can run.
+
+    A back end that finds their `attention_of` can do better.
+    """
     attributes = {_ATTRIBUTE: json.dumps(asdict(attention))}
     return builder.call_te(
         lambda *tensors: _loops(attention, tensors),
@@ -174,7 +180,7 @@ def _loops(attention: Attention, operands: Sequence[te.Tensor]) -> te.Tensor:
             products(b, h, i, j) * attention.factor(width, wide), added, attention.sees(first + i, j)
         )
 
-    def highest(*row: Scalar) -> Scalar:
+    def row_max(*row: Scalar) -> Scalar:
         j = over(keys)
         return te.max(scores(*row, j), j)
 
@@ -195,7 +201,7 @@ def _loops(attention: Attention, operands: Sequence[te.Tensor]) -> te.Tensor:
 
     products = te.compute([*rows, keys], product, "products")
     scores = te.compute([*rows, keys], score, "scores")
-    maxima = te.compute(rows, highest, "maxima")
+    maxima = te.compute(rows, row_max, "maxima")
     weights = te.compute([*rows, keys], weight, "weights")
     denominators = te.compute(rows, denominator, "denominators")
     totals = te.compute([batch, queries, heads, value_width], total, "totals")

@@ -1,4 +1,4 @@
-"""Has a run fail on an index that is out of range. The operator that takes it must still be safe."""
+"""Makes a run fail on an index that is out of range. The operator that takes it must still be safe."""
 
 from collections.abc import Sequence
 
@@ -21,7 +21,10 @@ def check_indices(
     limits: Sequence[Size],
     allows_negative: bool = True,
 ) -> None:
-    """Several `limits` go with the last axis of `indices`. Known indices need no kernel."""
+    """Add the range check.
+
+    Several `limits` go with the last axis of `indices`. Known indices need no kernel.
+    """
     lows = [-limit if allows_negative else 0 for limit in limits]
     message = f"An index of {subject} is out of range. {_remedy(lows, limits)}"
     if isinstance(indices, tvm.ir.GenericConst):

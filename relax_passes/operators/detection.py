@@ -20,7 +20,7 @@ from relax_passes.ir.compute import (
     wide_type,
     widened,
 )
-from relax_passes.ir.program import call_program
+from relax_passes.ir.multi_dispatch import emit_multi_dispatch
 from relax_passes.ir.sizes import ceil_div, is_empty
 from relax_passes.ir.statements import assign, for_each, let, repeat, variable, when
 from relax_passes.operators.scans import scan
@@ -28,8 +28,8 @@ from relax_passes.operators.selection import nonzero
 from relax_passes.operators.sorting import top_k
 
 _BLOCK = 64
-# Keeps a wild region's loops short. Each sample of so large a bin would lie far outside any image.
-_MOST_SAMPLES = 128
+# Keeps a huge region's loops short. Each sample of so large a bin would lie far outside any image.
+_MAX_SAMPLES = 128
 
 
 def non_max_suppression(
@@ -41,7 +41,7 @@ def non_max_suppression(
     score_threshold: Expr | None,
     is_centered: bool = False,
 ) -> Expr:
-    """Rows of (image, class, box), for boxes [image, box, 4] and scores [image, class, box].
+    """The selected rows of (image, class, box), for boxes [image, box, 4] and scores [image, class, box].
 
     The limit for each class and the thresholds are scalar tensors.
     """
@@ -73,7 +73,8 @@ def non_max_suppression(
 
         with for_each(alive.shape) as at:
             assign(alive, at, initial[tuple(at)])
-        # One thread settles a block of the best remaining boxes. Then all later ones meet its survivors.
+        # One thread resolves a block of the best remaining boxes. Then all later boxes are compared with its
+        # survivors.
         with repeat(ceil_div(count, _BLOCK)) as block:
             first = block * _BLOCK
             with for_each([images, classes]) as (image, kind), repeat(_BLOCK) as offset:
@@ -89,7 +90,7 @@ def non_max_suppression(
         return tirx.Select(at[1] < 2, places(at[1], at[0]), number)
 
     operands = [emitted(builder, boxes), order, candidates, emitted(builder, overlap_threshold)]
-    alive = call_program(builder, "non_max_suppression", body, operands, [candidates.ty])
+    alive = emit_multi_dispatch(builder, "non_max_suppression", body, operands, [candidates.ty])
     places = nonzero(
         builder, elementwise(builder, "select", is_selected, alive, scan(builder, alive, 2), limit)
     )
@@ -97,7 +98,7 @@ def non_max_suppression(
 
 
 def _extents(box: Sequence[Scalar], is_centered: bool) -> list[Scalar]:
-    """The two low edges, and then the two high ones."""
+    """A box's two low edges, and then its two high ones."""
     if is_centered:
         return [box[axis] + box[axis + 2] * half for half in (-0.5, 0.5) for axis in (0, 1)]
     return [pick(box[axis], box[axis + 2]) for pick in (tirx.min, tirx.max) for axis in (0, 1)]
@@ -123,7 +124,10 @@ def roi_align(
     is_half_pixel: bool = True,
     takes_maximum: bool = False,
 ) -> Expr:
-    """Regions are rows of (x1, y1, x2, y2). Without `samples`, a bin has about one for each pixel."""
+    """RoIAlign over regions that are rows of (x1, y1, x2, y2).
+
+    Without `samples`, a bin has about one for each pixel.
+    """
     data, regions, images = (emitted(builder, tensor) for tensor in (data, regions, images))
     real = wide_type(dtype(data))
     zero, one = tirx.const(0, real), tirx.const(1, real)
@@ -147,7 +151,7 @@ def roi_align(
                 )
                 size = let((high - low if is_half_pixel else tirx.max(high - low, one)) / bins[axis])
                 count = (
-                    samples * one if samples > 0 else let(clamped(tirx.ceil(size), zero, _MOST_SAMPLES * one))
+                    samples * one if samples > 0 else let(clamped(tirx.ceil(size), zero, _MAX_SAMPLES * one))
                 )
                 starts.append(let(low + cell[axis].astype(real) * size))
                 strides.append(let(size / count))
@@ -167,4 +171,4 @@ def roi_align(
             assign(result, [region, channel, *cell], value.astype(dtype(data)))
 
     result_type = relax.TensorType([sizes(regions)[0], sizes(data)[1], *bins], dtype(data))
-    return call_program(builder, "roi_align", body, [data, regions, images], [result_type])
+    return emit_multi_dispatch(builder, "roi_align", body, [data, regions, images], [result_type])

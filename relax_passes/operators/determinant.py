@@ -6,14 +6,15 @@ from tvm import relax, tirx
 from tvm.ir import Expr
 
 from relax_passes.ir.compute import converted, dtype, emitted, int64, sizes, wide_type
-from relax_passes.ir.program import call_program
+from relax_passes.ir.multi_dispatch import emit_multi_dispatch
 from relax_passes.ir.statements import assign, for_each, let, repeat, scratch, variable, when
 
 
 def determinant(builder: relax.BlockBuilder, data: Expr) -> Expr:
-    """Of the square matrices on the last two axes."""
+    """The determinants of the square matrices on the last two axes."""
     data = emitted(builder, data)
-    batch, real = sizes(data)[:-2], wide_type(dtype(data))
+    batch = sizes(data)[:-2]
+    real = wide_type(dtype(data))
 
     def body(source: Any, result: Any) -> None:
         size, matrix = source.shape[-1], scratch(source.shape, real)
@@ -39,5 +40,5 @@ def determinant(builder: relax.BlockBuilder, data: Expr) -> Expr:
                     change = matrix[(*at, row, k)] / pivot * matrix[(*at, k, column)]
                     assign(matrix, [*at, row, column], matrix[(*at, row, column)] - change)
 
-    result = call_program(builder, "determinant", body, [data], [relax.TensorType(batch, real)])
+    result = emit_multi_dispatch(builder, "determinant", body, [data], [relax.TensorType(batch, real)])
     return converted(builder, result, dtype(data))

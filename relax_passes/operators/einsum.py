@@ -48,7 +48,7 @@ def einsum(builder: relax.BlockBuilder, equation: str, operands: Sequence[Expr])
 
 
 def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[str]]:
-    """The labels of each operand and of the result. An ellipsis has numbers, counted from its end."""
+    """The labels of each operand and of the result. An ellipsis's axes are numbered from its end."""
     left, arrow, right = equation.partition("->")
     texts = left.split(",")
     if len(texts) != len(ranks) or not all(_TERM.fullmatch(text) for text in (*texts, right)):

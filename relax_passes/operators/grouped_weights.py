@@ -8,7 +8,7 @@ from tvm import relax, te, tirx
 from tvm.ir import Call, Expr
 
 from relax_passes.ir.exprs import op_name, shape_of
-from relax_passes.ir.program import program_call
+from relax_passes.ir.multi_dispatch import multi_dispatch_call
 from relax_passes.ir.sizes import ceil_div
 from relax_passes.ir.statements import Buffer, assign, for_each, let, repeat, variable, when
 
@@ -31,7 +31,7 @@ class Grouping:
 
     @property
     def full_scale(self) -> float:
-        """What turns a scale into the factor of `code / 2**bits`."""
+        """The factor that turns a scale into the multiplier of `code / 2**bits`."""
         return (1 << self.bits) / self.divisor
 
     def value(self, code: Any, scale: Any, offset: Any) -> Any:
@@ -76,17 +76,19 @@ def fit_groups(builder: relax.BlockBuilder, weight: Expr, grouping: Grouping) ->
             def element(i: Any) -> Any:
                 return source[(*at[:axis], first + i, *at[axis + 1 :])].astype("float32")
 
-            offset, highest = variable(element(0)), variable(element(0))
+            offset, maximum = variable(element(0)), variable(element(0))
             with repeat(count) as i:
                 assign(offset, [0], tirx.min(offset[0], element(i)))
-                assign(highest, [0], tirx.max(highest[0], element(i)))
-            step = variable((highest[0] - offset[0]) / top)
+                assign(maximum, [0], tirx.max(maximum[0], element(i)))
+            step = variable((maximum[0] - offset[0]) / top)
             with repeat(_REFINEMENTS):
                 _refine(element, count, step, offset, top)
             assign(affine, [*at, 0], (step[0] * grouping.divisor).astype("float16"))
             assign(affine, [*at, 1], offset[0].astype("float16"))
 
-    return program_call(builder, "fit_groups", fit, [weight], [relax.TensorType([*groups, 2], "float16")])
+    return multi_dispatch_call(
+        builder, "fit_groups", fit, [weight], [relax.TensorType([*groups, 2], "float16")]
+    )
 
 
 def encode_groups(builder: relax.BlockBuilder, weight: Expr, affine: Expr, grouping: Grouping) -> Call:

@@ -21,7 +21,7 @@ from relax_passes.ir.compute import (
     sizes,
 )
 from relax_passes.ir.exprs import Size, is_one, same_size
-from relax_passes.ir.program import call_program
+from relax_passes.ir.multi_dispatch import emit_multi_dispatch
 from relax_passes.ir.sizes import (
     ceil_div,
     is_always,
@@ -37,8 +37,8 @@ from relax_passes.ir.sizes import (
 from relax_passes.ir.statements import assign, for_each, let, repeat, unravel, when
 
 _UNBOUNDED = 2**31 - 1  # exporters write this, or more, for "to the end"
-_UPDATES_A_DISPATCH = 16384  # within the loop limit of every driver
-_MOST_ORDERED_WRITES = 1024
+_UPDATES_PER_DISPATCH = 16384  # within the loop limit of every driver
+_MAX_ORDERED_WRITES = 1024
 _REDUCTIONS: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
     "none": lambda _old, new: new,
     "add": COMBINE["sum"],
@@ -154,8 +154,10 @@ def scatter_nd(
     builder: relax.BlockBuilder, data: Expr, indices: Expr, updates: Expr, reduction: str = "none"
 ) -> Expr:
     data, indices, updates = (emitted(builder, tensor) for tensor in (data, indices, updates))
-    length, rank = _index_length(sizes(data), indices), len(sizes(indices)) - 1
-    wanted, given = [*sizes(indices)[:-1], *sizes(data)[length:]], sizes(updates)
+    length = _index_length(sizes(data), indices)
+    rank = len(sizes(indices)) - 1
+    wanted = [*sizes(indices)[:-1], *sizes(data)[length:]]
+    given = sizes(updates)
     if len(wanted) != len(given) or any(
         is_fixed(a, b) and a != b for a, b in zip(wanted, given, strict=True)
     ):
@@ -180,7 +182,7 @@ def _scatter(
     split: Callable[..., tuple[Sequence[Size], Size]],
     locate: Callable[..., tuple[Indices, Indices]],
 ) -> Expr:
-    """`split` divides the updates into lines, which never meet, and steps along them, which may.
+    """Emit a scatter. `split` divides the updates into lines, which never collide, and steps, which may.
 
     A thread takes the steps of its line in order. Many plain writes are made all at once instead, as
     neither ONNX nor PyTorch says which of two writes to one place wins.
@@ -206,13 +208,13 @@ def _scatter(
         with for_each(result.shape) as at:
             assign(result, at, data[tuple(at)])
         lines, steps = split(indices, updates)
-        if reduction == "none" and not is_always(steps <= _MOST_ORDERED_WRITES):
+        if reduction == "none" and not is_always(steps <= _MAX_ORDERED_WRITES):
             with for_each([steps, *lines]) as (step, *line):
                 apply(line, step)
             return
-        with repeat(ceil_div(steps, _UPDATES_A_DISPATCH)) as part, for_each(lines) as line:
-            first = part * _UPDATES_A_DISPATCH
-            with repeat(smaller(steps, _UPDATES_A_DISPATCH)) as step, when(first + step < steps):
+        with repeat(ceil_div(steps, _UPDATES_PER_DISPATCH)) as part, for_each(lines) as line:
+            first = part * _UPDATES_PER_DISPATCH
+            with repeat(smaller(steps, _UPDATES_PER_DISPATCH)) as step, when(first + step < steps):
                 apply(line, first + step)
 
-    return call_program(builder, name, body, operands, [operands[0].ty])
+    return emit_multi_dispatch(builder, name, body, operands, [operands[0].ty])

@@ -30,7 +30,10 @@ def padded_shape(shape: Sequence[Size], widths: Widths) -> list[Size]:
 def pad(
     builder: relax.BlockBuilder, data: Expr, widths: Widths, mode: str, fill: Expr, crops_first: bool
 ) -> Expr:
-    """`fill` is a tensor of rank 0. With `crops_first`, no mode repeats what a negative width removes."""
+    """Pad `data` with `fill`, a tensor of rank 0.
+
+    With `crops_first`, no mode repeats what a negative width removes.
+    """
     shape = sizes(data)
 
     def source(index: Scalar, size: Size, before: Size, after: Size) -> Scalar:

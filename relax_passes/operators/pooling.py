@@ -83,16 +83,19 @@ def max_pool_indices(builder: relax.BlockBuilder, data: Expr, window: Window) ->
     """Where each window has its first maximum, as a row-major position among the spatial axes."""
     data = emitted(builder, data)
     lengths = sizes(data)[2:]
-    highest = _pool(builder, "max_pool", data, window, "max", widened)
+    window_max = _pool(builder, "max_pool", data, window, "max", widened)
 
     def term(at: Indices, taps: Indices, source: te.Tensor, maxima: te.Tensor) -> Scalar:
-        place, none = window.source(at[2:], taps), identity("min", "int32")
+        place = window.source(at[2:], taps)
+        none = identity("min", "int32")
         value = widened(source(*at[:2], *place))
         is_best = tirx.any(value.equal(maxima(*at)), is_nan(value))
         found = tirx.Select(is_best, int64(ravel(place, lengths)).astype("int32"), none)
         return tirx.if_then_else(is_inside(place, lengths), found, none)
 
-    found = reduce(builder, "max_pool_indices", sizes(highest), window.size, term, data, highest, how="min")
+    found = reduce(
+        builder, "max_pool_indices", sizes(window_max), window.size, term, data, window_max, how="min"
+    )
     return converted(builder, found, "int64")
 
 
@@ -104,7 +107,10 @@ def sum_pool(builder: relax.BlockBuilder, data: Expr, window: Window) -> Expr:
 def average_pool(
     builder: relax.BlockBuilder, data: Expr, window: Window, count_padding: bool = False
 ) -> Expr:
-    """What ceil mode adds beyond the padding is never counted. A mean of integers rounds toward zero."""
+    """Average pooling.
+
+    What ceil mode adds beyond the padding is never counted. A mean of integers rounds toward zero.
+    """
     data = emitted(builder, data)
     if _is_plain(data, window) and "float" in dtype(data):
         return _relax_pool(builder, "avg", data, window, count_include_pad=count_padding)

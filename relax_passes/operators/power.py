@@ -6,15 +6,16 @@ from tvm import relax, tirx
 from tvm.ir import Expr
 
 from relax_passes.ir.compute import dtype, emitted, int64, sizes
-from relax_passes.ir.program import call_program
+from relax_passes.ir.multi_dispatch import emit_multi_dispatch
 from relax_passes.ir.sizes import broadcast
 from relax_passes.ir.statements import assign, for_each, let, repeat, variable, when
 
 
 def integer_power(builder: relax.BlockBuilder, base: Expr, exponent: Expr) -> Expr:
-    """Exact for whole exponents, and truncated otherwise."""
+    """`base` to the power `exponent`: exact for whole exponents, and truncated otherwise."""
     base, exponent = emitted(builder, base), emitted(builder, exponent)
-    shape, own = broadcast(sizes(base), sizes(exponent)), dtype(base)
+    shape = broadcast(sizes(base), sizes(exponent))
+    own = dtype(base)
 
     def body(bases: Any, exponents: Any, result: Any) -> None:
         with for_each(result.shape) as at:
@@ -34,4 +35,4 @@ def integer_power(builder: relax.BlockBuilder, base: Expr, exponent: Expr) -> Ex
             assign(result, at, total[0])
 
     operands = [builder.emit(relax.op.broadcast_to(operand, shape)) for operand in (base, exponent)]
-    return call_program(builder, "integer_power", body, operands, [relax.TensorType(shape, own)])
+    return emit_multi_dispatch(builder, "integer_power", body, operands, [relax.TensorType(shape, own)])

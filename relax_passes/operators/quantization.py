@@ -1,4 +1,4 @@
-"""Between real numbers and the integers that stand for them. Scales and zero points are broadcast.
+"""Quantizing and dequantizing. Scales and zero points are broadcast.
 
 Back ends look for the operators of `centered` and `dequantize`, to multiply the integers themselves.
 """

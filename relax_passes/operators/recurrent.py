@@ -9,7 +9,7 @@ from tvm.ir import Expr
 
 from relax_passes.errors import Error
 from relax_passes.ir.compute import Scalar, clamped, converted, dtype, emitted, int64, sizes, wide_type
-from relax_passes.ir.program import call_program
+from relax_passes.ir.multi_dispatch import emit_multi_dispatch
 from relax_passes.ir.sizes import ceil_div, is_fixed, simplified
 from relax_passes.ir.statements import (
     TEAM_SCOPE,
@@ -27,14 +27,17 @@ from relax_passes.ir.statements import (
 Activation = Callable[[Scalar], Scalar]
 
 # A wider layer has too many weights for one core to read at each step, so each of its steps is a dispatch.
-_WIDEST_FOR_A_TEAM = 256
-# Within the loop limit of every driver, and far within a GPU's watchdog.
+_MAX_TEAM_WIDTH = 256
+# The loop iterations in one dispatch: within the limit of every driver, and far within a GPU's watchdog.
 _ITERATIONS_PER_DISPATCH = 32768
 
 
 @dataclass(frozen=True)
 class Layer:
-    """One direction. `x` is [step, batch, input]; weights and biases have a block of rows for each gate."""
+    """One direction of a recurrent layer.
+
+    `x` is [step, batch, input]; weights and biases have a block of rows for each gate.
+    """
 
     x: Expr
     w: Expr
@@ -51,9 +54,9 @@ class Layer:
 class _Step:
     """What the thread of one hidden unit sees."""
 
-    # A gate's share of the input, with its bias.
+    # A gate's input projection, with its bias.
     given: Callable[[int], Scalar]
-    # The given gates' shares of a state, with their biases.
+    # The given gates' recurrent projections of a state, with their biases.
     recurrent: Callable[[Sequence[int], int], list[Scalar]]
     # Each state's value at this unit.
     states: list[Scalar]
@@ -61,12 +64,12 @@ class _Step:
     extra: Callable[[int], Scalar]
 
 
-# The new values of the states.
+# One phase of a step, which gives the new values of the states.
 _Phase = Callable[[_Step], Sequence[Scalar]]
 
 
 def rnn(builder: relax.BlockBuilder, layer: Layer, activation: Activation = tirx.tanh) -> tuple[Expr, ...]:
-    """All outputs as [step, batch, hidden], and the last."""
+    """A plain RNN. It gives all outputs as [step, batch, hidden], and the last."""
     return _run(builder, "rnn", layer, 1, [], [lambda s: [activation(s.given(0) + s.recurrent([0], 0)[0])]])
 
 
@@ -109,7 +112,11 @@ def lstm(
     couples_input_and_forget: bool = False,
     activations: Sequence[Activation] = (tirx.sigmoid, tirx.tanh, tirx.tanh),
 ) -> tuple[Expr, ...]:
-    """Also gives the last cell. `peepholes` has blocks for the input, output and forget gates."""
+    """An LSTM.
+
+    It gives all outputs, the last one and the last cell. `peepholes` has blocks for the input, output and
+    forget gates.
+    """
     gates = [order.index(name) for name in "ifco"]
     gate, candidate, squash = activations
 
@@ -166,7 +173,7 @@ def _run(
 
     shapes = [[steps, batch, width], *[[batch, width]] * (1 + len(more_states))]
     types = [relax.TensorType(shape, dtype(x)) for shape in shapes]
-    results = call_program(builder, name, body, list(tensors.values()), types)
+    results = emit_multi_dispatch(builder, name, body, list(tensors.values()), types)
     return tuple(builder.emit(relax.TupleGetItem(results, i)) for i in range(len(types)))
 
 
@@ -176,11 +183,11 @@ def _emit_steps(
     outputs, *finals = results
     steps, batch, width = outputs.shape
     cell = _Cell(inputs, outputs, len(finals), reverse, real)
-    # Each phase reads one side and writes the other.
+    # The states are double-buffered: each phase reads one side and writes the other.
     states = scratch([2, *inputs["initial"].shape], real)
     with for_each(inputs["initial"].shape) as at:
         assign(states, [0, *at], inputs["initial"][tuple(at)])
-    if is_fixed(simplified(width)) and 0 < simplified(width) <= _WIDEST_FOR_A_TEAM:
+    if is_fixed(simplified(width)) and 0 < simplified(width) <= _MAX_TEAM_WIDTH:
         _loop_in_teams(cell, phases, states)
     else:
         with repeat(steps) as count:
@@ -203,16 +210,16 @@ class _Cell:
     def advance(
         self, phase: _Phase, count: Scalar, row: Scalar, unit: Scalar, states: Any, side: Scalar, slot: Scalar
     ) -> None:
-        """One unit's part in one phase. `slot` is where `states` holds this row."""
+        """Compute one phase for one hidden unit. `slot` is where `states` holds this row."""
         inputs, (steps, _, width) = self.inputs, self.outputs.shape
 
         def recurrent(gates: Sequence[int], state: int) -> list[Scalar]:
-            sums = [variable(inputs["bias"][gate * width + unit]) for gate in gates]
+            accumulators = [variable(inputs["bias"][gate * width + unit]) for gate in gates]
             with repeat(width) as k:
-                for gate, total in zip(gates, sums, strict=True):
+                for gate, total in zip(gates, accumulators, strict=True):
                     term = states[side, state, slot, k] * inputs["weights"][k, gate * width + unit]
                     assign(total, [0], total[0] + term)
-            return [total[0] for total in sums]
+            return [total[0] for total in accumulators]
 
         length = let(clamped(int64(inputs["lengths"][row]), 0, steps)) if "lengths" in inputs else steps
         is_running = count < length
@@ -231,15 +238,17 @@ class _Cell:
 
 
 def _loop_in_teams(cell: _Cell, phases: Sequence[_Phase], states: Any) -> None:
-    """A team takes each sequence through many steps, with its states in shared memory."""
+    """Give each sequence a team of threads, which takes many steps with the states in shared memory."""
     steps, batch, width = map(simplified, cell.outputs.shape)
     products = 2 * len(phases) - 1
     # An even number of steps leaves the states on side 0.
-    most = _ITERATIONS_PER_DISPATCH // (ceil_div(width, TEAM_SIZE) * products * (width + 2) + 1) // 2 * 2
-    with repeat(ceil_div(steps, most)) as part, for_each([batch]) as (row,):
+    steps_per_dispatch = (
+        _ITERATIONS_PER_DISPATCH // (ceil_div(width, TEAM_SIZE) * products * (width + 2) + 1) // 2 * 2
+    )
+    with repeat(ceil_div(steps, steps_per_dispatch)) as part, for_each([batch]) as (row,):
         shared = allocate("states", [2, cell.state_count, 1, width], cell.real, TEAM_SCOPE)
-        first = part * most
-        taken = tirx.min(steps - first, most)
+        first = part * steps_per_dispatch
+        taken = tirx.min(steps - first, steps_per_dispatch)
         with together(width) as unit:
             for state in range(cell.state_count):
                 assign(shared, [0, state, 0, unit], states[0, state, row, unit])

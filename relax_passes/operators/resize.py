@@ -40,7 +40,8 @@ REACH = {"linear": 1, "cubic": 2}
 
 
 def filter_weight(mode: str, distance: Scalar, cubic_a: float = -0.75) -> Scalar:
-    x, zero = tirx.abs(distance), tirx.const(0, dtype(distance))
+    x = tirx.abs(distance)
+    zero = tirx.const(0, dtype(distance))
     if mode == "linear":
         return tirx.max(1 - x, zero)
     near = ((cubic_a + 2) * x - (cubic_a + 3)) * x * x + 1
@@ -101,7 +102,8 @@ def _axis(
     low, high = map(as_fraction, region)
     unit = math.lcm(low.denominator, high.denominator)
     start, end = int(low * unit) * (old - 1), int(high * unit) * (old - 1)
-    gaps, has_gaps = larger(new - 1, 1), smaller(larger(new - 1, 0), 1)
+    gaps = larger(new - 1, 1)
+    has_gaps = smaller(larger(new - 1, 0), 1)
     if coordinates == "pytorch_antialias_corners":
         # PyTorch's antialiasing takes only the scale from the corners, and stays with half pixels.
         p, q = gaps, larger((old - 1) * has_gaps, 1)
@@ -142,7 +144,7 @@ def resize(
     fill: float = 0.0,
     copies_equal: bool = False,
 ) -> Expr:
-    """`sizes` are the new sizes by axis. Coordinates follow `scales` where given, else the sizes' ratio.
+    """Resize to `sizes`, by axis. Coordinates follow `scales` where given, else the sizes' ratio.
 
     `regions` and `fill` are for `tf_crop_and_resize`: the part to keep, and the value outside the input.
     With `copies_equal`, an axis whose size stays is copied whatever its scale.

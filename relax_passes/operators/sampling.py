@@ -56,7 +56,10 @@ def grid_sample(
     padding: str = "zeros",
     align_corners: bool = False,
 ) -> Expr:
-    """`grid[n, ..., :]` holds coordinates from -1 to 1, the last axis of `data` first."""
+    """Sample `data` at a grid.
+
+    `grid[n, ..., :]` holds coordinates from -1 to 1, the last axis of `data` first.
+    """
     data, grid = emitted(builder, data), emitted(builder, grid)
     batch, channels, *lengths = sizes(data)
     _, *points, rank = sizes(grid)

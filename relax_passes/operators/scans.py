@@ -18,7 +18,7 @@ from relax_passes.ir.compute import (
     wide_type,
 )
 from relax_passes.ir.long_sum import LongSum
-from relax_passes.ir.program import call_program
+from relax_passes.ir.multi_dispatch import emit_multi_dispatch
 from relax_passes.ir.sizes import ceil_div, is_always, is_empty, replaced, simplified, smaller
 from relax_passes.ir.statements import assign, for_each, let, repeat, scratch, variable, when
 
@@ -38,14 +38,17 @@ def scan(
     exclusive: bool = False,
     reverse: bool = False,
 ) -> Expr:
-    """A thread scans each chunk of the axis, starting from the total of the chunks before it."""
+    """A prefix scan along `axis`.
+
+    A thread scans each chunk, starting from the total of the chunks before it.
+    """
     data = emitted(builder, data)
     axis = checked_axis(axis, len(sizes(data)))
     if is_empty(sizes(data)):
         return data
     own = wide_type(dtype(data))
     combine = _log_add_exp if how == "logsumexp" else COMBINE[how]
-    nothing = identity("max" if how == "logsumexp" else how, own)
+    neutral = identity("max" if how == "logsumexp" else how, own)
 
     def body(source: Any, result: Any) -> None:
         length = simplified(source.shape[axis])
@@ -53,7 +56,7 @@ def scan(
 
         def run(at: Indices, start: Scalar, writes: bool) -> Scalar:
             # A sum starts afresh, since a large start would round each small term away.
-            base, total = (let(start), variable(nothing)) if how == "sum" else (None, variable(start))
+            base, total = (let(start), variable(neutral)) if how == "sum" else (None, variable(start))
             with repeat(smaller(length, _CHUNK)) as step, when(at[axis] * _CHUNK + step < length):
                 position = at[axis] * _CHUNK + step
                 place = replaced(at, axis, length - 1 - position if reverse else position)
@@ -66,13 +69,13 @@ def scan(
 
         if is_always(length <= _CHUNK):
             with for_each(chunks) as at:
-                run(at, nothing, writes=True)
+                run(at, neutral, writes=True)
             return
         totals = scratch(chunks, own)
         with for_each(chunks) as at:
-            assign(totals, at, run(at, nothing, writes=False))
+            assign(totals, at, run(at, neutral, writes=False))
         with for_each(replaced(chunks, axis, 1)) as at:
-            total = variable(nothing)
+            total = variable(neutral)
             long_sum = LongSum(total, chunks[axis] if how == "sum" else 0)
             with repeat(chunks[axis]) as chunk:
                 place = replaced(at, axis, chunk)
@@ -83,4 +86,4 @@ def scan(
         with for_each(chunks) as at:
             run(at, totals[tuple(at)], writes=True)
 
-    return call_program(builder, f"cumulative_{how}", body, [data], [data.ty])
+    return emit_multi_dispatch(builder, f"cumulative_{how}", body, [data], [data.ty])

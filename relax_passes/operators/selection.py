@@ -18,7 +18,7 @@ from relax_passes.ir.compute import (
     reshaped,
     sizes,
 )
-from relax_passes.ir.program import call_program
+from relax_passes.ir.multi_dispatch import emit_multi_dispatch
 from relax_passes.ir.run_time import sizes_from
 from relax_passes.ir.sizes import is_empty, product, without
 from relax_passes.ir.statements import assign, for_each, let, repeat, unravel, variable, when
@@ -48,13 +48,14 @@ def _positions(builder: relax.BlockBuilder, data: Expr) -> Expr:
     result_type = relax.TensorType(
         sizes_from(builder, compute(builder, "count", [1], total, counts)), "int64"
     )
-    return call_program(builder, "nonzero", body, [flags, counts], [result_type])
+    return emit_multi_dispatch(builder, "nonzero", body, [flags, counts], [result_type])
 
 
 def nonzero(builder: relax.BlockBuilder, data: Expr) -> Expr:
-    """A row for each axis, and a column for each element that is not zero."""
+    """The indices of the nonzero elements: a row for each axis, and a column for each element."""
     data = emitted(builder, data)
-    shape, positions = sizes(data), _positions(builder, data)
+    shape = sizes(data)
+    positions = _positions(builder, data)
     if is_empty(shape) or not shape:
         return builder.emit(relax.op.zeros([len(shape), *sizes(positions)], "int64"))
 
@@ -132,4 +133,4 @@ def _ranks_of_slices(builder: relax.BlockBuilder, data: Expr, axis: int) -> Expr
             assign(result, [row], rank[0])
 
     result_type = relax.TensorType([shape[axis]], "int32")
-    return call_program(builder, "rank_slices", body, [rows], [result_type])
+    return emit_multi_dispatch(builder, "rank_slices", body, [rows], [result_type])

@@ -23,14 +23,17 @@ from relax_passes.ir.compute import (
     widened,
 )
 from relax_passes.ir.exprs import Size
-from relax_passes.ir.program import call_program
+from relax_passes.ir.multi_dispatch import emit_multi_dispatch
 from relax_passes.ir.sizes import is_always, is_empty, larger, replaced, simplified, smaller, without
 from relax_passes.ir.statements import assign, for_each, let, repeat, scratch, variable, when
 from relax_passes.operators.indexing import gather_elements
 
 
 def is_below(a: Scalar, b: Scalar) -> Scalar:
-    """1 or 0. Not a boolean, since TVM turns `not a < b` into `b <= a`, which is wrong for NaN."""
+    """1 if `a` sorts before `b`, else 0.
+
+    It is not a boolean, since TVM turns `not a < b` into `b <= a`, which is wrong for NaN.
+    """
     a, b = widened(a), widened(b)
     return tirx.any(a < b, is_nan(a).astype("int32") < is_nan(b).astype("int32")).astype("int32")
 
@@ -65,7 +68,8 @@ def argsort(builder: relax.BlockBuilder, data: Expr, axis: int, descending: bool
             width = let(int64(1) << level)
             is_second, own = let((at[axis] >> level) & 1), key(at[axis])
             first = let((at[axis] >> (level + 1)) << (level + 1))
-            neighbour, passed = let(first + (1 - is_second) * width), variable(int64(0))
+            neighbour = let(first + (1 - is_second) * width)
+            passed = variable(int64(0))
             with repeat(level + 1) as step:
                 count = let(passed[0] + (width >> step))
                 with when(tirx.all(count <= width, neighbour + count <= length)):
@@ -78,14 +82,15 @@ def argsort(builder: relax.BlockBuilder, data: Expr, axis: int, descending: bool
             assign(result, at, int64(orders[(rounds % 2, *at)]))
 
     result_type = relax.TensorType(sizes(data), "int64")
-    return call_program(builder, "argsort", body, [data], [result_type])
+    return emit_multi_dispatch(builder, "argsort", body, [data], [result_type])
 
 
 def top_k(
     builder: relax.BlockBuilder, data: Expr, k: Size, axis: int, largest: bool = True
 ) -> tuple[Expr, Expr]:
     data = emitted(builder, data)
-    order, shape = argsort(builder, data, axis, descending=largest), sizes(data)
+    order = argsort(builder, data, axis, descending=largest)
+    shape = sizes(data)
     if is_always(k < 0) or is_always(k > shape[axis]):
         raise Error(f"cannot take the top {k} of {shape[axis]} elements")
 

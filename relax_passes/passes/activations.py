@@ -1,4 +1,4 @@
-"""Activations that exporters spell out, fused into single operators."""
+"""Activations that exporters decompose, fused into single operators."""
 
 import math
 
@@ -80,7 +80,8 @@ def FusePRelu() -> tvm.transform.Pass:
 
     The slopes (α, or -a) may vary along any one axis, so channels may come first or last.
     """
-    slope, positive = Value("slope"), _positive_part(x)
+    slope = Value("slope")
+    positive = _positive_part(x)
     mirrored, negative = slope * _positive_part(-x), slope * Op("minimum", x, _ZERO)
     rules = [
         Rule("prelu", positive + mirrored | positive - negative, lambda m: _prelu(m, negate=True)),

@@ -1,4 +1,4 @@
-"""Scaled dot-product attention that exporters spell out, fused into one operator."""
+"""Scaled dot-product attention that exporters decompose, fused into one operator."""
 
 import math
 from collections.abc import Callable
@@ -26,7 +26,7 @@ from relax_passes.ir.rewrite import (
 from relax_passes.operators.attention import HIDDEN, Attention, described_call
 from relax_passes.passes.channels import known_shape
 
-# Between (batch, heads, tokens, size) and nn.attention's (batch, tokens, heads, size).
+# The permutation between (batch, heads, tokens, size) and nn.attention's (batch, tokens, heads, size).
 _SWAP_HEADS = [0, 2, 1, 3]
 
 
@@ -40,7 +40,10 @@ def FuseAttention() -> tvm.transform.Pass:
 
 
 def fuse_attention(keeps_masks: bool) -> tvm.transform.Pass:
-    """With `keeps_masks`, attention under a `where` becomes our own operator, which can say what it hides."""
+    """The attention fusion.
+
+    With `keeps_masks`, attention under a `where` becomes our own operator, which can express the mask.
+    """
 
     def scaled(value: Pattern, name: str) -> Pattern:
         return value * Scalar(f"{name}_factor") | Op("divide", value, Scalar(f"{name}_divisor")) | value
@@ -63,7 +66,10 @@ def fuse_attention(keeps_masks: bool) -> tvm.transform.Pass:
 
 
 def _attention(keeps_masks: bool, match: Match) -> Callable[[Graph], Expr]:
-    root, q, k, v = match.root, match["q"], match["k"], match["v"]
+    root = match.root
+    q = match["q"]
+    k = match["k"]
+    v = match["v"]
     rank = len(known_shape(q))
     if rank not in (3, 4) or not all(same_shape(known_shape(q)[:-2], known_shape(o)[:-2]) for o in (k, v)):
         raise NoMatch("q, k and v do not have the same one or two batch axes")
@@ -83,7 +89,8 @@ def _attention(keeps_masks: bool, match: Match) -> Callable[[Graph], Expr]:
         ]
     else:
         operands = [relax.op.expand_dims(each, 2) for each in (q.expr, _permuted(root, k, [0, 2, 1]), v.expr)]
-    scale, bias = _scale(match), _bias(match, scores_shape)
+    scale = _scale(match)
+    bias = _bias(match, scores_shape)
 
     def fused(graph: Graph) -> Expr:
         if bias is None:

@@ -78,7 +78,7 @@ def _per_channel(match: Match, vector: Expr) -> Expr:
 
 
 def _working_dtype(match: Match) -> str:
-    """Half precision cannot hold the usual epsilon."""
+    """The type to fold in. Half precision cannot hold the usual epsilon."""
     return real_type(match.root.dtype)
 
 

@@ -26,7 +26,8 @@ def called_functions(func: tvm.ir.BaseFunc) -> set[str]:
 
 def keep_reachable(mod: tvm.IRModule, roots: list[str]) -> tvm.IRModule:
     """`mod` with only the functions `roots` and those that they call."""
-    reached, pending = set(roots), list(roots)
+    reached = set(roots)
+    pending = list(roots)
     while pending:
         new = called_functions(mod[pending.pop()]) - reached
         reached |= new

@@ -1,4 +1,4 @@
-"""Layer, RMS and instance normalization that exporters spell out, fused into single operators."""
+"""Layer, RMS and instance normalization that exporters decompose, fused into single operators."""
 
 from collections.abc import Sequence
 

@@ -109,8 +109,12 @@ def FoldPads() -> tvm.transform.Pass:
 
 
 def _fold(match: Match, check: Callable[[Match, Pad], dict[str, bool]]) -> Expr | None:
-    """`check` refuses what would change the result, or gives the other attributes to set."""
-    pad, attrs = Pad.of(match["pad"].value), attributes(match.root.value)
+    """Fold a pad into its reader.
+
+    `check` refuses what would change the result, or gives the other attributes to set.
+    """
+    pad = Pad.of(match["pad"].value)
+    attrs = attributes(match.root.value)
     if pad.mode != "constant":
         return None
     if pad.crops:
@@ -142,7 +146,10 @@ def _check_average(match: Match, pad: Pad) -> dict[str, bool]:
 
 
 def _check_maximum(match: Match, pad: Pad) -> dict[str, bool]:
-    """A maximum ignores its own padding, so the pad must never win, and never fill a window."""
+    """Check a pad before max pooling, which ignores its own padding.
+
+    The pad must never be the maximum, and never fill a window.
+    """
     dtype, attrs = match.root.dtype, match.root.attrs
     is_non_negative = match["x"].source.op == "nn.relu" or dtype.startswith("uint")
     is_lowest = pad.value == -math.inf or (dtype.startswith("int") and pad.value == np.iinfo(dtype).min)

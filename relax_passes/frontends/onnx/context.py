@@ -14,7 +14,7 @@ from relax_passes.frontends import NeedsValues
 from relax_passes.frontends.building import MAX_CONSTANT_SIZE
 from relax_passes.frontends.onnx.values import (
     DTYPES,
-    Value,
+    OnnxValue,
     check_size,
     checked_tensor,
     dtype_of_value,
@@ -63,14 +63,17 @@ class Context:
         self._stored[id(array)] = (array, name)
         return array
 
-    def is_foldable(self, value: Value) -> bool:
-        """Work on weights is left to `LiftTransformParams`, which knows what should stay compact."""
+    def is_foldable(self, value: OnnxValue) -> bool:
+        """Whether the importer may compute with the value.
+
+        Work on weights is left to `LiftTransformParams`, which knows what should stay compact.
+        """
         if not isinstance(value, np.ndarray):
             return value is None
         is_index_or_mask = value.dtype in (np.int64, np.bool_)
         return id(value) not in self._stored or value.size <= MAX_CONSTANT_SIZE or is_index_or_mask
 
-    def tensor(self, value: Value) -> Expr:
+    def tensor(self, value: OnnxValue) -> Expr:
         if not isinstance(value, np.ndarray):
             return emitted(self.builder, checked_tensor(value))
         if is_symbolic(value):
@@ -93,7 +96,7 @@ class Context:
 
         return compute(self.builder, "sizes", array.shape, element)
 
-    def bind(self, value: Value, name: str) -> Value:
+    def bind(self, value: OnnxValue, name: str) -> OnnxValue:
         """Gives a result its name in the model, and a symbol for each size that Relax cannot infer."""
         if not isinstance(value, Expr):
             return value
@@ -113,7 +116,7 @@ class Context:
         return tensor
 
     def require_zero(self, amounts: Sequence[Size], complaint: str) -> None:
-        """Checks now what can be, and the rest when the model runs."""
+        """Require that the amounts are zero: now if that can be decided, and otherwise at run time."""
         amounts = [simplified(amount) for amount in amounts]
         if any(is_always(amount > 0) or is_always(amount < 0) for amount in amounts):
             raise Error(complaint)
@@ -136,7 +139,7 @@ class Context:
             self.require_zero([a - b], _limit_between(a, b) or complaint)
         return compute(self.builder, "same_sizes", shape, lambda at, source: source(*at), tensor)
 
-    def record_sources(self, operands: Iterable[Value], results: Iterable[Value]) -> None:
+    def record_sources(self, operands: Iterable[OnnxValue], results: Iterable[OnnxValue]) -> None:
         names: set[str] = set()
         for operand in operands:
             if isinstance(operand, Expr) and operand in self._sources:
@@ -147,7 +150,7 @@ class Context:
             if names and isinstance(result, Expr):
                 self._sources.setdefault(result, frozenset(names))
 
-    def ask_for(self, value: Value, unless_data: bool = False) -> None:
+    def ask_for(self, value: OnnxValue, unless_data: bool = False) -> None:
         """Raises `NeedsValues` if fixing some small inputs would make `value` a constant.
 
         Floats and vectors of any length are probably data, which changes with every call.
@@ -160,7 +163,7 @@ class Context:
 
 
 def _limit_between(a: Size, b: Size) -> str | None:
-    """In words, where one size is the other cut to a table's length, as position embeddings are."""
+    """A message for where one size is the other cut to a table's length, as in position embeddings."""
     for cut, whole in ((a, b), (b, a)):
         if isinstance(cut, tirx.Min):
             for size, limit in ((cut.a, cut.b), (cut.b, cut.a)):

@@ -38,7 +38,8 @@ def _external_bytes(entries: dict[str, str], model: Path) -> bytes:
         raise ValueError(f"'{location}' leads outside the model's folder")
     if not target.is_file():
         raise ValueError(f"there is no file '{location}'")
-    size, offset = target.stat().st_size, int(entries.get("offset", 0))
+    size = target.stat().st_size
+    offset = int(entries.get("offset", 0))
     length = int(entries.get("length", size - offset))
     if min(offset, length) < 0 or offset + length > size:
         raise ValueError(f"'{location}' has {size} bytes, so {length} cannot be read from offset {offset}")

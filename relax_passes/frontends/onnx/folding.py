@@ -17,8 +17,8 @@ from relax_passes.ir.compute import int64
 from relax_passes.ir.exprs import Size, same_size
 from relax_passes.ir.sizes import is_always, larger, smaller
 
-_MOST_ELEMENTS = 1 << 22  # a larger fill or broadcast is cheaper to compute than to store
-_MOST_SIZES = 64
+_MAX_ELEMENTS = 1 << 22  # a larger fill or broadcast is cheaper to compute than to store
+_MAX_SIZES = 64
 
 
 def _largest(*arrays: Any) -> float:
@@ -34,7 +34,7 @@ _NO_LARGER = """Abs Cast Ceil Compress Constant Cos CumSum Exp Flatten Floor Gat
     Slice Split Sqrt Squeeze Transpose Trilu Unsqueeze"""
 _BROADCASTING = """Add And Clip Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Or Pow Sub
     Sum Where Xor"""
-# What exporters use for shapes, masks and positions; each with a bound on the size of its result.
+# The operators that exporters use for shapes, masks and positions, each with a bound on its result's size.
 _FOLDED: dict[str, Callable[..., float]] = {
     **dict.fromkeys(_NO_LARGER.split(), _largest),
     **dict.fromkeys(_BROADCASTING.split(), _broadcast),
@@ -65,7 +65,7 @@ _COMPARISONS: dict[str, Callable[[Size, Size], tuple[bool, bool]]] = {
     "Greater": lambda a, b: (is_always(a > b), is_always(a <= b)),
     "GreaterOrEqual": lambda a, b: (is_always(a >= b), is_always(a < b)),
 }
-# These only move elements. For each, the inputs that hold them; None for all.
+# The operators that only move elements, each with the inputs that hold them (None for all).
 _MOVES: dict[str, tuple[int, ...] | None] = {
     **dict.fromkeys(("Expand", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Tile"), (0,)),
     **dict.fromkeys(("Transpose", "Unsqueeze"), (0,)),
@@ -79,9 +79,9 @@ def fold(proto: onnx.NodeProto, node: Node) -> list[np.ndarray] | None:
     if proto.op_type not in _FOLDED:
         return None
     if not any(map(is_symbolic, node.inputs)):
-        is_small = _FOLDED[proto.op_type](*node.inputs) <= _MOST_ELEMENTS
+        is_small = _FOLDED[proto.op_type](*node.inputs) <= _MAX_ELEMENTS
         return evaluate(proto, node.inputs, node.opset) if is_small else None
-    if _largest(*node.inputs) > _MOST_SIZES:
+    if _largest(*node.inputs) > _MAX_SIZES:
         return None
     if proto.op_type in _MOVES:
         return _move(proto, node)
@@ -90,7 +90,7 @@ def fold(proto: onnx.NodeProto, node: Node) -> list[np.ndarray] | None:
 
 
 def _whole_numbers(array: Any) -> np.ndarray | None:
-    """As an array of Python integers and symbolic sizes."""
+    """The array as Python integers and symbolic sizes, or None if an element is not whole."""
     if is_symbolic(array):
         return array
     items = array.ravel().tolist()
@@ -102,7 +102,7 @@ def _whole_numbers(array: Any) -> np.ndarray | None:
 def _compute(node: Node) -> np.ndarray | None:
     arrays: list[Any] = [_whole_numbers(array) for array in node.inputs if array is not None]
     op_type, of = node.op_type, node.dtype(0)
-    if any(array is None for array in arrays) or _broadcast(*arrays) > _MOST_SIZES:
+    if any(array is None for array in arrays) or _broadcast(*arrays) > _MAX_SIZES:
         return None
     if op_type == "Cast":
         to = checked_dtype(node.attrs["to"])
@@ -127,7 +127,7 @@ def _compute(node: Node) -> np.ndarray | None:
 
 
 def _move(proto: onnx.NodeProto, node: Node) -> list[np.ndarray] | None:
-    """Runs the operator on the elements' numbers, and looks the elements up again."""
+    """Fold a move of symbolic sizes: run the operator on the elements' positions, then look them up again."""
     data_inputs = _MOVES[proto.op_type] or range(len(node.inputs))
     arrays: list[Any] = list(node.inputs)
     elements: list[Size] = []
@@ -140,7 +140,8 @@ def _move(proto: onnx.NodeProto, node: Node) -> list[np.ndarray] | None:
             elements += numbers.ravel().tolist()
         elif is_symbolic(array):
             return None
-    if _FOLDED[proto.op_type](*arrays) > _MOST_SIZES:
+    if _FOLDED[proto.op_type](*arrays) > _MAX_SIZES:
         return None
-    of, results = node.dtype(data_inputs[0]), evaluate(proto, arrays, node.opset)
+    of = node.dtype(data_inputs[0])
+    results = evaluate(proto, arrays, node.opset)
     return [size_array([elements[number] for number in moved.flat], moved.shape, of) for moved in results]

@@ -26,7 +26,7 @@ from relax_passes.frontends.onnx.folding import fold
 from relax_passes.frontends.onnx.inputs import fixed_inputs, input_variables
 from relax_passes.frontends.onnx.model import node_name, read_model
 from relax_passes.frontends.onnx.node import Node
-from relax_passes.frontends.onnx.values import Value, check_size
+from relax_passes.frontends.onnx.values import OnnxValue, check_size
 from relax_passes.ir.compute import dtype, sizes
 
 
@@ -56,11 +56,11 @@ def import_onnx(
 
 
 @dataclasses.dataclass(frozen=True)
-class _Scope:
-    values: MutableMapping[str, Value]
+class _Namespace:
+    values: MutableMapping[str, OnnxValue]
     opsets: Mapping[str, int]
 
-    def look_up(self, name: str) -> Value:
+    def look_up(self, name: str) -> OnnxValue:
         if name and name not in self.values:
             raise Error(f"'{name}' is used before any node produces it. Export the model again.")
         return self.values[name] if name else None
@@ -75,7 +75,7 @@ class _Importer:
 
     def build(self, fixed: Mapping[str, np.ndarray]) -> Imported:
         context, graph, builder = self._context, self._model.graph, self._context.builder
-        scope = _Scope({**self._inputs, **fixed}, schemas.opsets_of(self._model.opset_import))
+        scope = _Namespace({**self._inputs, **fixed}, schemas.opsets_of(self._model.opset_import))
         inputs, is_dataflow = list(self._inputs.values()), not context.allows_branches
 
         def emit_graph() -> Expr:
@@ -90,21 +90,21 @@ class _Importer:
         weights = [array for array, _ in context.weights.values()]
         return Imported(module, weights, list(self._inputs), [output.name for output in graph.output])
 
-    def _output(self, declared: onnx.ValueInfoProto, value: Value) -> Expr:
+    def _output(self, declared: onnx.ValueInfoProto, value: OnnxValue) -> Expr:
         if not isinstance(value, np.ndarray | Expr):
             raise Error(f"the output '{declared.name}' is not a tensor; only tensors are supported")
         return self._context.tensor(value)
 
-    def _convert_graph(self, graph: onnx.GraphProto, scope: _Scope) -> list[Value]:
+    def _convert_graph(self, graph: onnx.GraphProto, scope: _Namespace) -> list[OnnxValue]:
         self._conversions += 1 + len(graph.node)
-        if self._conversions > 2 * survey.MOST_NODES:
-            raise Error(f"with its loops unrolled, the model has far more than {survey.MOST_NODES} nodes")
+        if self._conversions > 2 * survey.MAX_NODES:
+            raise Error(f"with its loops unrolled, the model has far more than {survey.MAX_NODES} nodes")
         for tensor in graph.initializer:
             scope.values[tensor.name] = self._context.store(tensor, str(tensor.name))
         self._convert_nodes(graph.node, scope)
         return [scope.look_up(output.name) for output in graph.output]
 
-    def _convert_nodes(self, nodes: Iterable[onnx.NodeProto], scope: _Scope) -> None:
+    def _convert_nodes(self, nodes: Iterable[onnx.NodeProto], scope: _Namespace) -> None:
         for proto in nodes:
             subject = self._context.subject = f"'{node_name(proto)}' ({proto.op_type})"
             try:
@@ -118,20 +118,21 @@ class _Importer:
                 raise node_failure(subject, breach or error) from error
             scope.values.update(zip(proto.output, results, strict=False))
 
-    def _breach(self, proto: onnx.NodeProto, scope: _Scope) -> Error | None:
+    def _breach(self, proto: onnx.NodeProto, scope: _Namespace) -> Error | None:
         return schemas.breach_of(proto, [scope.look_up(name) for name in proto.input], scope.opsets)
 
-    def _convert_node(self, proto: onnx.NodeProto, scope: _Scope) -> list[Value]:
+    def _convert_node(self, proto: onnx.NodeProto, scope: _Namespace) -> list[OnnxValue]:
         context, inputs = self._context, [scope.look_up(name) for name in proto.input]
         if function := self._functions.get(survey.function_key(proto)):
             attributes = {each.name: each for each in (*function.attribute_proto, *proto.attribute)}
             return self._call(function, inputs, attributes, scope)
 
-        def call_graph(graph: onnx.GraphProto, arguments: Sequence[Value]) -> list[Value]:
+        def call_graph(graph: onnx.GraphProto, arguments: Sequence[OnnxValue]) -> list[OnnxValue]:
             own = dict(zip((value.name for value in graph.input), arguments, strict=True))
-            return self._convert_graph(graph, _Scope(ChainMap(own, scope.values), scope.opsets))
+            return self._convert_graph(graph, _Namespace(ChainMap(own, scope.values), scope.opsets))
 
-        name, schema = schemas.operator_name(proto), schemas.schema_of(proto, scope.opsets)
+        name = schemas.operator_name(proto)
+        schema = schemas.schema_of(proto, scope.opsets)
         attributes = schemas.with_defaults(proto, schema)
         attrs = {key: schemas.attribute_value(attribute) for key, attribute in attributes.items()}
         opset = scope.opsets.get(schemas.domain_of(proto), 1)
@@ -158,11 +159,11 @@ class _Importer:
     def _call(
         self,
         function: onnx.FunctionProto,
-        inputs: list[Value],
+        inputs: list[OnnxValue],
         attributes: Mapping[str, onnx.AttributeProto],
-        caller: _Scope,
-    ) -> list[Value]:
+        caller: _Namespace,
+    ) -> list[OnnxValue]:
         values = {**dict.fromkeys(function.input), **dict(zip(function.input, inputs, strict=False))}
-        scope = _Scope(values, {**caller.opsets, **schemas.opsets_of(function.opset_import)})
+        scope = _Namespace(values, {**caller.opsets, **schemas.opsets_of(function.opset_import)})
         self._convert_nodes((schemas.bound(node, attributes) for node in function.node), scope)
         return [values.get(name) for name in function.output]

@@ -18,7 +18,8 @@ def fixed_inputs(graph: onnx.GraphProto, values: Mapping[str, Any]) -> dict[str,
     inputs, result = _inputs(graph), {}
     check_names("values", values, inputs)
     for name, value in values.items():
-        dtype, given = _declared_dtype(inputs[name]), np.asarray(value)
+        dtype = _declared_dtype(inputs[name])
+        given = np.asarray(value)
         if given.dtype.kind not in "biufV":
             raise Error(f"the value of '{name}' must be an array of numbers, not {value!r}")
         with np.errstate(all="ignore"):

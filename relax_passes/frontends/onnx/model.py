@@ -14,7 +14,8 @@ from relax_passes.frontends.onnx.external_data import load_external_data
 def read_model(model: str | os.PathLike[str] | onnx.ModelProto) -> onnx.ModelProto:
     source = "the model"
     if isinstance(model, str | os.PathLike):
-        path, source = Path(model), f"'{os.fspath(model)}'"
+        path = Path(model)
+        source = f"'{os.fspath(model)}'"
         try:
             model = onnx.load(path, format="protobuf", load_external_data=False)
         except OSError as error:

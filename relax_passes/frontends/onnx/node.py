@@ -12,7 +12,7 @@ from tvm.ir import Expr
 from relax_passes.errors import Error
 from relax_passes.frontends.onnx.context import Context
 from relax_passes.frontends.onnx.values import (
-    Value,
+    OnnxValue,
     dtype_of_value,
     is_plain_array,
     is_symbolic,
@@ -28,21 +28,21 @@ from relax_passes.operators.bounds import check_indices
 @dataclass(frozen=True)
 class Node:
     op_type: str
-    inputs: list[Value]
-    # With the defaults of the operator's schema, and strings decoded.
+    inputs: list[OnnxValue]
+    # The attributes, with the defaults of the operator's schema and with strings decoded.
     attrs: dict[str, Any]
     # The names of the outputs; "" where the model leaves one out.
     outputs: list[str]
     opset: int
     context: Context
     # Converts a subgraph, given its inputs, in the scope of this node.
-    call_graph: Callable[[onnx.GraphProto, Sequence[Value]], list[Value]]
+    call_graph: Callable[[onnx.GraphProto, Sequence[OnnxValue]], list[OnnxValue]]
 
     @property
     def builder(self) -> relax.BlockBuilder:
         return self.context.builder
 
-    def input(self, index: int) -> Value:
+    def input(self, index: int) -> OnnxValue:
         return self.inputs[index] if index < len(self.inputs) else None
 
     def has(self, index: int) -> bool:
@@ -132,12 +132,15 @@ class Node:
         return [self.context.conformed(tensor, aligned(shape_of_value(tensor), common)) for tensor in tensors]
 
     def check_indices(self, index: int, limits: Sequence[Size], allows_negative: bool = True) -> None:
-        """Of that input. Several `limits` go with its last axis."""
+        """Check that the input `index` holds indices within `limits`.
+
+        Several limits go with its last axis.
+        """
         indices = self.input(index) if is_plain_array(self.input(index)) else self.tensor(index)
         check_indices(self.builder, f"the node {self.context.subject}", indices, limits, allows_negative)
 
     def refuse(self, *attributes: str, inputs: Sequence[int] = (), outputs_from: int | None = None) -> None:
-        """For the features that a converter lacks."""
+        """Raise if the node uses one of these attributes, inputs or outputs, which the converter lacks."""
         used = [f"the attribute {name}" for name in attributes if self.attrs.get(name)]
         used += [f"input {index}" for index in inputs if self.has(index)]
         if outputs_from is not None:

@@ -1,4 +1,4 @@
-"""One node on arrays, by ONNX's reference evaluator, with the mends that make it follow the standard."""
+"""Evaluates one node on arrays by ONNX's reference evaluator, with fixes that make it follow the standard."""
 
 from typing import Any
 
@@ -34,6 +34,9 @@ def evaluate(proto: onnx.NodeProto, arrays: list[Any], opset: int) -> list[np.nd
 
 
 def _with_starts_inside(data: Any, starts: Any, ends: Any, axes: Any, steps: Any) -> list[Any]:
-    """The reference slices as Python does, where a backward slice from before the axis is empty."""
+    """Clamp a slice's starts.
+
+    The reference slices as Python does, where a backward slice from before the axis is empty.
+    """
     lengths = np.take(data.shape, np.arange(starts.size) if axes is None else axes)
     return [data, np.maximum(starts, -lengths), ends, axes, steps]

@@ -10,7 +10,7 @@ from tvm.ir import Expr
 
 from relax_passes.errors import Error
 from relax_passes.frontends.messages import reason
-from relax_passes.frontends.onnx.values import Value, dtype_of_value, is_plain_array, shape_of_value
+from relax_passes.frontends.onnx.values import OnnxValue, dtype_of_value, is_plain_array, shape_of_value
 
 # ONNX Runtime had these before ONNX did.
 _ADOPTED = {"GatherND", "GridSample", "Range", "Trilu"}
@@ -76,7 +76,7 @@ def has_body(schema: Any) -> bool:
     return schema is not None and (schema.has_function or schema.has_context_dependent_function)
 
 
-def body_of(schema: Any, node: onnx.NodeProto, inputs: list[Value], opset: int) -> onnx.FunctionProto:
+def body_of(schema: Any, node: onnx.NodeProto, inputs: list[OnnxValue], opset: int) -> onnx.FunctionProto:
     versions = schema.function_opset_versions or schema.context_dependent_function_opset_versions
     version = max((each for each in versions if each <= opset), default=min(versions))
     if schema.has_function:
@@ -92,9 +92,10 @@ def body_of(schema: Any, node: onnx.NodeProto, inputs: list[Value], opset: int) 
     return function
 
 
-def breach_of(node: onnx.NodeProto, inputs: list[Value], opsets: Mapping[str, int]) -> Error | None:
+def breach_of(node: onnx.NodeProto, inputs: list[OnnxValue], opsets: Mapping[str, int]) -> Error | None:
     """What ONNX itself finds wrong with a node and its operands."""
-    schema, named = schema_of(node, opsets), dict(zip(node.input, inputs, strict=True))
+    schema = schema_of(node, opsets)
+    named = dict(zip(node.input, inputs, strict=True))
     named.pop("", None)
     if schema is None or not all(isinstance(value, np.ndarray | Expr) for value in named.values()):
         return None
@@ -107,7 +108,7 @@ def breach_of(node: onnx.NodeProto, inputs: list[Value], opsets: Mapping[str, in
     return None
 
 
-def _type(value: Value) -> onnx.TypeProto:
+def _type(value: OnnxValue) -> onnx.TypeProto:
     if value is None:
         return onnx.TypeProto()
     code = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype_of_value(value)))

@@ -10,9 +10,9 @@ from relax_passes.frontends.messages import unsupported_operators
 from relax_passes.frontends.onnx.model import node_name
 from relax_passes.frontends.onnx.schemas import has_body, operator_name, opsets_of, schema_of
 
-_MOST_LEVELS = 16
-MOST_NODES = 250_000
-_RANDOM = {"Bernoulli"}  # it has a body, of operators that we lack
+_MAX_LEVELS = 16
+MAX_NODES = 250_000
+_RANDOM = {"Bernoulli"}  # its function body uses operators that we lack
 
 _FunctionKey = tuple[str, str, str]
 
@@ -28,7 +28,8 @@ def function_key(node: onnx.NodeProto) -> _FunctionKey:
 def check_model(model: onnx.ModelProto, converted: Collection[str]) -> None:
     if model.graph.sparse_initializer:
         raise Error("sparse initializers are not supported. Export the model with dense ones.")
-    opset, newest = opsets_of(model.opset_import).get("", 0), onnx.defs.onnx_opset_version()
+    opset = opsets_of(model.opset_import).get("", 0)
+    newest = onnx.defs.onnx_opset_version()
     if opset > newest:
         warnings.warn(
             f"The model has opset {opset}, and is read as opset {newest}, the newest that the installed onnx "
@@ -36,8 +37,8 @@ def check_model(model: onnx.ModelProto, converted: Collection[str]) -> None:
             stacklevel=3,
         )
     survey = _Survey(local_functions(model), converted)
-    if survey.count(model.graph.node, opsets_of(model.opset_import), 0) > MOST_NODES:
-        raise Error(f"with its functions expanded, the model has more than {MOST_NODES} nodes. Split it.")
+    if survey.count(model.graph.node, opsets_of(model.opset_import), 0) > MAX_NODES:
+        raise Error(f"with its functions expanded, the model has more than {MAX_NODES} nodes. Split it.")
     if survey.unsupported:
         raise Error(unsupported_operators("ONNX", survey.unsupported))
 
@@ -51,13 +52,14 @@ class _Survey:
         self._counts: dict[tuple[_FunctionKey, int], int] = {}
 
     def count(self, nodes: Iterable[onnx.NodeProto], opsets: Mapping[str, int], level: int) -> int:
-        if level > _MOST_LEVELS:
-            raise Error(f"the model nests subgraphs and functions more than {_MOST_LEVELS} deep. Flatten it.")
+        if level > _MAX_LEVELS:
+            raise Error(f"the model nests subgraphs and functions more than {_MAX_LEVELS} deep. Flatten it.")
         total = 0
         for node in nodes:
             bodies = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
             total += 1 + sum(self.count(body.node, opsets, level + 1) for body in bodies)
-            key, name = function_key(node), operator_name(node)
+            key = function_key(node)
+            name = operator_name(node)
             if function := self._functions.get(key):
                 if (key, level) not in self._counts:
                     inner = {**opsets, **opsets_of(function.opset_import)}

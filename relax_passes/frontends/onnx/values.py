@@ -15,26 +15,26 @@ from relax_passes.ir.sizes import is_fixed, simplified
 
 # An array is known at import; one of dtype `object` holds sizes, some of them symbolic.
 # A tuple is a sequence. An optional is its element, or None.
-Value: TypeAlias = np.ndarray | Expr | tuple[Any, ...] | None
+OnnxValue: TypeAlias = np.ndarray | Expr | tuple[Any, ...] | None
 
 DTYPES = (
     *("bool", "float16", "bfloat16", "float32", "float64"),
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
 )
-_MOST_BYTES = 1 << 38
+_MAX_BYTES = 1 << 38
 
 
-def is_symbolic(value: Value) -> bool:
+def is_symbolic(value: OnnxValue) -> bool:
     return isinstance(value, np.ndarray) and value.dtype == object
 
 
-def is_plain_array(value: Value) -> TypeGuard[np.ndarray]:
+def is_plain_array(value: OnnxValue) -> TypeGuard[np.ndarray]:
     """Whether every element is known at import."""
     return isinstance(value, np.ndarray) and not is_symbolic(value)
 
 
 def size_array(items: Sequence[Size], shape: Sequence[int] | None = None, of: str = "int64") -> np.ndarray:
-    """A plain array if every size is fixed. Else one of objects, which remembers the type `of`."""
+    """An array of sizes: plain if all are fixed, and otherwise of objects, remembering the type `of`."""
     result = np.empty(len(items), np.dtype(object, metadata={"of": of}))
     for index, size in enumerate(items):
         result[index] = simplified(size)
@@ -43,17 +43,17 @@ def size_array(items: Sequence[Size], shape: Sequence[int] | None = None, of: st
     return result if shape is None else result.reshape(shape)
 
 
-def shape_of_value(value: Value) -> list[Size]:
+def shape_of_value(value: OnnxValue) -> list[Size]:
     return list(value.shape) if isinstance(value, np.ndarray) else sizes(checked_tensor(value))
 
 
-def dtype_of_value(value: Value) -> str:
+def dtype_of_value(value: OnnxValue) -> str:
     if isinstance(value, np.ndarray):
         return value.dtype.metadata["of"] if value.dtype.metadata else value.dtype.name
     return dtype(checked_tensor(value))
 
 
-def checked_tensor(value: Value) -> Expr:
+def checked_tensor(value: OnnxValue) -> Expr:
     if not isinstance(value, Expr):
         raise Error(f"expected a tensor, but got {'nothing' if value is None else 'a sequence'}")
     return value
@@ -72,9 +72,9 @@ def check_size(shape: Sequence[Size], of: str, subject: str) -> None:
     fixed = [size for size in shape if isinstance(size, int)]
     if min(fixed, default=0) < 0:
         raise Error(f"{subject} would have the shape {list(shape)}, with a negative size")
-    if math.prod(filter(None, fixed)) * np.dtype(of).itemsize > _MOST_BYTES:
+    if math.prod(filter(None, fixed)) * np.dtype(of).itemsize > _MAX_BYTES:
         raise Error(
-            f"{subject} would have the shape {list(shape)}, which is over {_MOST_BYTES >> 30} GiB. "
+            f"{subject} would have the shape {list(shape)}, which is over {_MAX_BYTES >> 30} GiB. "
             "Check the model and its shapes."
         )
 

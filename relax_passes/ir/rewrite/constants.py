@@ -20,7 +20,10 @@ _RESHAPES = {"reshape", "expand_dims", "squeeze"}
 
 
 def can_evaluate(call: tvm.ir.Expr) -> bool:
-    """Floats only: NumPy and TVM disagree on integer division and on casts that overflow."""
+    """Whether `evaluate` takes this call.
+
+    It takes only floats, since NumPy and TVM disagree on integer division and on casts that overflow.
+    """
     name = op_name(call)
     if name not in _ARITHMETIC and name not in _RESHAPES:
         return False

@@ -18,9 +18,10 @@ from relax_passes.ir.rewrite.patterns import Match, Pattern
 
 @dataclass(frozen=True)
 class Rule:
-    """`build` gives the replacement, or None to pass silently, or raises NoMatch to say why not.
+    """A pattern and its replacement.
 
-    A replacement that must first add to the graph comes as a function, which is called once all checks pass.
+    `build` gives the replacement, or None to pass silently, or raises NoMatch to say why not. A replacement
+    that must first add to the graph comes as a function, which is called once all checks pass.
     """
 
     name: str
@@ -31,7 +32,10 @@ class Rule:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """A graph is many objects that all stay alive. Rescanning them costs a large one a third of its time."""
+    """Pause the garbage collector.
+
+    A graph is many objects that all stay alive, and rescanning them costs a large one a third of its time.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -87,7 +91,7 @@ def rewrite_pass(name: str, rules: Sequence[Rule]) -> tvm.transform.Pass:
 
 
 def _try_rules(graph: Graph, node: Node, rules: Sequence[Rule]) -> tuple[str, str | None] | None:
-    """The rule that fired and None, or else the nearest miss and its reason."""
+    """The name of the rule that fired, with None; or else the nearest miss, with its reason."""
     refused = flawed = None
     for rule in rules:
         if rule.floats_only and not node.dtype.startswith(("float", "bfloat")):

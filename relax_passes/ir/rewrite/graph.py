@@ -8,9 +8,9 @@ from tvm.ir import Call, Expr, GenericConst, Type, Var
 
 from relax_passes.ir.exprs import op_name, same_type, substitute, variables, with_type
 from relax_passes.ir.rewrite import constants
-from relax_passes.ir.rewrite.node import Block, Node, Scope
+from relax_passes.ir.rewrite.node import Block, Body, Node
 
-# Declared pure, but they overwrite an argument.
+# Operators that are declared pure, but overwrite an argument.
 _IN_PLACE = {"call_tir_inplace", "call_inplace_packed"}
 _MAX_CONSTANT_DEPTH = 6
 _Bindings = dict[Expr, tuple[Var, Expr]]  # by the nested call, so that one written twice is bound once
@@ -22,7 +22,10 @@ class NoMatch(Exception):
 
 class Graph:
     def __init__(self, func: relax.Function, builder: relax.BlockBuilder | None = None) -> None:
-        """`builder` holds the function's module, for edits that add TIR functions to it."""
+        """Read a function into a graph.
+
+        `builder` holds its module, for edits that add TIR functions to it.
+        """
         self._func = func
         self._nodes: dict[Var, Node] = {}
         self._renamed: dict[Var, Var] = {}
@@ -87,7 +90,7 @@ class Graph:
         self._insert(place, [(_kind_of_variable(place)("checked", ty), value)], cast_type=ty)
 
     def forward(self, node: Node, param: Node) -> None:
-        """Has the users of `node` read a parameter instead. The caller removes what `node` read."""
+        """Makes the users of `node` read a parameter instead. The caller removes what `node` read."""
         self._unlink(node)
         node.cast_type = None
         self._link(node, param.var)
@@ -114,7 +117,7 @@ class Graph:
             place.inserted.append(node)
             self.is_changed = True
 
-    def _read_scope(self, expr: Expr) -> Scope:
+    def _read_scope(self, expr: Expr) -> Body:
         sequence = expr if isinstance(expr, relax.SeqExpr) else relax.SeqExpr([], expr)
         region = next(self._regions)
         blocks = []
@@ -132,7 +135,7 @@ class Graph:
                 block.nodes.append(node)
         result = Node("result")
         self._link(result, sequence.body)
-        return Scope(blocks, result, expr.ty)
+        return Body(blocks, result, expr.ty)
 
     def _link(self, node: Node, value: Expr) -> None:
         node.value, node.operands, node.constant_depth = value, [], 0
@@ -197,7 +200,7 @@ class Graph:
                 candidates += [*node.users, *self._unlink(node)]
 
     def _skip_alias(self, node: Node) -> None:
-        """Has the users read the value itself, unless the alias is what lets it out of its block."""
+        """Makes the users read the value itself, unless the alias is what lets it out of its block."""
         target = node.operands[0].var
         if isinstance(node.var, relax.DataflowVar) or not isinstance(target, relax.DataflowVar):
             self._renamed[node.var] = target
@@ -222,7 +225,7 @@ class Graph:
                 return relax.const(constants.evaluate(call, known), str(call.ty.dtype))
         return call
 
-    def _write_scope(self, scope: Scope) -> relax.SeqExpr:
+    def _write_scope(self, scope: Body) -> relax.SeqExpr:
         blocks = []
         for block in scope.blocks:
             bindings = []

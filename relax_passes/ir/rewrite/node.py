@@ -34,7 +34,7 @@ class Node:
     reads: list[Node] = field(default_factory=list)  # operands, and variables inside tuples and types
     symbols: list[Var] = field(default_factory=list)  # the symbolic sizes that it mentions
     users: dict[Node, None] = field(default_factory=dict)
-    scopes: list[Scope] = field(default_factory=list)  # an if's branches, or a local function's body
+    scopes: list[Body] = field(default_factory=list)  # an if's branches, or a local function's body
     inserted: list[Node] = field(default_factory=list)  # new bindings that come just before this one
 
     @property
@@ -68,7 +68,10 @@ class Node:
 
     @property
     def is_removable(self) -> bool:
-        """Whether it may go once nothing reads it. A match_cast checks a shape, or defines sizes."""
+        """Whether the binding may be removed once nothing reads it.
+
+        A match_cast may not: it checks a shape, or defines sizes.
+        """
         return self.block is not None and not self.is_removed and self.is_pure and self.op != "match_cast"
 
     def is_near(self, other: Node) -> bool:
@@ -124,7 +127,7 @@ class Block:
 
 
 @dataclass(eq=False)
-class Scope:
+class Body:
     """The body of a function or of a branch."""
 
     blocks: list[Block]

@@ -43,7 +43,10 @@ class Match:
         return replace(self, intermediates=(*self.intermediates, node))
 
     def flawed(self, flaw: str) -> Iterator[Match]:
-        """With a second flaw it is no longer near, and the search stops."""
+        """Yield this match as a near miss with `flaw`.
+
+        With a second flaw it is no longer near, and the search stops.
+        """
         if self.flaw in (None, flaw):
             yield replace(self, flaw=flaw)
 
@@ -87,7 +90,7 @@ class Pattern:
 
 
 class Value(Pattern):
-    """Anything; wherever the name recurs, the same thing."""
+    """Matches any value. Wherever its name recurs, the value must be the same."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -102,7 +105,7 @@ class Value(Pattern):
 
 
 class Scalar(Value):
-    """Any constant of one element."""
+    """Matches any constant of one element."""
 
     def match(self, node: Node, match: Match) -> Iterator[Match]:
         if node.scalar() is not None:
@@ -218,7 +221,7 @@ class _Product(Pattern):
 
 
 def inverse_sqrt(value: Pattern) -> Pattern:
-    """The factor `1 / sqrt(value)`, however it is spelled."""
+    """The factor `1 / sqrt(value)`, in each form in which models write it."""
     root = Op("sqrt", value) | Op("power", value, Exactly(0.5))
     forms = [Op("rsqrt", value), Op("divide", Exactly(1), root), Op("power", value, Exactly(-0.5))]
     return _Either(forms, reciprocal=root)
@@ -249,7 +252,10 @@ def _same_value(a: Node, b: Node) -> bool:
 
 
 def _check_rank(constant: Node, match: Match) -> Iterator[Match]:
-    """Where the result's rank is known, comparing types shows a broadcast; here it would not."""
+    """Flag a constant that may broadcast a result of unknown rank.
+
+    Where the rank is known, comparing types shows that.
+    """
     if constant.ndim > 0 and match.root.ndim < 0:
         return match.flawed("a constant may broadcast an operand of unknown rank")
     return iter([match])

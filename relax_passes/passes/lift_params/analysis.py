@@ -11,7 +11,7 @@ from relax_passes.ir.exprs import shape_of, substitute, variables
 from relax_passes.ir.rewrite import Graph, Node
 
 STOP = "builtin.stop_lift_params"
-# These can make a weight much larger, and cost next to nothing when fused into their reader.
+# These operators can make a weight much larger, and cost next to nothing when fused into their reader.
 _INFLATING = {
     "broadcast_to",
     "tile",

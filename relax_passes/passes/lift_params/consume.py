@@ -8,7 +8,7 @@ from relax_passes.ir.exprs import variables, with_type
 
 
 def consume_weights(func: relax.Function) -> relax.Function:
-    """Has the transform drop each weight from the caller's tuple as soon as it has read it."""
+    """Makes the transform drop each weight from the caller's tuple as soon as it has read it."""
     builder = relax.BlockBuilder()
     weights = func.params[-1]
     values = [binding.value for block in func.body.blocks for binding in block.bindings]
@@ -27,7 +27,8 @@ def consume_weights(func: relax.Function) -> relax.Function:
                     bindings[-1] = relax.VarBinding(binding.var, fetched[value.index])
                     continue
                 fetched[value.index] = binding.var
-                index, unit = relax.prim_value(value.index, "int32"), tvm.ir.TupleType([])
+                index = relax.prim_value(value.index, "int32")
+                unit = tvm.ir.TupleType([])
                 reset = relax.call_pure_packed("vm.builtin.tuple_reset_item", weights, index, ty_args=unit)
                 kind = relax.DataflowVar if isinstance(block, relax.DataflowBlock) else Var
                 bindings.append(relax.VarBinding(kind("_", unit), builder.normalize(reset)))

@@ -13,7 +13,7 @@ from tvm.ir import Expr, GenericConst, PrimType, Var
 
 from relax_passes.ir.exprs import substitute, variables
 
-# Each binding, after whether it stands in a dataflow block.
+# Pairs of whether a binding stands in a dataflow block, and the binding.
 _Bindings = list[tuple[bool, relax.Binding]]
 
 

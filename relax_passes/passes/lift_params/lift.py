@@ -145,7 +145,7 @@ def _put(mod: tvm.IRModule, name: str, func: relax.Function) -> None:
 
 
 def _refuse_callers(before: tvm.IRModule, after: tvm.IRModule, lifted: list[str]) -> None:
-    """A caller would go on passing the raw weights."""
+    """Refuse to lift a function that another calls, since the caller would still pass the raw weights."""
     for caller, func in relax_functions(before).items():
         for callee in sorted(called_functions(func).intersection(lifted)):
             old, new = before[callee].params, after[callee].params

@@ -96,7 +96,7 @@ class Run:
         return self._graph.add_param(Var(node.var.name, ty))
 
     def _takes_shared_type(self, step: Step) -> bool:
-        """TVM's pass gives a weight that a function does not read the sizes that it has in the first one."""
+        """Whether an unread weight takes the sizes that it has in the first function, as in TVM's pass."""
         if not self._transform.shares_like_tvm or step.binding is not None or self.needs(step):
             return False
         own, first = (step.nodes[each][0].var.ty for each in (self.function, self._transform.first))

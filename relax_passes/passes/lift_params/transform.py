@@ -49,7 +49,7 @@ class Transform:
         self.symbols += [symbol for step in self.bindings for symbol in step.symbols]
 
     def _shared_by_tvm(self, function_count: int) -> list[Step]:
-        """TVM's pass shares a binding of fixed sizes that is written as often as there are functions."""
+        """The bindings that TVM's pass shares: fixed-size ones, written as often as there are functions."""
         shared, originals = [], set(self.first.weights)
         for step in self._steps.values():
             nodes = [node for each in step.nodes.values() for node in each]
@@ -122,7 +122,7 @@ class Transform:
             names.update(zip(new, step.symbols, strict=False))
 
     def _key(self, node: Node, value: Expr, new: list[Var], names: dict[Var, Var]) -> Hashable:
-        """Equal for bindings that compute the same thing, in whichever function."""
+        """A key that is equal for bindings that compute the same thing, in whichever function."""
         if node.op == "tuple_item" and isinstance(value.tuple_value, Var):
             return (value.tuple_value, value.index)  # hashing the tuple's type would take its length
         if node.op != "match_cast":
@@ -144,7 +144,10 @@ def _new_step(function: Analysis, node: Node, value: Expr, new: list[Var], names
 
 
 def _variable(function: Analysis, node: Node, ty: Type) -> Var:
-    """Neither a local function nor a type may refer to a dataflow variable."""
+    """The transform's variable for a node.
+
+    Neither a local function nor a type may refer to a dataflow variable.
+    """
     if not function.keep_compact:
         return type(node.var)(node.var.name, ty)  # the transform's bindings are folded later
     is_visible = node in function.captured or isinstance(ty, tvm.ir.PrimType | relax.ShapeType)
@@ -168,7 +171,7 @@ def _loosen(ty: Type, names: dict[Var, Var]) -> Type:
 
 
 def _same_weight_type(a: Type, b: Type, shared_symbols: list[Var]) -> bool:
-    """Equal but for the sizes that `_loosen` made up."""
+    """Whether two types are equal, except for the sizes that `_loosen` made up."""
     own = [[symbol for symbol in variables(ty) if symbol not in set(shared_symbols)] for ty in (a, b)]
     return tvm_ffi.structural_equal(substitute(a, dict(zip(*own, strict=False))), b)
 

@@ -19,7 +19,7 @@ from relax_passes.passes.lift_params.transform import Step, Transform
 def compact_transform(
     transform: Transform, outputs: list[Step], symbols: list[Var], earlier: relax.Function | None
 ) -> relax.Function:
-    """Fetches each weight once, and never reads the tuple whole, so a caller can supply weights lazily."""
+    """A transform that fetches each weight once and never the whole tuple, so weights can come lazily."""
     needed = set(outputs) | {step for step in transform.bindings if isinstance(step.binding, relax.MatchCast)}
     for step in reversed(transform.bindings):
         if step in needed:
@@ -41,9 +41,13 @@ def compact_transform(
     result = _output_tuple(outputs, symbols)
     bindings.append(result)
 
-    params, blocks, is_pure = [weights], [], True
+    params = [weights]
+    blocks = []
+    is_pure = True
     if earlier is not None:
-        params, blocks, is_pure = earlier.params, list(earlier.body.blocks), earlier.is_pure
+        params = earlier.params
+        blocks = list(earlier.body.blocks)
+        is_pure = earlier.is_pure
         bindings.insert(0, relax.MatchCast(weights, earlier.body.body, weights.ty))
     blocks.append(relax.DataflowBlock(bindings))
     return _with_num_input(_function(params, blocks, result.var, is_pure))
@@ -52,7 +56,7 @@ def compact_transform(
 def canonical_transform(
     transform: Transform, outputs: list[Step], symbols: list[Var], earlier: relax.Function | None
 ) -> relax.Function:
-    """Has the form that TVM's pass gives it: a fetch for each use of a weight, and folded tuples."""
+    """A transform in the form of TVM's pass: a fetch for each use of a weight, and folded tuples."""
     bindings = []
     for step in transform.bindings:
         bindings += _with_captures_bound(step)
@@ -84,12 +88,18 @@ def canonical_earlier(earlier: relax.Function) -> relax.Function:
 
 
 def _with_distinct_fetches(func: relax.Function) -> relax.Function:
-    """Folding tells fetches apart by identity, and TVM's pass copies a transform before it folds it again."""
+    """A copy of the transform.
+
+    Folding tells fetches apart by identity, and TVM's pass copies a transform before it folds it again.
+    """
     return relax.utils.copy_with_new_vars(func)
 
 
 def _with_captures_bound(step: Step) -> list[relax.Binding]:
-    """`BundleModelParams` does not look into a local function, so the weights that it reads get aliases."""
+    """The step's binding, after aliases for the weights that a local function reads.
+
+    `BundleModelParams` does not look into such a function.
+    """
     assert step.binding is not None
     if not isinstance(step.binding.value, relax.Function):
         return [step.binding]

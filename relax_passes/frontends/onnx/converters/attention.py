@@ -1,4 +1,4 @@
-"""Attention, ONNX's and ONNX Runtime's, by its description. Heads here are [batch, position, head, width]."""
+"""ONNX's and ONNX Runtime's attention operators. Heads here are [batch, position, head, width]."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -41,7 +41,7 @@ def merge_heads(node: Node, heads: Expr) -> Expr:
 
 
 def swapped(node: Node, heads: Expr) -> Expr:
-    """To or from [batch, head, position, width], the order of caches."""
+    """Transpose heads to or from [batch, head, position, width], the layout of KV caches."""
     return node.builder.emit(relax.op.permute_dims(heads, [0, 2, 1, 3]))
 
 
@@ -63,7 +63,7 @@ def mask_bias(
 def attend_heads(
     node: Node, attention: Attention, q: Expr, k: Expr, v: Expr, biases: Sequence[Expr], *positions: Expr
 ) -> Expr:
-    """With the node's scale and soft cap. Biases are broadcast to [batch, head, query, key]."""
+    """Attention with the node's scale and soft cap. Biases are broadcast to [batch, head, query, key]."""
     batch, queries, heads, width = sizes(q)
     _, keys, shared, _ = sizes(k)
     if not is_fixed(width, heads, shared) or heads % shared:
@@ -134,10 +134,10 @@ def _attention(node: Node) -> Result:
     biases = [_total(node, biases, [batch, heads, queries, keys])] if biases else []
     result = attend_heads(node, attention, q, k, v, biases)
     if node.has(3) or (biases and window.before is not None):  # a query that may see no key gives zeros
-        highest = swapped(node, relax.op.max(biases[0], [3], keepdims=True))
-        nothing, zero = (tirx.const(value, dtype(result)) for value in (-math.inf, 0))
+        row_max = swapped(node, relax.op.max(biases[0], [3], keepdims=True))
+        minus_infinity, zero = (tirx.const(value, dtype(result)) for value in (-math.inf, 0))
         result = elementwise(
-            builder, "unseen", lambda x, top: tirx.Select(top.equal(nothing), zero, x), result, highest
+            builder, "unseen", lambda x, top: tirx.Select(top.equal(minus_infinity), zero, x), result, row_max
         )
     return [
         merge_heads(node, result) if is_flat else swapped(node, result),
@@ -148,22 +148,23 @@ def _attention(node: Node) -> Result:
 
 def _padded_mask(node: Node, keys: Size) -> Expr:
     *outer, length = node.shape(3)
-    zero, nothing = (tirx.const(value, node.dtype(0)) for value in (0, -math.inf))
+    zero, minus_infinity = (tirx.const(value, node.dtype(0)) for value in (0, -math.inf))
 
     def element(at: Indices, mask: te.Tensor) -> Scalar:
         value = (
-            tirx.Select(mask(*at), zero, nothing)
+            tirx.Select(mask(*at), zero, minus_infinity)
             if node.dtype(3) == "bool"
             else mask(*at).astype(node.dtype(0))
         )
-        return value if same_size(length, keys) else tirx.if_then_else(at[-1] < length, value, nothing)
+        return value if same_size(length, keys) else tirx.if_then_else(at[-1] < length, value, minus_infinity)
 
     return compute(node.builder, "mask", [*outer, keys], element, node.tensor(3))
 
 
 def _attend_with_masks(node: Node, q: Expr, k: Expr, v: Expr, mask: int, bias: int) -> Expr:
-    """With ONNX Runtime's key mask and bias, which are the inputs of these numbers."""
-    (batch, queries, *_), keys = sizes(q), sizes(k)[1]
+    """Attention with ONNX Runtime's key mask and bias. `mask` and `bias` are the numbers of those inputs."""
+    batch, queries, *_ = sizes(q)
+    keys = sizes(k)[1]
     biases = [node.tensor(bias)] if node.has(bias) else []
     if node.has(mask):
         biases.append(_key_mask(node, node.tensor(mask), batch, queries, keys))
@@ -172,7 +173,10 @@ def _attend_with_masks(node: Node, q: Expr, k: Expr, v: Expr, mask: int, bias: i
 
 
 def _key_mask(node: Node, mask: Expr, batch: Size, queries: Size, keys: Size) -> Expr:
-    """It holds each sequence's end, or the ends and then the starts, or a flag for each key."""
+    """The bias for a key mask.
+
+    The mask holds each sequence's end, or the ends and then the starts, or a flag for each key.
+    """
     shape = sizes(mask)
 
     def is_before_end(at: Indices, ends: te.Tensor) -> Scalar:
@@ -220,7 +224,8 @@ def _multi_head_attention(node: Node) -> Result:
     widths = [node.shape(0)[2], node.shape(0)[2], node.shape(2)[-1]]
 
     def heads(index: int) -> Expr:
-        tensor, start = node.tensor(index), sum(widths[:index])
+        tensor = node.tensor(index)
+        start = sum(widths[:index])
         if len(sizes(tensor)) == 4:  # from a cache, so its bias is in it
             return swapped(node, tensor)
         if node.has(3):

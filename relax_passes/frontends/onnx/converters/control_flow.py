@@ -11,9 +11,9 @@ from relax_passes.errors import Error
 from relax_passes.frontends.building import build_body
 from relax_passes.frontends.onnx.context import NeedsBranches
 from relax_passes.frontends.onnx.converters.registry import Result, converts
-from relax_passes.frontends.onnx.converters.sequences import MOST_ITEMS, checked_count, stacked
+from relax_passes.frontends.onnx.converters.sequences import MAX_ITEMS, checked_count, stacked
 from relax_passes.frontends.onnx.node import Node
-from relax_passes.frontends.onnx.values import Value, checked_dtype, shape_of_value
+from relax_passes.frontends.onnx.values import OnnxValue, checked_dtype, shape_of_value
 from relax_passes.ir.compute import checked_axis, emitted, reshaped, sizes
 from relax_passes.ir.run_time import sizes_from
 from relax_passes.operators.indexing import slice_axis
@@ -27,7 +27,8 @@ def _if(node: Node) -> Result:
         return node.call_graph(branches[0 if node.value(0) else 1], [])
     if not node.context.allows_branches:
         raise NeedsBranches
-    condition, bodies = node.scalar(0), [_branch(node, graph) for graph in branches]
+    condition = node.scalar(0)
+    bodies = [_branch(node, graph) for graph in branches]
     kinds = [[(field.ndim, str(field.dtype)) for field in body.ty.fields] for body in bodies]
     if kinds[0] != kinds[1]:
         node.context.ask_for(node.input(0))
@@ -48,52 +49,62 @@ def _branch(node: Node, graph: onnx.GraphProto) -> Expr:
 
 @converts("Loop")
 def _loop(node: Node) -> Result:
-    """Where the data ends the loop, every round up to the trip count runs, and the late ones are ignored."""
-    builder, context, body = node.builder, node.context, node.attrs["body"]
+    """Unroll a loop.
+
+    Where the data ends it, every iteration up to the trip count runs, and the late ones are ignored.
+    """
+    builder = node.builder
+    context = node.context
+    body = node.attrs["body"]
     context.ask_for(node.input(1), unless_data=True)
     limit = (
-        checked_count(node.sizes(0)[0], "rounds") if node.has(0) and not node.has(1) else _most_rounds(node)
+        checked_count(node.sizes(0)[0], "iterations")
+        if node.has(0) and not node.has(1)
+        else _max_iterations(node)
     )
-    running: Value = node.input(1) if node.has(1) else np.array(True)
-    states, rows, flags = node.inputs[2:], [], []
+    running: OnnxValue = node.input(1) if node.has(1) else np.array(True)
+    states = node.inputs[2:]
+    rows = []
+    flags = []
     for number in range(limit):
         is_sure = isinstance(running, np.ndarray)
         if isinstance(running, np.ndarray) and not running.item():
             break
-        if number == MOST_ITEMS or (not is_sure and limit > MOST_ITEMS):
-            raise Error(f"it needs a trip count of at most {MOST_ITEMS} that is known when compiling")
-        goes_on, *results = node.call_graph(body, [np.array(number, np.int64), running, *states])
+        if number == MAX_ITEMS or (not is_sure and limit > MAX_ITEMS):
+            raise Error(f"it needs a trip count of at most {MAX_ITEMS} that is known when compiling")
+        keeps_going, *results = node.call_graph(body, [np.array(number, np.int64), running, *states])
         rows.append(results[len(states) :])
         flags.append(reshaped(builder, context.tensor(running), []))
         if not is_sure:
-            goes_on = builder.emit(relax.op.logical_and(flags[-1], context.tensor(goes_on)))
+            keeps_going = builder.emit(relax.op.logical_and(flags[-1], context.tensor(keeps_going)))
             results = [_chosen(node, flags[-1], new, old) for new, old in zip(results, states, strict=False)]
-        states, running = results[: len(states)], goes_on if node.has(1) else running
+        states = results[: len(states)]
+        running = keeps_going if node.has(1) else running
     scans = [
         _collected(node, output, [row[i] for row in rows], 0)
         for i, output in enumerate(body.output[1 + len(states) :])
     ]
     if scans and any(isinstance(flag, relax.Var) for flag in flags):
         count = relax.op.sum(relax.op.astype(stacked(node, flags, 0), "int64"), keepdims=True)
-        (rounds,) = sizes_from(builder, builder.emit(count))
-        scans = [slice_axis(builder, scan, 0, 0, rounds) for scan in scans]
+        (iterations,) = sizes_from(builder, builder.emit(count))
+        scans = [slice_axis(builder, scan, 0, 0, iterations) for scan in scans]
     return [*states, *scans]
 
 
-def _most_rounds(node: Node) -> int:
-    """A condition may end the loop long before a huge trip count does."""
-    limit = node.sizes(0)[0] if node.has(0) else MOST_ITEMS + 1
-    return min(limit, MOST_ITEMS + 1) if isinstance(limit, int) else checked_count(limit, "rounds")
+def _max_iterations(node: Node) -> int:
+    """An upper bound on the iterations. A condition may end the loop long before a huge trip count does."""
+    limit = node.sizes(0)[0] if node.has(0) else MAX_ITEMS + 1
+    return min(limit, MAX_ITEMS + 1) if isinstance(limit, int) else checked_count(limit, "iterations")
 
 
-def _chosen(node: Node, flag: Expr, new: Value, old: Value) -> Expr:
+def _chosen(node: Node, flag: Expr, new: OnnxValue, old: OnnxValue) -> Expr:
     kept = node.context.tensor(old)
     return node.builder.emit(
         relax.op.where(flag, node.context.conformed(node.context.tensor(new), sizes(kept)), kept)
     )
 
 
-def _collected(node: Node, declared: onnx.ValueInfoProto, parts: list[Value], axis: int) -> Expr:
+def _collected(node: Node, declared: onnx.ValueInfoProto, parts: list[OnnxValue], axis: int) -> Expr:
     if parts:
         return emitted(node.builder, stacked(node, parts, axis))
     tensor = declared.type.tensor_type
@@ -102,7 +113,7 @@ def _collected(node: Node, declared: onnx.ValueInfoProto, parts: list[Value], ax
     return node.builder.emit(relax.op.zeros(shape, checked_dtype(tensor.elem_type)))
 
 
-def _item(node: Node, value: Value, axis: int, position: int) -> Expr:
+def _item(node: Node, value: OnnxValue, axis: int, position: int) -> Expr:
     part = slice_axis(node.builder, node.context.tensor(value), axis, position, position + 1)
     return node.builder.emit(relax.op.squeeze(part, [axis]))
 
@@ -119,7 +130,7 @@ def _scan(node: Node) -> Result:
     return [stacked(node, column, 0) for column in zip(*rows, strict=True)]
 
 
-def _scanned(node: Node, inputs: list[Value], directions: str) -> list[Value]:
+def _scanned(node: Node, inputs: list[OnnxValue], directions: str) -> list[OnnxValue]:
     body, count = node.attrs["body"], node.attrs["num_scan_inputs"]
     states, sequences = inputs[:-count], inputs[-count:]
     axes, backwards, output_axes, output_backwards = (

@@ -43,7 +43,7 @@ def convolved(node: Node, data: Expr, weight: Expr) -> Expr:
     data = node.context.conformed(data, replaced(sizes(data), 1, sizes(weight)[1] * groups))
     pads = (*window.before, *window.after)
     if not is_fixed(*pads):
-        # To just what the windows cover, which is a simpler size than the sum of the pads.
+        # Pad to just what the windows cover, which is a simpler size than the sum of the pads.
         widths = [
             (before, (length - 1) // stride * stride + window.span(axis) - length - before)
             for axis, (length, before, stride) in enumerate(
@@ -63,9 +63,12 @@ def _conv(node: Node) -> Result:
 
 @converts("ConvTranspose")
 def _conv_transpose(node: Node) -> Result:
-    data, weight, attrs = node.tensor(0), node.tensor(1), node.attrs
+    data = node.tensor(0)
+    weight = node.tensor(1)
+    attrs = node.attrs
     data = node.context.conformed(data, replaced(sizes(data), 1, sizes(weight)[0]))
-    window, lengths = _window(node, data, weight), sizes(data)[2:]
+    window = _window(node, data, weight)
+    lengths = sizes(data)[2:]
     rank = len(lengths)
     extras = attrs.get("output_padding") or [0] * rank
     wanted = (attrs.get("output_shape") or [])[-rank:]

@@ -23,13 +23,15 @@ def _constant(_node: Node) -> Result:
 @converts("ConstantOfShape")
 def _constant_of_shape(node: Node) -> Result:
     value = onnx.numpy_helper.to_array(node.attrs["value"]) if "value" in node.attrs else np.float32(0)
-    shape, fill = node.sizes(0), node.context.tensor(np.asarray(value).reshape(()))
+    shape = node.sizes(0)
+    fill = node.context.tensor(np.asarray(value).reshape(()))
     return relax.op.full(relax.ShapeExpr(shape), fill)
 
 
 @converts("Range")
 def _range(node: Node) -> Result:
-    of, step = node.dtype(0), node.value(2)
+    of = node.dtype(0)
+    step = node.value(2)
     if step == 0:
         raise Error("its step is 0")
     if "float" in of:
@@ -43,7 +45,8 @@ def _range(node: Node) -> Result:
 
 
 def _real_range(node: Node, step: float) -> Result:
-    of, real = node.dtype(0), wide_type(node.dtype(0))
+    of = node.dtype(0)
+    real = wide_type(node.dtype(0))
 
     def length(_at: Indices, start: te.Tensor, limit: te.Tensor) -> Scalar:
         return tirx.max(int64(tirx.ceil((limit().astype(real) - start().astype(real)) / step)), 0)

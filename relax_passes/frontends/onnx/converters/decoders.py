@@ -1,4 +1,4 @@
-"""ONNX Runtime's operators for language models: rotary positions, and attention over a cache."""
+"""ONNX Runtime's operators for language models: rotary embeddings, and attention over a KV cache."""
 
 import math
 from collections.abc import Callable
@@ -35,12 +35,12 @@ from relax_passes.operators.indexing import slice_axis
 def _rotated(
     node: Node, heads: Expr, tables: list[Expr], half: int, interleaved: bool, positions: Expr
 ) -> Expr:
-    """Turns the first `half` pairs of each head. `positions` is [batch, position]."""
+    """Apply a rotary embedding to the first `half` pairs of each head. `positions` is [batch, position]."""
     rows, columns = sizes(tables[0])
     tables = [node.context.conformed(table, [rows, columns]) for table in tables]
     node.context.require_zero(
         [larger(half - columns, 0), larger(2 * half - sizes(heads)[3], 0)],
-        f"tables of {columns} columns cannot turn {half} pairs in heads of width {sizes(heads)[3]}",
+        f"tables of {columns} columns cannot rotate {half} pairs in heads of width {sizes(heads)[3]}",
     )
     check_indices(node.builder, f"the node {node.context.subject}", positions, [rows], allows_negative=False)
 
@@ -52,8 +52,8 @@ def _rotated(
         pair, side = (column // 2, column % 2) if interleaved else (column % half, column // half)
         partner = widened(source(*at[:3], column + (1 - 2 * side) * (1 if interleaved else half)))
         signed = tirx.Select(side > 0, partner, -partner)
-        turned = widened(source(*at)) * cosines(row, pair) + signed * sines(row, pair)
-        return tirx.Select(at[3] < 2 * half, turned.astype(dtype(heads)), source(*at))
+        rotated = widened(source(*at)) * cosines(row, pair) + signed * sines(row, pair)
+        return tirx.Select(at[3] < 2 * half, rotated.astype(dtype(heads)), source(*at))
 
     return compute(node.builder, "rotate", sizes(heads), element, heads, *tables, positions)
 
@@ -67,7 +67,9 @@ def _counting_from(node: Node, heads: Expr, start: Callable[..., Scalar], tensor
 @converts_microsoft("RotaryEmbedding")
 def _rotary_embedding(node: Node) -> Result:
     node.refuse("is_packed_batching")
-    attrs, is_flat, columns = node.attrs, len(node.shape(0)) == 3, node.shape(2)[1]
+    attrs = node.attrs
+    is_flat = len(node.shape(0)) == 3
+    columns = node.shape(2)[1]
     count = attrs.get("num_heads") or node.shape(0)[2] // (2 * columns)
     heads = split_heads(node, node.tensor(0), count) if is_flat else swapped(node, node.tensor(0))
     if len(node.shape(1)) < 2 and is_always(product(node.shape(1)) <= 1):
@@ -102,7 +104,8 @@ def _group_query_attention(node: Node) -> Result:
         return tirx.max(int64(ends(at[0])) + 1 - queries, 0)
 
     def appended(at: Indices, new: te.Tensor, ends: te.Tensor, *past: te.Tensor) -> Scalar:
-        offset, zero = at[2] - earlier(at, ends), tirx.const(0, node.dtype(0))
+        offset = at[2] - earlier(at, ends)
+        zero = tirx.const(0, node.dtype(0))
         old = zero
         if past:
             old = tirx.if_then_else(tirx.all(offset < 0, at[2] < past[0].shape[2]), past[0](*at), zero)

@@ -49,8 +49,10 @@ def _gelu(node: Node) -> Result:
 
 @converts("Softplus")
 def _softplus(node: Node) -> Result:
-    """In the form that cannot overflow. Relax's own operator turns linear past a threshold."""
-    x, zero, one = node.tensor(0), const(0, node.dtype(0)), const(1, node.dtype(0))
+    """Softplus in the form that cannot overflow. Relax's own operator turns linear past a threshold."""
+    x = node.tensor(0)
+    zero = const(0, node.dtype(0))
+    one = const(1, node.dtype(0))
     return op.maximum(x, zero) + op.log(op.add(one, op.exp(op.negative(op.abs(x)))))
 
 

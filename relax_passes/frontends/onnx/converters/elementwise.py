@@ -61,7 +61,10 @@ def _div(node: Node) -> Result:
 
 @converts("Max", "Min", "Sum", "Mean")
 def _variadic(node: Node) -> Result:
-    """TVM stacks the operands and reduces them, which hides `max(α·x, x)`."""
+    """A chain of binary operators.
+
+    TVM's importer stacks the operands and reduces them, which hides `max(α·x, x)`.
+    """
     combine = {"Max": relax.op.maximum, "Min": relax.op.minimum}.get(node.op_type, relax.op.add)
     result = functools.reduce(combine, node.broadcast())
     if node.op_type == "Mean":
@@ -103,7 +106,7 @@ def _bit_shift(node: Node) -> Result:
     last, zero = tirx.const(np.iinfo(of).bits - 1, of), tirx.const(0, of)
 
     def shift(value: Scalar, amount: Scalar) -> Scalar:
-        """By the width or more, every bit is shifted out."""
+        """Shift the value. An amount of the type's width or more shifts every bit out."""
         is_within = tirx.all(amount >= zero, amount <= last)
         step = tirx.Select(is_within, amount, last)
         if direction == "RIGHT" and of.startswith("int"):
@@ -127,8 +130,13 @@ def _clip(node: Node) -> Result:
 
 @converts("PRelu")
 def _prelu(node: Node) -> Result:
-    """Equal slopes stay a constant however many they are, so that `PReluToLeakyRelu` sees them."""
-    slopes, shape, rank = node.input(1), node.shape(0), len(node.shape(0))
+    """Convert PRelu.
+
+    Equal slopes stay a constant however many they are, so that `PReluToLeakyRelu` sees them.
+    """
+    slopes = node.input(1)
+    shape = node.shape(0)
+    rank = len(node.shape(0))
     has_operator = rank > 0 and node.dtype(0) in ("float16", "float32", "float64")
     if has_operator and isinstance(slopes, np.ndarray) and slopes.size:
         own = [1] * (rank - slopes.ndim) + list(slopes.shape)
@@ -154,7 +162,8 @@ def _sign(node: Node) -> Result:
 
 
 def _in_wide_floats(node: Node, formula: Callable[[Scalar], Scalar]) -> Result:
-    name, data = node.op_type.lower(), node.tensor(0)
+    name = node.op_type.lower()
+    data = node.tensor(0)
     return elementwise(node.builder, name, lambda x: formula(widened(x)).astype(dtype(x)), data)
 
 
@@ -175,7 +184,7 @@ def _expm1(node: Node) -> Result:
 
 @converts("Celu")
 def _celu(node: Node) -> Result:
-    """ONNX's own body turns a scalar into a vector."""
+    """Convert Celu directly, because ONNX's own function body turns a scalar into a vector."""
     alpha = node.attrs["alpha"]
     return _in_wide_floats(node, lambda x: tirx.Select(x < 0, exp_minus_one(x / alpha) * alpha, x))
 

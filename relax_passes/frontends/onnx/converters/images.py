@@ -57,7 +57,8 @@ def _resize(node: Node) -> Result:
 def _grid_sample(node: Node) -> Result:
     attrs = node.attrs
     grid = node.context.conformed(node.tensor(1), [node.shape(0)[0], *node.shape(1)[1:]])
-    mode, align_corners = attrs["mode"].removeprefix("bi"), bool(attrs["align_corners"])
+    mode = attrs["mode"].removeprefix("bi")
+    align_corners = bool(attrs["align_corners"])
     return grid_sample(node.builder, node.tensor(0), grid, mode, attrs["padding_mode"], align_corners)
 
 

@@ -29,7 +29,8 @@ def _slice(node: Node) -> Result:
     starts = node.sizes(1, "starts", signed=True)
     ends = node.sizes(2, "ends", signed=True)
     axes = [node.axis(axis) for axis in node.values(3, "axes") or range(len(starts))]
-    steps, result = node.values(4) or [1] * len(starts), node.tensor(0)
+    steps = node.values(4) or [1] * len(starts)
+    result = node.tensor(0)
     if not len(starts) == len(ends) == len(set(axes)) == len(steps):
         raise Error("expected a start, an end and a step for each of its distinct axes")
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
@@ -48,7 +49,7 @@ def _check_indices(node: Node) -> None:
 
 
 def _check_element_indices(node: Node) -> None:
-    """Along the other axes, an index's own place is a place in the data."""
+    """Check the indices, and that their shape fits the data's along the other axes."""
     _check_indices(node)
     shape, own = node.shape(0), node.shape(1)
     pairs = zip(without(own, node.axis()), without(shape, node.axis()), strict=False)
@@ -71,7 +72,8 @@ def _gather_elements(node: Node) -> Result:
 
 @converts("GatherND")
 def _gather_nd(node: Node) -> Result:
-    shape, count = node.shape(0), node.attrs.get("batch_dims", 0)
+    shape = node.shape(0)
+    count = node.attrs.get("batch_dims", 0)
     batch = aligned(shape[:count], node.shape(1)[:count])
     data = node.context.conformed(node.tensor(0), [*batch, *shape[count:]])
     result = indexing.gather_nd(node.builder, data, node.tensor(1), count)
@@ -114,7 +116,9 @@ def _scatter_nd(node: Node) -> Result:
 
 @converts("TensorScatter")
 def _tensor_scatter(node: Node) -> Result:
-    shape, axis, mode = node.shape(0), node.axis(), node.attrs["mode"]
+    shape = node.shape(0)
+    axis = node.axis()
+    mode = node.attrs["mode"]
     if mode not in ("linear", "circular"):
         raise Error(f"the mode {mode!r} is unknown; use linear or circular")
     count = node.shape(1)[axis]
@@ -164,7 +168,8 @@ def _non_zero(node: Node) -> Result:
 @converts("Compress")
 def _compress(node: Node) -> Result:
     if "axis" in node.attrs:
-        data, axis = node.tensor(0), node.axis()
+        data = node.tensor(0)
+        axis = node.axis()
     else:
         data, axis = reshaped(node.builder, node.tensor(0), [product(node.shape(0))]), 0
     # As in ONNX Runtime, flags past the end of the axis select nothing.

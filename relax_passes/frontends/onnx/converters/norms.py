@@ -26,7 +26,7 @@ from relax_passes.ir.compute import (
 from relax_passes.ir.exprs import Size, is_one, same_shape
 from relax_passes.ir.sizes import replaced
 
-# Relax has norms for no others.
+# The only types for which Relax has norms.
 _NORM_TYPES = ("float16", "float32")
 
 
@@ -35,9 +35,10 @@ def _parameter(node: Node, tensor: Expr, shape: Sequence[Size], of: str) -> Expr
 
 
 def layer_norm(node: Node, data: Expr, scale: Expr, bias: Expr | None, epsilon: float, rank: int = 1) -> Expr:
-    """Over the last `rank` axes."""
+    """Layer norm over the last `rank` axes."""
     data = emitted(node.builder, data)
-    shape, of = sizes(scale), dtype(data)
+    shape = sizes(scale)
+    of = dtype(data)
     data = node.context.conformed(data, [*sizes(data)[:-rank], *shape])
     bias = filled(shape, 0, of) if bias is None else _parameter(node, bias, shape, of)
     axes = list(range(len(sizes(data))))[-rank:]
@@ -61,7 +62,8 @@ def _layer_norm(node: Node) -> Result:
 
 @converts("RMSNormalization", "SimplifiedLayerNormalization")
 def _rms_norm(node: Node) -> Result:
-    shape, axis = node.shape(0), node.axis(node.attrs.get("axis", -1))
+    shape = node.shape(0)
+    axis = node.axis(node.attrs.get("axis", -1))
     if not _has_plain_parameters(node, len(shape) - axis):
         return None
     data = node.context.conformed(node.tensor(0), [*shape[:axis], *node.shape(1)])
@@ -101,7 +103,8 @@ def _group_norm(node: Node) -> Result:
 
 @converts("BatchNormalization")
 def _batch_norm(node: Node) -> Result:
-    rank, is_training = len(node.shape(0)), node.attrs.get("training_mode")
+    rank = len(node.shape(0))
+    is_training = node.attrs.get("training_mode")
     has_one_type = all(node.dtype(index) == node.dtype(0) for index in range(5))
     if is_training or rank < 2 or len(node.shape(1)) != 1 or not has_one_type:
         return _batch_norm_as_formula(node)
@@ -111,8 +114,10 @@ def _batch_norm(node: Node) -> Result:
 
 
 def _batch_norm_as_formula(node: Node) -> Result:
-    """For what `nn.batch_norm` lacks: training, mixed types, and parameters over several axes."""
-    builder, rank, epsilon = node.builder, len(node.shape(0)), node.attrs["epsilon"]
+    """Batch norm where `nn.batch_norm` lacks it: training, mixed types, and parameters over several axes."""
+    builder = node.builder
+    rank = len(node.shape(0))
+    epsilon = node.attrs["epsilon"]
     real = wide_type(node.dtype(0))
     data = converted(builder, node.tensor(0), real)
     channels = sizes(data)[1 : 1 + len(node.shape(1))] or [1]  # a vector has one channel

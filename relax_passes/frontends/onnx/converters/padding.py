@@ -17,10 +17,12 @@ _MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wr
 
 @converts("Pad")
 def _pad(node: Node) -> Result:
-    rank, mode = len(node.shape(0)), node.attrs.get("mode", "constant")
+    rank = len(node.shape(0))
+    mode = node.attrs.get("mode", "constant")
     if mode not in _MODES:
         raise Error(f"the mode {mode!r} is unknown; use constant, reflect, edge or wrap")
-    pads, axes = node.sizes(1, "pads", signed=True), node.values(3) or range(rank)
+    pads = node.sizes(1, "pads", signed=True)
+    axes = node.values(3) or range(rank)
     if len(pads) != 2 * len(axes):
         raise Error(f"expected {2 * len(axes)} widths, not {pads}")
     widths: list[tuple[Size, Size]] = [(0, 0)] * rank

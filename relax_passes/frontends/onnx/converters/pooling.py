@@ -53,7 +53,8 @@ def _window(node: Node) -> Window:
 
 @converts("MaxPool")
 def _max_pool(node: Node) -> Result:
-    data, window = node.tensor(0), _window(node)
+    data = node.tensor(0)
+    window = _window(node)
     values = pooling.max_pool(node.builder, data, window)
     _, channels, *lengths = node.shape(0)
     if not node.wants(1):
@@ -71,7 +72,8 @@ def _max_pool(node: Node) -> Result:
 
 @converts("AveragePool")
 def _average_pool(node: Node) -> Result:
-    window, counts_padding = _window(node), bool(node.attrs.get("count_include_pad"))
+    window = _window(node)
+    counts_padding = bool(node.attrs.get("count_include_pad"))
     if counts_padding and window.overhangs(node.shape(0)[2:]) and max(window.dilations) > 1:
         # Without dilation, PyTorch settles it.
         raise Error(
@@ -114,7 +116,8 @@ def _col2im(node: Node) -> Result:
     batch, rows, _ = node.shape(0)
     lengths = node.sizes(1)
     window = window_of(node, node.values(2) or [])
-    counts, taps_each = window.counts(lengths), product(window.size)
+    counts = window.counts(lengths)
+    taps_per_channel = product(window.size)
 
     def term(at: Indices, taps: Indices, source: te.Tensor) -> Scalar:
         offsets = [i - start for i, start in zip(at[2:], window.source([0] * len(taps), taps), strict=True)]
@@ -122,11 +125,17 @@ def _col2im(node: Node) -> Result:
         on_stride = [
             (offset % stride).equal(0) for offset, stride in zip(offsets, window.strides, strict=True)
         ]
-        value = widened(source(at[0], at[1] * taps_each + ravel(taps, window.size), ravel(blocks, counts)))
+        value = widened(
+            source(at[0], at[1] * taps_per_channel + ravel(taps, window.size), ravel(blocks, counts))
+        )
         return tirx.if_then_else(
             tirx.all(is_inside(blocks, counts), *on_stride), value, tirx.const(0, value.ty)
         )
 
-    data = node.context.conformed(node.tensor(0), [batch, rows // taps_each * taps_each, product(counts)])
-    image = reduce(node.builder, "col2im", [batch, rows // taps_each, *lengths], window.size, term, data)
+    data = node.context.conformed(
+        node.tensor(0), [batch, rows // taps_per_channel * taps_per_channel, product(counts)]
+    )
+    image = reduce(
+        node.builder, "col2im", [batch, rows // taps_per_channel, *lengths], window.size, term, data
+    )
     return converted(node.builder, image, node.dtype(0))

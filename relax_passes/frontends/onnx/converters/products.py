@@ -13,21 +13,24 @@ from relax_passes.operators.einsum import einsum
 
 
 def matmul(node: Node, a: Expr, b: Expr) -> Expr:
-    """As NumPy's. Sizes that must agree, and go by different names, are checked when the model runs."""
+    """Matmul by NumPy's rules.
+
+    Sizes that must agree, and go by different names, are checked when the model runs.
+    """
     a, b = emitted(node.builder, a), emitted(node.builder, b)
     left, right = sizes(a), sizes(b)
     if not left or not right or dtype(a) != dtype(b):
         raise Error(f"cannot multiply {dtype(a)}{left} by {dtype(b)}{right}")
     inner = -min(len(right), 2)
     batch = broadcast(left[:-2], right[:-2])
-    (depth,) = broadcast([left[-1]], [right[inner]])
+    (k_size,) = broadcast([left[-1]], [right[inner]])
 
     def conformed(tensor: Expr, axis: int) -> Expr:
-        shape = replaced(sizes(tensor), axis, depth)
+        shape = replaced(sizes(tensor), axis, k_size)
         return node.context.conformed(tensor, [*aligned(shape[:-2], batch), *shape[-2:]])
 
     product = relax.op.matmul(conformed(a, -1), conformed(b, inner))
-    return relax.op.zeros(sizes(node.builder.normalize(product)), dtype(a)) if is_empty([depth]) else product
+    return relax.op.zeros(sizes(node.builder.normalize(product)), dtype(a)) if is_empty([k_size]) else product
 
 
 def scaled(node: Node, tensor: Expr, factor: float) -> Expr:
@@ -41,7 +44,7 @@ def scaled(node: Node, tensor: Expr, factor: float) -> Expr:
 
 
 def gemm(node: Node, a: Expr, b: Expr, c: Expr | None) -> Expr:
-    """With the node's attributes `transA`, `transB`, `alpha` and `beta`."""
+    """A general matrix product with the node's attributes `transA`, `transB`, `alpha` and `beta`."""
 
     def oriented(operand: Expr, attribute: str) -> Expr:
         axes = list(range(len(sizes(operand))))

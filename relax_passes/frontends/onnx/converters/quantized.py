@@ -1,4 +1,4 @@
-"""Quantized operators, as real arithmetic between a dequantizing and a quantizing."""
+"""Quantized operators, as dequantize, real arithmetic and quantize."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from relax_passes.operators.quantization import centered, dequantize, quantize
 
 
 def _stored(node: Node, index: int) -> Expr:
-    """An input; where it is a weight of a type that Relax lacks, in the nearest wider one."""
+    """An input as a tensor. A weight of a type that Relax lacks is given in the nearest wider one."""
     value = node.input(index)
     if isinstance(value, np.ndarray) and node.dtype(index) not in DTYPES:
         return node.context.tensor(value.astype("float32" if "float" in node.dtype(index) else "int8"))
@@ -30,7 +30,7 @@ def _stored(node: Node, index: int) -> Expr:
 
 
 def _along(node: Node, index: int, shape: Sequence[Size], axis: int) -> Expr:
-    """A scale or zero point that broadcasts against `shape`: one in all, along `axis`, or by blocks."""
+    """A scale or zero point that broadcasts against `shape`: per tensor, per `axis`, or per block."""
     value = node.input(index)
     own = node.shape(index)
     block = node.attrs.get("block_size")
@@ -63,7 +63,10 @@ def _centered(node: Node, data: int, zero_point: int, axis: int) -> Expr:
 
 
 def _dequantized(node: Node, data: int, axis: int = 0, parameters: Sequence[int] = ()) -> Expr:
-    """`parameters` are the inputs for the scale and the zero point; by default the two after `data`."""
+    """The input `data`, dequantized.
+
+    `parameters` are the inputs for the scale and the zero point; by default the two after `data`.
+    """
     scale, zero_point = parameters or (data + 1, data + 2)
     steps = _along(node, scale, node.shape(data), axis)
     zero = _zero_point(node, zero_point, data, axis)
@@ -71,7 +74,7 @@ def _dequantized(node: Node, data: int, axis: int = 0, parameters: Sequence[int]
 
 
 def _quantized(node: Node, real: Expr, scale: int, default_type: str = "") -> Expr:
-    """The zero point is the input after the scale."""
+    """Quantize `real` by the input numbered `scale`, and the zero point that follows it."""
     steps = converted(node.builder, node.scalar(scale), "float32")
     return quantize(node.builder, real, steps, node.scalar(scale + 1, 0, default_type))
 
@@ -87,7 +90,9 @@ def _bias(node: Node, index: int, *scales: int) -> Expr | None:
 @converts("QuantizeLinear")
 @converts_microsoft("QuantizeLinear")
 def _quantize_linear(node: Node) -> Result:
-    shape, axis, attrs = node.shape(0), node.attrs.get("axis", 1), node.attrs
+    shape = node.shape(0)
+    axis = node.attrs.get("axis", 1)
+    attrs = node.attrs
     of = checked_dtype(attrs["output_dtype"]) if attrs.get("output_dtype") else "uint8"
     if node.has(2) and node.dtype(2) not in DTYPES:
         raise Error(f"quantizing to {node.dtype(2)} is not supported; use 8- or 16-bit integers")
@@ -205,8 +210,9 @@ def _unpacked(packed: np.ndarray, rows: int, bits: int) -> np.ndarray:
 @converts_microsoft("MatMulNBits")
 def _matmul_n_bits(node: Node) -> Result:
     node.refuse("weight_prepacked", inputs=[4])
-    depth, columns, block = (node.attrs[name] for name in ("K", "N", "block_size"))
-    bits, blocks = node.attrs.get("bits", 4), ceil_div(depth, block)
+    k_size, columns, block = (node.attrs[name] for name in ("K", "N", "block_size"))
+    bits = node.attrs.get("bits", 4)
+    blocks = ceil_div(k_size, block)
     if bits not in (2, 4, 8) or not node.is_known(1, 2, 3):
         raise Error("its weights must be constants of 2, 4 or 8 bits")
     packed, scales, zeros = (np.asarray(node.input(index)) for index in (1, 2, 3))
@@ -215,7 +221,7 @@ def _matmul_n_bits(node: Node) -> Result:
     elif zeros.dtype == np.uint8:
         zeros = _unpacked(zeros, columns, bits)[:, :blocks]
     scales, zeros = (array.reshape(columns, blocks).astype(np.float32) for array in (scales, zeros))
-    codes = np.ascontiguousarray(_unpacked(packed, columns, bits)[:, :depth])
+    codes = np.ascontiguousarray(_unpacked(packed, columns, bits)[:, :k_size])
     operands = node.context.tensor(codes), node.context.tensor(np.stack([scales, -zeros * scales], -1))
     # A float16 product holds each group's whole range in a float16 number.
     is_too_wide = np.abs(scales).max(initial=0) * 2**bits > np.finfo(np.float16).max

@@ -13,7 +13,7 @@ from relax_passes.operators import recurrent
 from relax_passes.operators.indexing import slice_axis
 from relax_passes.operators.recurrent import Activation, Layer
 
-# Each with the defaults of the α and β that it takes.
+# Each activation, with the defaults of the α and β that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Scalar], tuple[float, ...]]] = {
     "relu": (lambda x: tirx.max(x, 0), ()),
     "tanh": (tirx.tanh, ()),
@@ -33,7 +33,8 @@ _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, T
 
 
 def _activations(node: Node, directions: int) -> list[list[Activation]]:
-    count, limit = len(_DEFAULTS[node.op_type]), node.attrs.get("clip", 0)
+    count = len(_DEFAULTS[node.op_type])
+    limit = node.attrs.get("clip", 0)
     names = [name.lower() for name in node.attrs.get("activations") or _DEFAULTS[node.op_type] * directions]
     if len(names) < count * directions or not set(names) <= set(_ACTIVATIONS):
         raise Error(

@@ -30,7 +30,7 @@ _PLAIN = {
     "ReduceMax": relax.op.max,
     "ReduceMin": relax.op.min,
 }
-# What each applies before and after a sum.
+# The functions that each operator applies before and after its sum.
 _AROUND_A_SUM: dict[str, tuple[Callable[[Expr], Expr] | None, Callable[[Expr], Expr] | None]] = {
     "ReduceL1": (relax.op.abs, None),
     "ReduceL2": (relax.op.square, relax.op.sqrt),

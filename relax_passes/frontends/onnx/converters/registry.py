@@ -7,9 +7,9 @@ returns None leaves the node to ONNX's own definition of the operator.
 from collections.abc import Callable
 
 from relax_passes.frontends.onnx.node import Node
-from relax_passes.frontends.onnx.values import Value
+from relax_passes.frontends.onnx.values import OnnxValue
 
-Result = Value | list[Value]
+Result = OnnxValue | list[OnnxValue]
 Converter = Callable[[Node], Result]
 CONVERTERS: dict[str, Converter] = {}
 

@@ -10,28 +10,28 @@ from relax_passes.errors import Error
 from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.converters.shapes import concatenated, split
 from relax_passes.frontends.onnx.node import Node
-from relax_passes.frontends.onnx.values import Value
+from relax_passes.frontends.onnx.values import OnnxValue
 from relax_passes.ir.compute import emitted
 from relax_passes.ir.sizes import ceil_div
 
-# Of a sequence's elements, or a loop's rounds.
-MOST_ITEMS = 4096
+# The limit on a sequence's elements, and on a loop's iterations.
+MAX_ITEMS = 4096
 
 
 def checked_count(count: object, subject: str) -> int:
     if not isinstance(count, int):
         raise Error(f"the number of {subject} must be known when compiling; fix the input shapes")
-    if count > MOST_ITEMS:
-        raise Error(f"{count} {subject} are too many to unroll; the limit is {MOST_ITEMS}")
+    if count > MAX_ITEMS:
+        raise Error(f"{count} {subject} are too many to unroll; the limit is {MAX_ITEMS}")
     return count
 
 
-def stacked(node: Node, parts: Sequence[Value], axis: int) -> Expr:
+def stacked(node: Node, parts: Sequence[OnnxValue], axis: int) -> Expr:
     expanded = [node.builder.emit(relax.op.expand_dims(node.context.tensor(part), axis)) for part in parts]
     return concatenated(node, expanded, axis)
 
 
-def _items(node: Node) -> tuple[Value, ...]:
+def _items(node: Node) -> tuple[OnnxValue, ...]:
     items = node.input(0)
     if not isinstance(items, tuple):
         raise Error("its first input is not a sequence")
@@ -39,7 +39,8 @@ def _items(node: Node) -> tuple[Value, ...]:
 
 
 def _position(node: Node, index: int, last: int) -> int:
-    position, length = node.value(index, last), len(_items(node))
+    position = node.value(index, last)
+    length = len(_items(node))
     if not -length <= position <= last:
         raise Error(f"the position {position} is outside a sequence of {length}")
     return position + length if position < 0 else position
@@ -96,7 +97,8 @@ def _concat(node: Node) -> Result:
 def _split(node: Node) -> Result:
     if node.has(1) and node.shape(1):
         return tuple(split(node, node.sizes(1)))
-    size, step = node.shape(0)[node.axis()], node.value(1, 1)
+    size = node.shape(0)[node.axis()]
+    step = node.value(1, 1)
     count = checked_count(ceil_div(size, step), "parts")
     parts = split(node, [min(step, size - part * step) for part in range(count)])
     if node.has(1) or node.attrs["keepdims"]:

@@ -11,7 +11,7 @@ from tvm.ir import Expr
 from relax_passes.errors import Error
 from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.node import Node
-from relax_passes.frontends.onnx.values import Value, shape_of_value, size_array
+from relax_passes.frontends.onnx.values import OnnxValue, shape_of_value, size_array
 from relax_passes.ir.compute import Indices, Scalar, checked_axis, compute, int64, reshaped, sizes
 from relax_passes.ir.exprs import Size, is_one, same_shape, same_size
 from relax_passes.ir.run_time import sizes_from
@@ -28,7 +28,7 @@ from relax_passes.ir.sizes import (
 )
 from relax_passes.operators.indexing import slice_axis
 
-_LONGEST_SHAPE = 64
+_MAX_RANK = 64
 
 
 def _equals(size: Size, value: int) -> bool:
@@ -66,10 +66,13 @@ def _reshape(node: Node) -> Result:
 
 
 def _shape_from_data(node: Node) -> list[Size]:
-    """The device gives 0 and -1 their meanings, and the host reads the result."""
+    """A reshape's sizes from a run-time tensor.
+
+    The device resolves 0 and -1, and the host reads the result.
+    """
     old, (rank,) = node.shape(0), node.shape(1)
     node.context.ask_for(node.input(1), unless_data=isinstance(rank, int))
-    if not isinstance(rank, int) or rank > _LONGEST_SHAPE:
+    if not isinstance(rank, int) or rank > _MAX_RANK:
         raise Error("the rank of its result is known only at run time; fix the input shapes")
 
     def resolved(at: Indices, given: te.Tensor) -> Scalar:
@@ -95,7 +98,8 @@ def _flatten(node: Node) -> Result:
 
 @converts("Squeeze")
 def _squeeze(node: Node) -> Result:
-    shape, axes = node.shape(0), node.values(1, "axes")
+    shape = node.shape(0)
+    axes = node.values(1, "axes")
     if axes is None:
         axes = [axis for axis, size in enumerate(shape) if is_one(size)]
         distances = [larger(size - 1, 1 - size) for size in shape if not is_one(size)]
@@ -116,7 +120,8 @@ def _unsqueeze(node: Node) -> Result:
 
 @converts("Expand")
 def _expand(node: Node) -> Result:
-    own, wanted = node.shape(0), node.sizes(1)
+    own = node.shape(0)
+    wanted = node.sizes(1)
     rank = max(len(own), len(wanted))
     pairs = list(zip([1] * (rank - len(own)) + own, [1] * (rank - len(wanted)) + wanted, strict=True))
     shape = [old if is_one(new) or (is_fixed(old) and old != 1) else new for old, new in pairs]
@@ -154,7 +159,7 @@ def _tile(node: Node) -> Result:
     return compute(node.builder, "tile", shape, element, node.tensor(0))
 
 
-def concatenated(node: Node, parts: Sequence[Value], axis: int) -> Expr:
+def concatenated(node: Node, parts: Sequence[OnnxValue], axis: int) -> Expr:
     tensors = [node.context.tensor(part) for part in parts]
     # Exporters start a cache with an empty vector, whatever the rank of the rest.
     tensors = [tensor for tensor in tensors if not same_shape(sizes(tensor), [0])] or tensors[:1]
@@ -173,7 +178,7 @@ def concatenated(node: Node, parts: Sequence[Value], axis: int) -> Expr:
 def _concat(node: Node) -> Result:
     result = node.context.bind(concatenated(node, node.inputs, node.attrs.get("axis", 1)), node.outputs[0])
     shape = shape_of_value(result)
-    is_short_vector = len(shape) == 1 and is_fixed(*shape) and shape[0] <= _LONGEST_SHAPE
+    is_short_vector = len(shape) == 1 and is_fixed(*shape) and shape[0] <= _MAX_RANK
     if isinstance(result, Expr) and "int" in node.dtype(0) and is_short_vector:
         node.context.known_elements[result] = [
             item
@@ -183,7 +188,7 @@ def _concat(node: Node) -> Result:
     return result
 
 
-def split(node: Node, lengths: Sequence[Size]) -> list[Value]:
+def split(node: Node, lengths: Sequence[Size]) -> list[OnnxValue]:
     axis = node.axis(node.attrs.get("axis", 0))
     ends = list(itertools.accumulate(lengths))
     size = node.shape(0)[axis]
@@ -197,8 +202,10 @@ def split(node: Node, lengths: Sequence[Size]) -> list[Value]:
 
 @converts("Split")
 def _split(node: Node) -> Result:
-    size, count = node.shape(0)[node.axis(node.attrs.get("axis", 0))], len(node.outputs)
-    lengths, each = node.sizes(1, "split"), ceil_div(size, count)
+    size = node.shape(0)[node.axis(node.attrs.get("axis", 0))]
+    count = len(node.outputs)
+    lengths = node.sizes(1, "split")
+    each = ceil_div(size, count)
     if node.attrs.get("num_outputs", len(lengths) or count) != count:
         raise Error(f"its {count} outputs are not as many as its parts")
     return split(node, lengths or [smaller(larger(size - part * each, 0), each) for part in range(count)])

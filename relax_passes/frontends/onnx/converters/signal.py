@@ -22,19 +22,21 @@ from relax_passes.ir.compute import (
 )
 from relax_passes.ir.sizes import is_fixed, larger, replaced, smaller
 
-_LONGEST = 1 << 16  # the time grows with the square of the length
+_MAX_LENGTH = 1 << 16  # the time grows with the square of the length
 
 
 def _transform(node: Node, data: Expr, axis: int, length: object, inverse: bool, one_sided: bool) -> Expr:
-    """The last axis of `data` holds a real part, and perhaps an imaginary one."""
-    if not isinstance(length, int) or not 0 < length <= _LONGEST:
-        raise Error(f"the transform's length must be fixed and at most {_LONGEST}, not {length}")
+    """The DFT of `data` along `axis`. The last axis holds a real part, and perhaps an imaginary one."""
+    if not isinstance(length, int) or not 0 < length <= _MAX_LENGTH:
+        raise Error(f"the transform's length must be fixed and at most {_MAX_LENGTH}, not {length}")
     if not is_fixed(sizes(data)[-1]) or sizes(data)[-1] not in (1, 2):
         raise Error(
             f"its last axis must have a fixed size of 1 (real) or 2 (complex), not {sizes(data)[-1]}; "
             "fix it with `shapes`"
         )
-    shape, half, is_real = sizes(data), length // 2 + 1, inverse and one_sided
+    shape = sizes(data)
+    half = length // 2 + 1
+    is_real = inverse and one_sided
     angles = np.arange(length) * (2 if inverse else -2) * np.pi / length
     # Rounding makes the values at the quarter turns exact.
     roots = np.stack([np.cos(angles), np.sin(angles)], 1).round(15).astype(wide_type(dtype(data)))
@@ -42,10 +44,12 @@ def _transform(node: Node, data: Expr, axis: int, length: object, inverse: bool,
     def term(at: Indices, taps: Indices, source: te.Tensor, table: te.Tensor) -> Scalar:
         place = replaced(at[:-1], axis, taps[0])
         part = at[-1]
-        turn = at[axis] * taps[0] % length
-        value = widened(source(*place, 0)) * table(turn, part)
+        twiddle = at[axis] * taps[0] % length
+        value = widened(source(*place, 0)) * table(twiddle, part)
         if shape[-1] == 2:
-            value += widened(source(*place, 1)) * table(turn, 1 - part) * (2 * part - 1).astype(dtype(value))
+            value += (
+                widened(source(*place, 1)) * table(twiddle, 1 - part) * (2 * part - 1).astype(dtype(value))
+            )
         # Each frequency but the first and the middle one stands for its mirror image too.
         return tirx.Select(2 * taps[0] % length > 0, value * 2, value) if is_real else value
 
@@ -92,9 +96,9 @@ def _stft(node: Node) -> Result:
 
 @converts("MelWeightMatrix")
 def _mel_weight_matrix(node: Node) -> Result:
-    """It depends only on a few numbers, so it is a weight."""
+    """Evaluate the matrix at import. It depends only on a few numbers, so it becomes a weight."""
     bins, length, *_ = (node.value(index) for index in range(5))
-    if max(bins, 1) * max(length, 1) > _LONGEST * 256:
+    if max(bins, 1) * max(length, 1) > _MAX_LENGTH * 256:
         raise Error(f"{bins} filters over {length} samples are too many")
     return evaluate(
         onnx.helper.make_node(node.op_type, [], ["matrix"], **node.attrs), node.inputs, node.opset

@@ -1,7 +1,7 @@
-"""Operators whose steps depend on each other, written once for any target.
+"""Multi-dispatch operators: those whose steps depend on each other, written once for any target.
 
-A program is TIR in which each `for_each` is a parallel loop. LLVM runs it as it stands. A GPU back end makes
-a dispatch of each, and leaves what is around them to the host, which must therefore read no tensor.
+Such an operator is TIR in which each `for_each` is a parallel loop. LLVM runs it as it stands. A GPU back end
+makes a dispatch of each, and leaves what is around them to the host, which must therefore read no tensor.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,24 +17,27 @@ from tvm.script.ir_builder import tirx as T
 from relax_passes.ir.exprs import substitute
 from relax_passes.ir.statements import Buffer
 
-# The attribute that marks a program's function.
-PROGRAM = "relax_passes.program"
+# The attribute that marks a multi-dispatch operator's function.
+MULTI_DISPATCH = "relax_passes.program"
 _OPAQUE_TO_FUSE_OPS = 8
 
 
-def call_program(
+def emit_multi_dispatch(
     builder: relax.BlockBuilder,
     name: str,
     body: Callable[..., None],
     inputs: Sequence[Expr],
     outputs: Sequence[relax.TensorType],
 ) -> Expr:
-    """`body` takes a buffer for each input and output, and may use the caller's symbolic sizes."""
+    """Emit a multi-dispatch operator.
+
+    `body` takes a buffer for each input and output, and may use the caller's symbolic sizes.
+    """
     inputs = [builder.normalize(tensor) for tensor in inputs]
-    return builder.emit(program_call(builder, name, body, inputs, outputs), name)
+    return builder.emit(multi_dispatch_call(builder, name, body, inputs, outputs), name)
 
 
-def program_call(
+def multi_dispatch_call(
     builder: relax.BlockBuilder,
     name: str,
     body: Callable[..., None],
@@ -42,12 +45,15 @@ def program_call(
     outputs: Sequence[relax.TensorType],
     updated: Sequence[int] = (),
 ) -> Expr:
-    """The call, not yet bound. The inputs at `updated` are written in place, and come first in the result."""
+    """The unbound call of a multi-dispatch operator.
+
+    The inputs at `updated` are written in place, and come first in the result.
+    """
     given = [_declare(f"input{i}", tensor.ty) for i, tensor in enumerate(inputs)]
     results = [_declare(f"output{i}", ty) for i, ty in enumerate(outputs)]
     func, scalars = function_of(written(lambda: body(*given, *results)), given, results)
     types = [*(inputs[i].ty for i in updated), *outputs]
-    callee = builder.add_func(func.with_attr(PROGRAM, True), name)
+    callee = builder.add_func(func.with_attr(MULTI_DISPATCH, True), name)
     if updated:
         return relax.op.call_tir_inplace(callee, [*inputs, *scalars], [*updated, *[-1] * len(outputs)], types)
     return relax.call_tir(callee, [*inputs, *scalars], types if len(types) > 1 else types[0])
@@ -66,7 +72,11 @@ def written(write: Callable[[], None]) -> tirx.Stmt:
 
 
 def _keeping_scratch(sequence: tirx.SeqStmt) -> tirx.Stmt:
-    """TVM sees no use through a view, and would give all temporaries one place. It drops these later."""
+    """Add a dummy use of each temporary at the end of its sequence, to keep its storage alive.
+
+    TVM sees no use through a view, so a temporary that is read through one would be overwritten in place by
+    the next. TVM drops the dummy uses later.
+    """
     buffers = [statement.buffer for statement in sequence.seq if isinstance(statement, tirx.AllocBuffer)]
     uses = [tirx.call_pure_extern("int32", "keep", b.data) for b in buffers if b.scope() != "local"]
     return tirx.SeqStmt([*sequence.seq, *map(tirx.Evaluate, uses)]) if uses else sequence
@@ -107,7 +117,10 @@ def function_of(
 def _with_plain_sizes(
     body: tirx.Stmt, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
 ) -> tuple[Any, dict[Var, Expr]]:
-    """Leaves each division or limit of sizes to the caller. TVM's simplifier takes very long over them."""
+    """Replace each division, min or max of sizes by a scalar that the caller computes.
+
+    TVM's simplifier takes very long over them.
+    """
     from_shapes, scalars = symbols_of(body, [*inputs, *outputs])
     sizes, parts = {*from_shapes, *scalars}, [body, list(inputs), list(outputs)]
     names: dict[tvm_ffi.StructuralKey, Var] = {}
