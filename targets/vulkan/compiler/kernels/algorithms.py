@@ -9,7 +9,7 @@ from targets.vulkan.compiler.kernels import winograd
 from targets.vulkan.compiler.kernels.convolution import Convolution
 from targets.vulkan.compiler.kernels.family import Anchor, dtype_of, shape_of
 from targets.vulkan.compiler.kernels.gemm import search_space
-from targets.vulkan.compiler.kernels.gemm.cost_model import Workload
+from targets.vulkan.compiler.kernels.gemm.cost_model import GemmWorkload
 from targets.vulkan.compiler.kernels.machine import Machine
 from targets.vulkan.compiler.kernels.operands import Layout
 from targets.vulkan.compiler.kernels.scenario import SizeHints
@@ -20,9 +20,10 @@ from targets.vulkan.device.records import Records
 # An algorithm is named by the outputs along each side of its Winograd tile.
 DIRECT = 0
 ALGORITHMS = (4, 2, DIRECT)
-_LEAST_CHANNELS = 32
+_MIN_CHANNELS = 32
 # On CPU drivers each transformed weight must be used by enough tiles to repay its being larger.
-_CPU_CHANNELS, _CPU_TILES = 64, 32
+_CPU_CHANNELS = 64
+_CPU_TILES = 32
 _FLOAT_BYTES = 4
 _PANELS = Layout(32, is_k_major=False, has_adjacent_rows=True)
 
@@ -34,13 +35,16 @@ def choose_algorithm(convolution: Convolution, device: DeviceInfo, hints: SizeHi
 
 
 def algorithm_key(anchor: Anchor, hints: SizeHints) -> str | None:
-    """The name of the record that chooses the algorithm, if there is a choice. It is the same under each."""
+    """The key of the tuning record that chooses the algorithm, or None if there is no choice.
+
+    The key is the same under each algorithm.
+    """
     if not isinstance(anchor, winograd.Winograd) and not (
         type(anchor) is Convolution and _suits_winograd(anchor)
     ):
         return None
     sizes = shape_of(anchor.inputs[0]), anchor.shape
-    return f"algorithm {sizes[0]} -> {sizes[1]}{hints.spelled(sizes)}"
+    return f"algorithm {sizes[0]} -> {sizes[1]}{hints.format_values(sizes)}"
 
 
 def algorithm_record(tile: int) -> dict[str, int]:
@@ -52,11 +56,11 @@ def algorithm_of(anchor: Anchor) -> int:
 
 
 def _suits_winograd(convolution: Convolution) -> bool:
-    """In float16 it would lose too many digits."""
+    """Whether Winograd applies to the convolution. Only float32 does: float16 would lose too many digits."""
     is_plain = convolution.strides == convolution.dilation == [1, 1] and convolution.groups == 1
     is_single = {convolution.dtype, *map(dtype_of, convolution.inputs)} == {"float32"}
     channels = convolution.in_channels_per_group, convolution.out_channels_per_group
-    is_wide = is_fixed(*channels) and min(channels) >= _LEAST_CHANNELS
+    is_wide = is_fixed(*channels) and min(channels) >= _MIN_CHANNELS
     return is_plain and is_single and is_wide and convolution.window == [winograd.WINDOW] * 2
 
 
@@ -73,15 +77,16 @@ def _ranked(convolution: Convolution, device: DeviceInfo, hints: SizeHints) -> l
 
     def fits(tile: int) -> bool:
         weight_bytes = _FLOAT_BYTES * (tile + 2) ** 2 * math.prod(channels)
-        return max(2 * weight_bytes, winograd.MOST_SCRATCH_BYTES) <= device.max_storage_buffer_bytes
+        return max(2 * weight_bytes, winograd.MAX_SCRATCH_BYTES) <= device.max_storage_buffer_bytes
 
     def cpu_rank(tile: int) -> bool:
         return tile != DIRECT and (min(channels) < _CPU_CHANNELS or tile_count(tile) < _CPU_TILES)
 
     def cycles(tile: int) -> float:
         points, taps = (1, winograd.WINDOW**2) if tile == DIRECT else ((tile + 2) ** 2, 1)
-        types, rows = ("float32", "float32"), tile_count(tile)
-        workload = Workload(
+        types = ("float32", "float32")
+        rows = tile_count(tile)
+        workload = GemmWorkload(
             points, rows, channels[1], channels[0], taps, Layout(32), _PANELS, types, "float32"
         )
         product = next(iter(search_space.ranked(workload, device).values()))

@@ -14,7 +14,7 @@ import tvm_ffi
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from relax_passes.ir.program import written
+from relax_passes.ir.multi_dispatch import written
 from relax_passes.ir.search import find_all
 from relax_passes.ir.sizes import ravel
 from relax_passes.ir.statements import scratch
@@ -52,12 +52,14 @@ def _within(dispatch: tirx.Stmt, limit: int) -> tirx.Stmt:
             by_dtype.setdefault(str(buffer.dtype), []).append(buffer)
     for buffers in by_dtype.values():
         if excess > 0 and len(chosen := buffers[: excess + 1]) > 1:
-            dispatch, excess = _reading_one_copy(dispatch, chosen), excess - len(chosen) + 1
+            dispatch = _reading_one_copy(dispatch, chosen)
+            excess = excess - len(chosen) + 1
     return dispatch
 
 
 def _reading_one_copy(dispatch: tirx.Stmt, buffers: Sequence[Buffer]) -> tirx.Stmt:
-    starts, total = {}, 0
+    starts = {}
+    total = 0
     for buffer in buffers:
         starts[buffer], total = total, total + math.prod(map(fixed, buffer.shape))
 

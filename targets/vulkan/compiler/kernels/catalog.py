@@ -32,10 +32,14 @@ _DTYPES = ("float16", "float32", "float64", "int32", "int64")
 
 
 def find_anchor(value: relax.Expr, mod: tvm.IRModule | None = None) -> Anchor[Any] | None:
-    """`mod` holds the function that a described attention calls."""
+    """The anchor of the family that takes `value`, if any.
+
+    `mod` is needed to recognize attention that calls a TIR function.
+    """
     if op_name(value) == "call_dps_packed":
         return Winograd(value) if getattr(value.args[0], "global_symbol", "") == PLACEHOLDER else None
-    match, attention = _FAMILIES.get(op_name(value)), attention_of(mod, value)
+    match = _FAMILIES.get(op_name(value))
+    attention = attention_of(mod, value)
     if not (match or attention) or not has_known_layout(value) or dtype_of(value) not in _DTYPES:
         return None
     if not all(map(has_known_layout, attention[1] if attention else value.args)):

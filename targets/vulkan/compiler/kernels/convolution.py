@@ -1,4 +1,4 @@
-"""Convolution in any number of dimensions, as a matrix product that never builds its patches."""
+"""Convolution in any number of dimensions, as an implicit GEMM: the im2col matrix is never built."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Axes:
 
 
 class Convolution(GemmAnchor):
-    """Rows are output pixels, columns are output channels, and each group is one batch."""
+    """The implicit GEMM: rows are output pixels, columns are output channels, and each group is one batch."""
 
     family = "convolution"
 
@@ -57,14 +57,18 @@ class Convolution(GemmAnchor):
         self.out_channels_per_group = self.shape[self.axes.channel] // self.groups
         self._phases, self._taps, self._pixels = self._decompose()
         self._row_sizes = [self.shape[self.axes.outer], *self._pixels]
-        batch, rows = self.groups * math.prod(self._phases), math.prod(self._row_sizes)
+        batch = self.groups * math.prod(self._phases)
+        rows = math.prod(self._row_sizes)
         self.gemm_shape = GemmShape(
             batch, rows, self.out_channels_per_group, self.in_channels_per_group, math.prod(self._taps)
         )
 
     @classmethod
     def match(cls, call: relax.Call) -> Convolution | None:
-        """Declines narrow groups, depthwise among them, which the window family does better."""
+        """The anchor for `call`.
+
+        Narrow groups, such as depthwise ones, are left to the window family, which is faster on them.
+        """
         attrs = call.attrs
         is_blocked = not (attrs.data_layout + attrs.kernel_layout).isalpha()
         if is_blocked or attrs.data_layout != attrs.out_layout or not is_fixed(*shape_of(call.args[1])):
@@ -77,7 +81,7 @@ class Convolution(GemmAnchor):
         return f"{super().signature} stride {self.strides} dilation {self.dilation} padding {self.padding}"
 
     def _decompose(self) -> tuple[list[int], list[int], list[Expr]]:
-        """For each spatial axis: the separate products, and the taps and output pixels of each."""
+        """For each spatial axis: the phases (separate GEMMs), and the taps and output pixels of each."""
         return [1] * len(self.window), self.window, self.output_sizes
 
     def _source(self, axis: int, phase: Expr, pixel: Expr, tap: Expr) -> Expr:
@@ -131,7 +135,7 @@ class Convolution(GemmAnchor):
 
 
 class TransposedConvolution(Convolution):
-    """One product for each output position modulo the stride, so that no tap multiplies an inserted zero."""
+    """One GEMM per phase (output position modulo the stride), so that no tap multiplies an inserted zero."""
 
     family = "transposed_convolution"
 
@@ -157,7 +161,8 @@ class TransposedConvolution(Convolution):
         return tap if self.dilation[axis] > 1 else phase + tap * self.strides[axis]
 
     def _source(self, axis: int, phase: Expr, pixel: Expr, tap: Expr) -> Expr:
-        stride, position = self.strides[axis], self._window_position(axis, phase, tap)
+        stride = self.strides[axis]
+        position = self._window_position(axis, phase, tap)
         shift = phase - position * self.dilation[axis]
         is_real = tirx.all((shift // stride * stride).equal(shift), position < self.window[axis])
         return tirx.Select(is_real, pixel + self.padding[axis] // stride + shift // stride, index(-1))

@@ -16,35 +16,37 @@ from targets.vulkan.compiler.kernels.tir import Expr
 from targets.vulkan.device.info import DeviceInfo
 
 Config = TypeVar("Config")
-# Under names that leave `sizes` and `dtype` free for variables.
-shape_of, dtype_of = compute.sizes, compute.dtype
+# These aliases leave the names `sizes` and `dtype` free for variables.
+shape_of = compute.sizes
+dtype_of = compute.dtype
 
 
 def has_known_layout(tensor: Any) -> bool:
-    """A tensor whose dtype is known and whose sizes are expressions, none of them the constant 0."""
+    """Whether the tensor's dtype is known and its sizes are expressions, none of them the constant 0."""
     if not isinstance(tensor.ty, relax.TensorType) or not isinstance(tensor.ty.shape, relax.ShapeExpr):
         return False
     return bool(tensor.ty.dtype) and not is_empty(shape_of(tensor))
 
 
 class Anchor(ABC, Generic[Config]):
-    """The operator at the heart of a kernel. Each family is a subclass.
+    """The main operator of a kernel, to which its neighbours are fused. Each family is a subclass.
 
     A config is a frozen dataclass of plain values. Every config gives the same answers on any device
     that it fits, so that software drivers test the configs meant for GPUs.
     """
 
     family: ClassVar[str]
-    # The axis of the result, and of the first input, that it wants stored last and padded.
+    # The axis of the result, and of the first input, that the family prefers stored last and padded.
     channel_axis: int | None = None
 
     def __init__(self, call: relax.Call, inputs: Sequence[relax.Expr]) -> None:
         self.inputs = list(inputs)
-        self.shape, self.dtype = shape_of(call), dtype_of(call)
+        self.shape = shape_of(call)
+        self.dtype = dtype_of(call)
 
     @property
     def signature(self) -> str:
-        """Equal for operators that the same config suits."""
+        """A key for tuning records, which is equal for operators that the same config suits."""
         shapes = " ".join(f"{dtype_of(tensor)}{shape_of(tensor)}" for tensor in self.inputs)
         return f"{self.family} {shapes} -> {self.shape}"
 
@@ -57,24 +59,27 @@ class Anchor(ABC, Generic[Config]):
         return False
 
     def typical_integers(self) -> dict[relax.Expr, Expr]:
-        """What to fill those inputs with whose values decide how long the kernel runs."""
+        """The values to time the kernel with, for integer inputs that decide how long it runs."""
         return {}
 
     def can_pack(self, axis: int) -> bool:
-        """Whether it can store its result with `axis` last and padded."""
+        """Whether the kernel can store its result with `axis` last and padded."""
         return axis == self.channel_axis
 
     @abstractmethod
     def configs(self, scenario: Scenario) -> Sequence[Config]:
-        """Those that fit the device and are worth timing, most promising first. The first is the default."""
+        """The configs that fit the device and are worth timing, best first. The first is the default."""
 
     @property
     def varying_size(self) -> Expr:
-        """A symbolic size on which the best config depends widely, if the family has a cost model."""
+        """The symbolic size on which the best config mostly depends, if the family has a cost model."""
         return 1
 
     def cycles(self, config: Config, scenario: Scenario) -> float:
-        """The cost model's estimate, for a config of any scenario on the same device."""
+        """The cycles that the cost model estimates.
+
+        `config` may come from another scenario on the same device.
+        """
         raise NotImplementedError
 
     @abstractmethod

@@ -24,7 +24,7 @@ Reader = Callable[[Indices], Expr]
 
 @dataclass(frozen=True)
 class Stage:
-    """buffer[axes] = value; or, with `initial`, `value` folded over the reduction axes."""
+    """One loop nest: buffer[axes] = value, or with `initial`, `value` reduced over the reduction axes."""
 
     axes: tuple[tirx.Var, ...]
     value: Expr
@@ -34,7 +34,7 @@ class Stage:
 
 
 def operator_name(function_name: str) -> str:
-    """TVM numbers functions of one name, and names some after their implementation."""
+    """The operator behind a TIR function's name, without the number and implementation prefix TVM adds."""
     return function_name.rstrip("0123456789").removeprefix("tir_").removeprefix("te_") or function_name
 
 
@@ -70,7 +70,7 @@ class Formula:
 
     @classmethod
     def read(cls, func: tirx.PrimFunc) -> Formula | None:
-        """None unless `func` has one output and is plain loop nests, at most one of them a reduction."""
+        """`func` as a formula, if it is plain loop nests with one output and at most one reduction."""
         *inputs, output = (param for param in func.params if tirx.is_buffer_var(param))
         stages = read_stages(func)
         reductions = [buffer for buffer, stage in stages.items() if stage.initial is not None]
@@ -126,7 +126,7 @@ class Formula:
 
     @cached_property
     def is_index_map(self) -> bool:
-        """It only moves, widens or pads elements, so repeating it in a loader costs little."""
+        """Whether the formula only moves, widens or pads elements, and so is cheap to repeat in a loader."""
         return self.reduction is None and _only_moves(self._flattened)
 
 
@@ -145,8 +145,12 @@ def _only_moves(value: Expr) -> bool:
 
 
 def read_stages(func: tirx.PrimFunc) -> dict[Buffer, Stage]:
-    """In order of execution. Empty unless `func` is plain loop nests, each filling its own buffer."""
-    body, stages = func.body, {}
+    """The stages of `func` in order of execution.
+
+    The result is empty unless `func` is plain loop nests, each filling its own buffer.
+    """
+    body = func.body
+    stages = {}
     if isinstance(body, s_tir.SBlockRealize) and body.block.name_hint == "root":
         body = body.block.body
     for nest in tirx.stmt_list(body):
@@ -209,7 +213,8 @@ class Applied:
 
     @classmethod
     def at(cls, call: tvm.ir.Call, func: tirx.PrimFunc, formula: Formula) -> Applied:
-        inputs, symbols = [], {}
+        inputs = []
+        symbols = {}
         for param, argument in zip(func.params, [*call.args[1].fields, call], strict=True):
             if tirx.is_buffer_var(param):
                 inputs.append(argument)
@@ -226,6 +231,6 @@ class Applied:
         return self.formula.value(indices, self.symbols, self.readers(reads))
 
     def stage_value(self, name: str, indices: Indices, reads: Sequence[Reader]) -> Expr:
-        """An element of one of the tensors that the formula computes on its way."""
+        """An element of the formula's intermediate tensor `name`."""
         (buffer,) = (buffer for buffer in self.formula.stages if buffer.name == name)
         return self.formula._element(buffer, indices, self.symbols, self.readers(reads))

@@ -1,4 +1,4 @@
-"""Sums, products and extremes of many elements with few results. Threads share each, in two dispatches."""
+"""Sums, products and extremes of many elements with few results, as a two-stage parallel reduction."""
 
 from __future__ import annotations
 
@@ -14,26 +14,27 @@ from targets.vulkan.compiler.kernels.formula import Applied, is_load_of, loads_i
 from targets.vulkan.compiler.kernels.operands import Indices, Operand, Result
 from targets.vulkan.compiler.kernels.scenario import Scenario
 from targets.vulkan.compiler.kernels.tir import Expr, assign, ceil_div, serial, thread_for_each, unravel, when
-from targets.vulkan.compiler.kernels.window import Window, WindowConfig
+from targets.vulkan.compiler.kernels.window import WindowConfig, WindowReduction
 
 _COMBINERS = (tirx.Add, tirx.Mul, tirx.Max, tirx.Min, tirx.And, tirx.Or)
-# How a symbolic length is shared out.
-_TERMS_PER_PART, _MOST_PARTS = 256, 4096
+# A symbolic length is split into parts of this many terms, up to this many parts.
+_TERMS_PER_PART = 256
+_MAX_PARTS = 4096
 
 
-class LongReduction(Window):
+class LongReduction(WindowReduction):
     family = "reduction"
 
     @classmethod
     def match(cls, call: relax.Call, applied: Applied) -> LongReduction | None:
-        """The order of the elements must not matter, and the initial value must be neutral."""
+        """The anchor for `call`, if the reduction may be reordered and starts from its neutral value."""
         anchor = cls(call, applied)
         value, initial = anchor._stage.value, anchor._stage.initial
         if not isinstance(value, _COMBINERS) or not isinstance(initial, tirx.IntImm | tirx.FloatImm):
             return None
         is_neutral = initial.value == {tirx.Add: 0, tirx.Mul: 1}.get(type(value), initial.value)
-        term_reads_total = any(is_load_of(load, anchor._sums) for load in loads_in(value.b))
-        is_plain = is_load_of(value.a, anchor._sums) and not term_reads_total
+        term_reads_total = any(is_load_of(load, anchor._reduction_buffer) for load in loads_in(value.b))
+        is_plain = is_load_of(value.a, anchor._reduction_buffer) and not term_reads_total
         return anchor if is_neutral and is_plain else None
 
     def can_pack(self, axis: int) -> bool:
@@ -43,13 +44,16 @@ class LongReduction(Window):
         return [WindowConfig(threads, width=1) for threads in (64, 32, 128)]
 
     def emit(self, operands: Sequence[Operand], result: Result, config: WindowConfig) -> None:
-        formula, symbols, stage = self._applied.formula, self._applied.symbols, self._stage
+        formula = self._applied.formula
+        symbols = self._applied.symbols
+        stage = self._stage
         readers = self._applied.readers([operand.load for operand in operands])
-        length, dtype = math.prod(self._sizes), wide_type(str(self._sums.dtype))
+        length = math.prod(self._sizes)
+        dtype = wide_type(str(self._reduction_buffer.dtype))
         if isinstance(length, int):
             parts = math.isqrt(length) + 1
         else:
-            parts = clamped(ceil_div(length, _TERMS_PER_PART), 1, _MOST_PARTS)
+            parts = clamped(ceil_div(length, _TERMS_PER_PART), 1, _MAX_PARTS)
         partial = scratch([*self.shape, parts], dtype)
 
         def combined(
@@ -74,5 +78,7 @@ class LongReduction(Window):
             )
             assign(partial, [*at, part], share)
         with thread_for_each(self.shape, config.threads) as at:
-            total = combined(parts, lambda i: partial[(*at, i)], lambda i: []).astype(str(self._sums.dtype))
-            result.store(at, formula.value(at, symbols, {**readers, self._sums: lambda _: total}))
+            total = combined(parts, lambda i: partial[(*at, i)], lambda i: []).astype(
+                str(self._reduction_buffer.dtype)
+            )
+            result.store(at, formula.value(at, symbols, {**readers, self._reduction_buffer: lambda _: total}))

@@ -10,14 +10,22 @@ from targets.vulkan.compiler.kernels.tir import ceil_div
 from targets.vulkan.device.info import DeviceClass, DeviceInfo, Feature
 
 # In cycles: the wait for a load from device memory, a barrier, and a dispatch that waits for the one before.
-LOAD_LATENCY, BARRIER, DISPATCH = 500, 30, 4000
-# A problem below both is over before more workgroups could repay their cost.
-_SMALL_MULTIPLY_ADDS, _SMALL_BYTES = 4_000_000, 500_000
-_REGISTERS_PER_CORE, _THREADS_PER_CORE, _WORKGROUPS_PER_CORE = 1 << 16, 1536, 16
+LOAD_LATENCY = 500
+BARRIER = 30
+DISPATCH = 4000
+# A problem below both sizes finishes before more workgroups could repay their cost.
+_SMALL_MULTIPLY_ADDS = 4_000_000
+_SMALL_BYTES = 500_000
+_REGISTERS_PER_CORE = 1 << 16
+_THREADS_PER_CORE = 1536
+_WORKGROUPS_PER_CORE = 16
 # A core has four arithmetic units of up to 32 lanes, and each needs two subgroups to stay busy.
-_BUSY_SUBGROUPS, _LANES = 8, 32
-# Of the 256 that a thread may have. The rest are left for addresses and the fused operators.
-_USABLE_REGISTERS, _OTHER_REGISTERS = 200, 24
+_BUSY_SUBGROUPS = 8
+_LANES = 32
+# The registers that tiles may use, of a thread's 256.
+_USABLE_REGISTERS = 200
+# An estimate of those that addresses and the fused operators take besides.
+_OTHER_REGISTERS = 24
 
 
 @dataclass(frozen=True)
@@ -29,10 +37,10 @@ class Demand:
     registers: int
     shared_bytes: int
     iterations: int
-    # In each iteration: the cycles that it keeps a core busy, and those that it must wait besides.
+    # The cycles per iteration in which the workgroup keeps a core busy, and those in which it stalls.
     busy: float
     stalled: float
-    # Whether loads are in flight while it is busy.
+    # Whether loads are in flight during the arithmetic.
     prefetches: bool
     # The cycles that the epilogue keeps a core busy.
     epilogue: float
@@ -40,13 +48,13 @@ class Demand:
 
 @dataclass(frozen=True)
 class Machine:
-    """Rates are for one core and one cycle."""
+    """A GPU's core count and throughputs. Rates are per core and cycle."""
 
     device: DeviceInfo
     cores: int
     multiply_adds: int
     tensor_multiply_adds: int
-    # Bytes from shared memory, from the core's own cache, from the device's cache, and from its memory.
+    # Bytes read from shared memory, from the core's cache (L1), the device's cache (L2), and device memory.
     shared_rate: int
     near_cache_rate: int
     far_cache_rate: int
@@ -73,7 +81,7 @@ class Machine:
 
     @property
     def subgroup_size(self) -> int | None:
-        """Set where a kernel may count on it, and shuffle."""
+        """The subgroup size, or None unless a kernel may rely on it and use shuffles."""
         return self.device.subgroup_size if Feature.SUBGROUP_SHUFFLE in self.device.features else None
 
     def fits(self, demand: Demand) -> bool:
@@ -84,12 +92,15 @@ class Machine:
         )
 
     def leaves_cores_idle(self, demand: Demand, multiply_adds: int, weight_bytes: float) -> bool:
-        """Configs that do rank last whatever their estimate, which is least sure on a half-empty device."""
+        """Whether a large problem has fewer workgroups than there are cores.
+
+        Such configs rank last whatever their estimate, which is least reliable on a half-empty device.
+        """
         is_small = multiply_adds < _SMALL_MULTIPLY_ADDS and weight_bytes < _SMALL_BYTES
         return demand.workgroups < self.cores and not is_small
 
     def cycles(self, demand: Demand, memory_bytes: float) -> float:
-        """Of a dispatch that moves `memory_bytes` to or from device memory."""
+        """The estimated cycles of a dispatch that moves `memory_bytes` to or from device memory."""
         share = ceil_div(demand.workgroups, self.cores)
         resident = min(share, self._capacity(demand))
 
@@ -107,14 +118,17 @@ class Machine:
         return DISPATCH + math.hypot(share / resident * wave, self._streaming(memory_bytes))
 
     def cycles_to_stream(self, memory_bytes: float) -> float:
-        """Of a dispatch that does little but move them."""
+        """The estimated cycles of a memory-bound dispatch that moves `memory_bytes`."""
         return DISPATCH + LOAD_LATENCY + self._streaming(memory_bytes)
 
     def _streaming(self, memory_bytes: float) -> float:
         return memory_bytes / (self.cores * self.memory_rate)
 
     def _capacity(self, demand: Demand) -> int:
-        """The workgroups that a core holds at once. It has twice the shared memory that one may use."""
+        """The occupancy: the workgroups that a core holds at once.
+
+        A core is taken to have twice the shared memory that one workgroup may use.
+        """
         limits = (
             _REGISTERS_PER_CORE // (demand.threads * (demand.registers + _OTHER_REGISTERS)),
             2 * self.device.max_shared_bytes // max(1, demand.shared_bytes),
@@ -125,5 +139,5 @@ class Machine:
 
 
 def overlapped(*cycles: float) -> float:
-    """Of units that work side by side, though never perfectly."""
+    """The total cycles of hardware units that work concurrently, though never with perfect overlap."""
     return max(cycles) + (sum(cycles) - max(cycles)) / 4

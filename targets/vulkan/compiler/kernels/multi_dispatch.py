@@ -1,4 +1,4 @@
-"""Gives each parallel loop of a program (relax_passes.ir.program) its own dispatch."""
+"""Gives each parallel loop of a multi-dispatch operator its own dispatch."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
 from relax_passes.ir.exprs import substitute
-from relax_passes.ir.program import PROGRAM, symbols_of, written
+from relax_passes.ir.multi_dispatch import MULTI_DISPATCH, symbols_of, written
 from relax_passes.ir.search import find_all
 from relax_passes.ir.statements import TEAM_SIZE, TOGETHER
 from targets.vulkan.compiler.kernels.tir import (
@@ -26,17 +26,17 @@ from targets.vulkan.compiler.workarounds import shield_shifted_divisions
 _THREADS = 64
 
 
-def LaunchPrograms() -> tvm.transform.Pass:
+def LaunchMultiDispatch() -> tvm.transform.Pass:
     def transform(
         func: tirx.PrimFunc, _mod: tvm.IRModule, _context: tvm.transform.PassContext
     ) -> tirx.PrimFunc:
-        if not func.attrs.get(PROGRAM):
+        if not func.attrs.get(MULTI_DISPATCH):
             return func
         from_shapes, scalars = symbols_of(func.body, [p for p in func.params if tirx.is_buffer_var(p)])
         body = tvm_ffi.structural_map(func.body, (tirx.For, _launched))
         return func.with_body(shield_shifted_divisions(body, {*from_shapes, *scalars}))
 
-    return tirx.transform.prim_func_pass(transform, opt_level=0, name="LaunchPrograms")
+    return tirx.transform.prim_func_pass(transform, opt_level=0, name="LaunchMultiDispatch")
 
 
 def _launched(loop: tirx.For) -> tirx.Stmt:
@@ -60,15 +60,15 @@ def _is_shared_out(loop: tirx.For) -> bool:
 
 
 def _launched_in_teams(loop: tirx.For, threads: int) -> tirx.Stmt:
-    """A workgroup takes each index."""
+    """A dispatch with one workgroup for each index of the loop, whose threads divide the inner loops."""
 
     def write() -> None:
         with launch([loop.extent], threads) as ((group,), thread):
 
             def shared_out(inner: tirx.For) -> tirx.Stmt:
                 def write_share() -> None:
-                    with unrolled(ceil_div(int(inner.extent), threads)) as turn:
-                        own = turn * threads + thread
+                    with unrolled(ceil_div(int(inner.extent), threads)) as iteration:
+                        own = iteration * threads + thread
                         with when(own < inner.extent):
                             T.add_to_parent(substitute(inner.body, {inner.loop_var: own}))
                     barrier()

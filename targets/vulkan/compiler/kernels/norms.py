@@ -1,4 +1,4 @@
-"""Softmax and the norms: the statistics that each takes of a row, and how it then changes an element."""
+"""Softmax and the norms: the statistics that each takes of a row, and how it then normalizes an element."""
 
 from __future__ import annotations
 
@@ -22,18 +22,18 @@ class Softmax(RowAnchor):
 
     def statistics(self, reduce: Reduce, parameters: Sequence[Operand]) -> Finish:
         dtype = self.sum_type
-        highest = reduce(tirx.max, float(np.finfo(dtype).min), lambda x, _: x)
+        row_max = reduce(tirx.max, float(np.finfo(dtype).min), lambda x, _: x)
 
         def exponential(x: Expr, lane: Expr) -> Expr:
-            return tirx.exp(x - highest(lane))
+            return tirx.exp(x - row_max(lane))
 
         if not self._is_log:
-            total = reduce(add, 0, exponential)
-            return lambda x, lane, _: exponential(x, lane) / total(lane)
-        # The highest entry's 1 is kept apart, or it would swallow what the others add to it.
-        ties = reduce(add, 0, lambda x, lane: x.equal(highest(lane)).astype(dtype))
-        rest = reduce(add, 0, lambda x, lane: exponential(x, lane) * tirx.NE(x, highest(lane)).astype(dtype))
-        return lambda x, lane, _: x - highest(lane) - tirx.log1p(rest(lane) + (ties(lane) - 1))
+            denominator = reduce(add, 0, exponential)
+            return lambda x, lane, _: exponential(x, lane) / denominator(lane)
+        # The maximum's term of 1 is kept out of the sum, or rounding would lose the small terms.
+        ties = reduce(add, 0, lambda x, lane: x.equal(row_max(lane)).astype(dtype))
+        rest = reduce(add, 0, lambda x, lane: exponential(x, lane) * tirx.NE(x, row_max(lane)).astype(dtype))
+        return lambda x, lane, _: x - row_max(lane) - tirx.log1p(rest(lane) + (ties(lane) - 1))
 
 
 class Norm(RowAnchor):
@@ -42,7 +42,8 @@ class Norm(RowAnchor):
     family = "norm"
 
     def __init__(self, call: relax.Call) -> None:
-        attrs, self._is_centred = call.attrs, not call.op.name.endswith("rms_norm")
+        attrs = call.attrs
+        self._is_centred = not call.op.name.endswith("rms_norm")
         super().__init__(call, attrs.axes)
         self._epsilon = float(attrs.epsilon)
         self._scales, self._shifts = getattr(attrs, "scale", True), getattr(attrs, "center", False)
@@ -50,17 +51,19 @@ class Norm(RowAnchor):
 
     def statistics(self, reduce: Reduce, parameters: Sequence[Operand]) -> Finish:
         dtype = self.sum_type
-        share = tirx.const(1, dtype) / tirx.convert(self.length).astype(dtype)
-        # The mean is taken out first: the mean of squares less the squared mean would cancel.
+        inverse_length = tirx.const(1, dtype) / tirx.convert(self.length).astype(dtype)
+        # The variance takes two passes, since E[x²] - E[x]² would suffer cancellation.
         total = reduce(add, 0, lambda x, _: x) if self._is_centred else None
 
         def centred(x: Expr, lane: Expr) -> Expr:
-            return x - total(lane) * share if total else x
+            return x - total(lane) * inverse_length if total else x
 
         squares = reduce(add, 0, lambda x, lane: centred(x, lane) * centred(x, lane))
 
         def finish(x: Expr, lane: Expr, at: Indices) -> Expr:
-            value = centred(x, lane) * tirx.rsqrt(squares(lane) * share + tirx.const(self._epsilon, dtype))
+            value = centred(x, lane) * tirx.rsqrt(
+                squares(lane) * inverse_length + tirx.const(self._epsilon, dtype)
+            )
             own = [at[axis] for axis in self._parameter_axes]
             if self._scales:
                 value *= parameters[0].load(own).astype(dtype)
@@ -70,13 +73,13 @@ class Norm(RowAnchor):
 
 
 class GroupNorm(Norm):
-    """Views the channel axis as groups by channels."""
+    """Group norm, which views the channel axis as groups by channels per group."""
 
     def __init__(self, call: relax.Call) -> None:
         super().__init__(call)
         self._channels = channels = int(call.attrs.channel_axis) % len(self.shape)
-        self._each = self.shape[channels] // int(call.attrs.num_groups)
-        self.sizes[channels : channels + 1] = [int(call.attrs.num_groups), self._each]
+        self._channels_per_group = self.shape[channels] // int(call.attrs.num_groups)
+        self.sizes[channels : channels + 1] = [int(call.attrs.num_groups), self._channels_per_group]
         self.reduced = sorted({channels + 1, *map(self.view_axis, self.reduced)})
 
     @classmethod
@@ -85,11 +88,11 @@ class GroupNorm(Norm):
         return anchor if anchor.can_pack(len(anchor.shape) - 1) else None
 
     def can_pack(self, axis: int) -> bool:
-        return axis != self._channels or divides(LANES, self._each)
+        return axis != self._channels or divides(LANES, self._channels_per_group)
 
     def view_axis(self, axis: int) -> int:
         return axis + (axis >= self._channels)
 
     def tensor_indices(self, view: Indices) -> list[Expr]:
         at = self._channels
-        return [*view[:at], view[at] * self._each + view[at + 1], *view[at + 2 :]]
+        return [*view[:at], view[at] * self._channels_per_group + view[at + 1], *view[at + 2 :]]

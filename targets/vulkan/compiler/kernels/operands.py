@@ -1,4 +1,4 @@
-"""How a family reads and writes tensors. Fused neighbours and memory layouts hide behind these."""
+"""How a family reads and writes tensors. `Operand` and `Result` hide fused operators and memory layouts."""
 
 from __future__ import annotations
 
@@ -31,13 +31,15 @@ from targets.vulkan.compiler.kernels.tir import (
 
 Indices = Sequence[Expr]
 _LOAD_BITS = 128
-# The most elements in a load, and what a symbolic size counts as when strides are measured.
-_WIDEST_VECTOR, _SOME_SIZE = 32, 1024
+# The most elements in a load.
+_MAX_VECTOR_WIDTH = 32
+# What a symbolic size counts as when strides are measured.
+_SOME_SIZE = 1024
 
 
 def below(position: Expr, limit: Expr) -> Expr:
     """`position < limit`, in a form that is the same for all lanes of a vector where it can be."""
-    step = math.gcd(limit, _WIDEST_VECTOR) if isinstance(limit := fixed(limit), int) else 1
+    step = math.gcd(limit, _MAX_VECTOR_WIDTH) if isinstance(limit := fixed(limit), int) else 1
     return position // step < limit // step if step >= LANES else position < limit
 
 
@@ -46,9 +48,9 @@ class Layout:
     """How an operand that is seen as rows by K lies in memory."""
 
     bits: int
-    # Neighbours along K are neighbours in memory. Otherwise neighbouring rows are.
+    # Whether consecutive k are adjacent in memory. Otherwise consecutive rows are.
     is_k_major: bool = True
-    # Neighbouring rows are at most one load apart, as in a weight's panels.
+    # Whether consecutive rows are at most one load apart, as in a weight's panels.
     has_adjacent_rows: bool = False
 
     @property
@@ -67,20 +69,24 @@ class Operand:
     read: Callable[[Indices], Expr]
     # Indices past `shape` and inside this may be read, and give zero.
     padded_shape: Sequence[Expr] | None = None
-    # Set for a weight whose codes and scales a kernel may also read apart.
+    # Set for a quantized weight, whose codes and scales a kernel may also read separately.
     quantized: QuantizedWeight | None = None
 
     def layout(self, row_axis: int | None, k_axis: int) -> Layout:
-        """It affects speed alone, so a guess from the first tensor behind the fused operators will do."""
+        """How the operand lies in memory.
+
+        This only affects speed, so it is guessed from the first tensor behind the fused operators.
+        """
         bits, strides = (self.quantized.words if self.quantized else self)._storage
-        row, k = math.inf if row_axis is None else strides[row_axis], strides[k_axis]
+        row = math.inf if row_axis is None else strides[row_axis]
+        k = strides[k_axis]
         is_k_major = k <= max(1, row)
         stored_bits = self.quantized.grouping.bits if self.quantized else bits
         return Layout(stored_bits, is_k_major, not is_k_major or row * bits <= _LOAD_BITS)
 
     @cached_property
     def _storage(self) -> tuple[int, list[float]]:
-        """The bits of a stored element, and for each axis how many of those lie between neighbours."""
+        """The bits of a stored element, and each axis's stride in elements."""
         axes = [tirx.Var("axis", "int64") for _ in self.shape]
         loads = find_all(self.read(axes), tvm.ir.TensorLoad)
         if not loads:
@@ -102,7 +108,10 @@ class Operand:
         return self.read([index(i) for i in indices])
 
     def load_or_zero(self, indices: Indices, *axes: int, only_if: Sequence[Expr] = ()) -> Expr:
-        """Zero where an index on one of `axes` is past the end. TVM drops the tests that it can prove."""
+        """Load an element, or zero where an index on one of `axes` is past the end.
+
+        TVM drops the bounds checks that it can prove.
+        """
         limits = self.padded_shape or self.shape
         inside = [below(index(indices[axis]), limits[axis]) for axis in axes]
         return zero_unless([*only_if, *inside], self.load(indices))
@@ -122,7 +131,7 @@ class Result:
     # The type of the values that the family gives, before the fused operators.
     dtype: str
     buffer: Buffer
-    # Applies the fused operators to the value at some indices.
+    # The fused epilogue, which takes an element's indices and value.
     finish: Callable[[Indices, Expr], Expr]
     # The axis that is stored last and padded to whole vectors, if any.
     packed_axis: int | None = None
@@ -151,8 +160,10 @@ class Result:
 
         The vector is one of those that `vector_count` counts, so its lanes may be past the end.
         """
-        size, first = self.shape[axis], index(indices[axis])
-        is_whole, is_padded = divides(LANES, size), axis == self.packed_axis
+        size = self.shape[axis]
+        first = index(indices[axis])
+        is_whole = divides(LANES, size)
+        is_padded = axis == self.packed_axis
         assert is_padded or self.packed_axis is None, "only a vector along the packed axis fills its padding"
         finished = allocate("finished", [width], str(self.buffer.dtype))
         with unrolled(width) as lane:

@@ -17,12 +17,16 @@ from targets.vulkan.compiler.kernels.tir import Expr, index
 if TYPE_CHECKING:
     from targets.vulkan.compiler.kernels.operands import Operand
 
-_MANTISSA_BITS, _ONE = 23, 0x3F800000
+_MANTISSA_BITS = 23
+_ONE = 0x3F800000
 
 
 @dataclass(frozen=True)
 class QuantizedWeight:
-    """Each part has the weight's own indices, and gives an element's word, scale or offset."""
+    """A quantized weight's three parts.
+
+    Each is indexed like the weight, and gives an element's word, scale or offset.
+    """
 
     grouping: Grouping
     words: Operand
@@ -40,13 +44,15 @@ def dequantized_halves(grouping: Grouping, k: Expr, word: Expr, scale: Expr, off
     """The word that holds the float16 weights at an even `k` and the next."""
     if grouping.full_scale != 1:
         scale = scale.astype("float32") * grouping.full_scale
-    codes, halves = word >> code_shift(grouping.bits, k), (part.astype("float16") for part in (scale, offset))
+    codes = word >> code_shift(grouping.bits, k)
+    halves = (part.astype("float16") for part in (scale, offset))
     return tirx.call_pure_extern("uint32", "dequantized_halves", codes, grouping.bits, *halves)
 
 
 def one_plus_fraction(grouping: Grouping, k: Expr, word: Expr) -> Expr:
     """1 + code / 2^bits, made by putting the code at the top of the mantissa of 1."""
-    place, shift = _MANTISSA_BITS - grouping.bits, code_shift(grouping.bits, k)
+    place = _MANTISSA_BITS - grouping.bits
+    shift = code_shift(grouping.bits, k)
     top = tirx.const(place, "uint32")
     moved = tirx.Select(shift > top, word >> shift - top, word << top - shift)
     return tirx.reinterpret("float32", moved & ((1 << grouping.bits) - 1 << place) | _ONE)

@@ -36,7 +36,8 @@ from targets.vulkan.compiler.kernels.tir import (
 )
 from targets.vulkan.device.info import DeviceClass, DeviceInfo, Feature
 
-# A reduction's result for each lane, from `operator.add` or `tirx.max`, the neutral value and each term.
+# Reduces a row, given `operator.add` or `tirx.max`, the neutral value and a function for each term. The
+# result is a function of the lane.
 Reduce = Callable[[Callable[[Expr, Expr], Expr], float, Callable[[Expr, Expr], Expr]], Callable[[Expr], Expr]]
 # Gives an output from the input element, its lane and its indices.
 Finish = Callable[[Expr, Expr, Indices], Expr]
@@ -47,12 +48,12 @@ class RowConfig:
     rows: int
     # Threads that share one row; a power of two.
     threads_per_row: int
-    # Combine within subgroups first. It needs a workgroup for each row.
+    # Whether to reduce within subgroups first, which needs a workgroup for each row.
     subgroups: bool = False
 
 
 class RowAnchor(Anchor[RowConfig]):
-    """Views the tensor as `sizes`, of which the `reduced` axes make up a row."""
+    """An operator on rows. It views the tensor as `sizes`, of which the `reduced` axes make up a row."""
 
     def __init__(self, call: relax.Call, axes: Sequence[int]) -> None:
         super().__init__(call, call.args)
@@ -88,14 +89,19 @@ class RowAnchor(Anchor[RowConfig]):
         return list(dict.fromkeys([self._default_config(scenario), *self._alternatives(scenario.device)]))
 
     def _default_config(self, scenario: Scenario) -> RowConfig:
-        device, length = scenario.device, scenario.hints.of(self.length)
+        device = scenario.device
+        length = scenario.hints.of(self.length)
         rows = scenario.hints.of(math.prod(self.sizes)) // length
         if device.device_class == DeviceClass.CPU:
             # Barriers are slow there, and worth it only where rows are too few to fill the lanes.
             lanes = simd_lanes(device)
             return RowConfig(lanes, 1) if rows >= 8 * lanes and length <= 8192 else RowConfig(1, lanes)
-        sharing = min(1 << max(0, length // 16).bit_length(), 256, thread_limit(device))
-        return RowConfig(max(1, 64 // sharing), sharing, sharing >= 64 and self._may_use_subgroups(device))
+        threads_per_row = min(1 << max(0, length // 16).bit_length(), 256, thread_limit(device))
+        return RowConfig(
+            max(1, 64 // threads_per_row),
+            threads_per_row,
+            threads_per_row >= 64 and self._may_use_subgroups(device),
+        )
 
     def _may_use_subgroups(self, device: DeviceInfo) -> bool:
         return Feature.SUBGROUP_ARITHMETIC in device.features and self.sum_type == "float32"
@@ -105,19 +111,25 @@ class RowAnchor(Anchor[RowConfig]):
             if threads <= thread_limit(device) and self._may_use_subgroups(device):
                 yield RowConfig(1, threads, subgroups=True)
         for threads in (8, 64, 128, 256):
-            for sharing in (1, 8, 32, 64, 128, 256):
-                if sharing <= threads <= thread_limit(device):
-                    yield RowConfig(threads // sharing, sharing)
+            for threads_per_row in (1, 8, 32, 64, 128, 256):
+                if threads_per_row <= threads <= thread_limit(device):
+                    yield RowConfig(threads // threads_per_row, threads_per_row)
 
     def emit(self, operands: Sequence[Operand], result: Result, config: RowConfig) -> None:
         _RowKernel(self, operands[0], result, config).emit(operands[1:])
 
 
 class _RowKernel:
-    """Each thread works on vectors along the stored axis. They lie in one row, or across four."""
+    """Emits a row kernel.
+
+    Each thread works on vectors along the innermost stored axis, whose lanes lie in one row or across four.
+    """
 
     def __init__(self, anchor: RowAnchor, data: Operand, result: Result, config: RowConfig) -> None:
-        self.anchor, self.data, self.result, self.config = anchor, data, result, config
+        self.anchor = anchor
+        self.data = data
+        self.result = result
+        self.config = config
         self.stored_axis = result.storage_order[-1]
         self.lane_axis = anchor.view_axis(self.stored_axis)
         self.lane_size = anchor.sizes[self.lane_axis]
@@ -130,7 +142,8 @@ class _RowKernel:
         return math.prod(self.counts[axis] for axis in axes)
 
     def emit(self, parameters: Sequence[Operand]) -> None:
-        config, rows = self.config, self._count(self.across)
+        config = self.config
+        rows = self._count(self.across)
         threads = config.rows * config.threads_per_row
         with launch([ceil_div(rows, config.rows)], threads) as ((group,), thread):
             self.own_row, self.share = unravel(thread, [config.rows, config.threads_per_row])
@@ -148,14 +161,15 @@ class _RowKernel:
 
     @contextmanager
     def _each_vector(self) -> Iterator[list[Expr]]:
-        count, sharing = self._count(self.within), self.config.threads_per_row
-        with serial(ceil_div(count, sharing)) as turn:
-            position = turn * sharing + self.share
+        count = self._count(self.within)
+        threads_per_row = self.config.threads_per_row
+        with serial(ceil_div(count, threads_per_row)) as iteration:
+            position = iteration * threads_per_row + self.share
             by_axis: dict[int, Expr] = {}
             for axes, flat in ((self.across, self.row), (self.within, position)):
                 by_axis.update(zip(axes, unravel(flat, [self.counts[axis] for axis in axes]), strict=True))
             by_axis[self.lane_axis] *= LANES
-            with when(*([] if divides(sharing, count) else [position < count])):
+            with when(*([] if divides(threads_per_row, count) else [position < count])):
                 yield [by_axis[axis] for axis in sorted(by_axis)]
 
     def _indices(self, first: Indices, lane: Expr) -> list[Expr]:
@@ -168,40 +182,51 @@ class _RowKernel:
         self, combine: Callable[[Expr, Expr], Expr], neutral: float, term: Callable[[Expr, Expr], Expr]
     ) -> Callable[[Expr], Expr]:
         dtype = self.anchor.sum_type
-        totals = allocate("totals", [LANES], dtype)
-        fill(totals, neutral)
+        accumulators = allocate("accumulators", [LANES], dtype)
+        fill(accumulators, neutral)
         terms = ceil_div(self._count(self.within), self.config.threads_per_row)
-        long_sum = LongSum(totals, terms if combine is operator.add else 0)
+        long_sum = LongSum(accumulators, terms if combine is operator.add else 0)
         with self._each_vector() as first:
             with unrolled(LANES) as lane:
                 value = term(self.data.load(self._indices(first, lane)).astype(dtype), lane)
                 is_real = below(first[self.lane_axis] + lane, self.lane_size)
                 masked = tirx.Select(is_real, value, tirx.const(neutral, dtype))
-                assign(totals, [lane], combine(totals[lane], masked))
+                assign(accumulators, [lane], combine(accumulators[lane], masked))
             long_sum.count_term()
         long_sum.finish()
         in_one_row = self.lane_axis in self.within
         if in_one_row:
-            assign(totals, [0], combine(combine(totals[0], totals[1]), combine(totals[2], totals[3])))
+            assign(
+                accumulators,
+                [0],
+                combine(combine(accumulators[0], accumulators[1]), combine(accumulators[2], accumulators[3])),
+            )
         if self.config.subgroups:
             name = "workgroup_sum" if combine is operator.add else "workgroup_max"
             for lane in range(1 if in_one_row else LANES):
-                assign(totals, [lane], tirx.call_extern(dtype, name, totals[lane]))
+                assign(accumulators, [lane], tirx.call_extern(dtype, name, accumulators[lane]))
         elif self.config.threads_per_row > 1:
-            self._combine_threads(combine, totals, 1 if in_one_row else LANES)
-        return lambda lane: totals[0 if in_one_row else lane]
+            self._combine_threads(combine, accumulators, 1 if in_one_row else LANES)
+        return lambda lane: accumulators[0 if in_one_row else lane]
 
-    def _combine_threads(self, combine: Callable[[Expr, Expr], Expr], totals: Buffer, lanes: int) -> None:
-        """Rounds of eight keep the barriers few. In the last, every thread gets the row's total."""
+    def _combine_threads(
+        self, combine: Callable[[Expr, Expr], Expr], accumulators: Buffer, lanes: int
+    ) -> None:
+        """Reduce across a row's threads in shared memory, eight to one per round to keep barriers few.
+
+        In the last round every thread gets the row's total.
+        """
         active = self.config.threads_per_row
         while active > 1:
-            partial = allocate("partial", [lanes, self.config.rows, active], str(totals.dtype), "shared")
+            partial = allocate(
+                "partial", [lanes, self.config.rows, active], str(accumulators.dtype), "shared"
+            )
             with when(self.share < active), unrolled(lanes) as lane:
-                assign(partial, [lane, self.own_row, self.share], totals[lane])
+                assign(partial, [lane, self.own_row, self.share], accumulators[lane])
             barrier()
             width = min(active, 8)
             active //= width
             with when(*([self.share < active] if active > 1 else [])), unrolled(lanes) as lane:
                 at = [lane, self.own_row]
                 first, *rest = (partial[(*at, i * active + self.share % active)] for i in range(width))
-                assign(totals, [lane], functools.reduce(combine, rest, first))
+                assign(accumulators, [lane], functools.reduce(combine, rest, first))

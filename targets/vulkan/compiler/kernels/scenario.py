@@ -25,7 +25,11 @@ class SizeHints:
 
     @classmethod
     def for_inputs(cls, inputs: Iterable[relax.Var], given: Mapping[str, int] | None) -> SizeHints:
-        """A leading size counts as a batch of 1, unless it is all that a matrix or vector leaves open."""
+        """The hints for a function's inputs.
+
+        A symbolic leading size counts as a batch of 1, unless it is the only symbolic size of a matrix or
+        vector.
+        """
         batches = {}
         for shape in filter(None, (shape_of(tensor.ty) for tensor in inputs)):
             first, *rest = shape
@@ -47,8 +51,8 @@ class SizeHints:
             return size
         return max(1, getattr(self.substituted(size), "value", _USUAL_SIZE))
 
-    def spelled(self, sizes: Any) -> str:
-        """The end of a signature: the values of the symbols in `sizes`, if there are any."""
+    def format_values(self, sizes: Any) -> str:
+        """A signature's suffix: the typical values of the symbols in `sizes`, if there are any."""
         names = sorted({symbol.name for symbol in variables(sizes)})
         return f" at {', '.join(f'{name}={self.of_symbol(name)}' for name in names)}" if names else ""
 
@@ -58,5 +62,6 @@ class Scenario:
     device: DeviceInfo
     hints: SizeHints
     operands: Sequence[Operand]
-    # Not for a config that serves sizes without bound, whose partial results could outgrow a binding.
+    # Whether split-K and split-KV are allowed. They are not for unbounded sizes, where the partial results
+    # could outgrow a binding.
     may_split: bool = True

@@ -27,7 +27,7 @@ LANES = 4
 
 
 def fixed(size: Expr) -> Expr:
-    """A Python int where the size is constant."""
+    """The size as a Python int if it is constant, and otherwise unchanged."""
     return int(size) if isinstance(size, tirx.IntImm) else size
 
 
@@ -62,7 +62,7 @@ def unrolled(*extents: int) -> Iterator[Any]:
 
 @contextmanager
 def launch(grid: Sequence[Expr], threads: int) -> Iterator[tuple[list[Expr], Expr]]:
-    """One dispatch. Gives the workgroup's indices and the thread's index within it."""
+    """Open one dispatch, and yield the workgroup's indices and the thread's index within it."""
     with ExitStack() as stack:
         axes = zip("xyz", grid, strict=False)
         group = [stack.enter_context(T.launch_thread(f"blockIdx.{axis}", index(n))) for axis, n in axes]
@@ -90,12 +90,15 @@ def barrier() -> None:
 
 
 def subgroup_barrier() -> None:
-    """Keep it out of branches: lavapipe goes wrong when subgroups reach different ones."""
+    """Emit a subgroup barrier.
+
+    Keep it out of branches: lavapipe goes wrong when subgroups reach different ones.
+    """
     T.evaluate(tirx.call_extern("int32", "subgroup_barrier"))
 
 
 def combined_by_shuffles(value: Expr, combine: Callable[[Expr, Expr], Expr], stride: int, count: int) -> Expr:
-    """Over `count` threads of a subgroup, `stride` apart, which all get it. Both are powers of two."""
+    """A butterfly all-reduce over `count` threads of a subgroup, `stride` apart. Both are powers of two."""
     for step in range(count.bit_length() - 1):
         own = let(value)
         value = combine(own, let(tirx.call_extern(str(value.ty), "shuffle_xor", own, stride << step)))

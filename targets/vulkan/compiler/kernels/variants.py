@@ -11,8 +11,8 @@ from targets.vulkan.compiler.kernels.family import Anchor
 from targets.vulkan.compiler.kernels.scenario import Scenario, SizeHints
 from targets.vulkan.device.info import DeviceClass
 
-_MOST_VARIANTS = 3
-# Each costs a kernel's compile time and a pipeline, so it must be this much faster somewhere.
+_MAX_VARIANTS = 3
+# Each variant costs a kernel's compile time and a pipeline, so it must be this much faster at some size.
 _WORTHWHILE_GAIN = 1.3
 # The sizes that are tried, as multiples of the typical one, and the size past which nothing changes.
 _FACTORS = (1 / 64, 1 / 16, 1 / 4, 4, 16, 64, 256, 1024)
@@ -21,19 +21,23 @@ _LARGE = 4096
 
 @dataclass(frozen=True)
 class Variant:
-    """The scenario whose config serves the anchor's varying size up to `limit`. The last has none."""
+    """The scenario whose config serves the anchor's varying size up to `limit`.
+
+    The last variant has no limit.
+    """
 
     scenario: Scenario
     limit: int | None = None
 
 
 def variants_of(anchor: Anchor[Any], typical: Scenario) -> list[Variant]:
-    """In order of size. The typical scenario is always among them."""
+    """The variants to build, in order of size. The typical scenario is always among them."""
     names = [symbol.name for symbol in variables(anchor.varying_size)]
     if not names or typical.device.device_class == DeviceClass.CPU:
         return [Variant(typical)]
     by_size = _scenarios_by_size(anchor, typical, names)
-    sizes, usual = sorted(by_size), typical.hints.of(anchor.varying_size)
+    sizes = sorted(by_size)
+    usual = typical.hints.of(anchor.varying_size)
     by_size[sizes[-1]] = replace(by_size[sizes[-1]], may_split=False)
     best = {size: anchor.configs(by_size[size])[0] for size in sizes}
     # For each size: the cycles that its own best config takes at every size.
@@ -47,7 +51,7 @@ def variants_of(anchor: Anchor[Any], typical: Scenario) -> list[Variant]:
         chosen.append(sizes[-1])
     # The two ends are weighed first: decoding one token, and long inputs.
     for size in (sizes[0], sizes[-1], *sorted(sizes, key=gain, reverse=True)):
-        if len(chosen) < _MOST_VARIANTS and gain(size) > _WORTHWHILE_GAIN:
+        if len(chosen) < _MAX_VARIANTS and gain(size) > _WORTHWHILE_GAIN:
             chosen.append(size)
     chosen.sort()
     variants = []

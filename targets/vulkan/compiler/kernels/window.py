@@ -42,9 +42,10 @@ _Item = TypeVar("_Item")
 # A function of a thread's pixel and lane.
 _ByCell = Callable[[Expr, Expr], _Item]
 
-_MOST_UNROLLED_TAPS = 25
+_MAX_UNROLLED_TAPS = 25
 # A longer reduction needs many outputs to occupy a device, or else threads that cooperate.
-_SHORT_REDUCTION, _MANY_OUTPUTS = 256, 4096
+_SHORT_REDUCTION = 256
+_MANY_OUTPUTS = 4096
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,8 @@ class _ThreadPerVector(Anchor[WindowConfig]):
         return True
 
     def configs(self, scenario: Scenario) -> Sequence[WindowConfig]:
-        device, default = scenario.device, self._default_config(scenario)
+        device = scenario.device
+        default = self._default_config(scenario)
         sizes = (default.threads,) if device.device_class == DeviceClass.CPU else (32, 64, 128, 256)
         choices = itertools.product((size for size in sizes if size <= thread_limit(device)), (1, 2, 4, 7, 8))
         return list(dict.fromkeys([default, *(WindowConfig(*choice, default.width) for choice in choices)]))
@@ -85,7 +87,7 @@ class _ThreadPerVector(Anchor[WindowConfig]):
         config: WindowConfig,
         compute: Callable[[_ByCell[Indices], int], _ByCell[Expr]],
     ) -> None:
-        """`compute(indices, lanes)` emits the work, and gives the values at those indices."""
+        """Emit the dispatch. `compute(indices, lanes)` emits a thread's work, and gives its values."""
         order, shape = result.storage_order, result.shape
         is_vector = result.packed_axis is not None or (bool(order) and divides(LANES, shape[-1]))
         lanes = config.width if is_vector else 1
@@ -119,7 +121,7 @@ class _ThreadPerVector(Anchor[WindowConfig]):
 
 
 class Elementwise(_ThreadPerVector):
-    """Has no operator of its own: the result's fused operators are the whole kernel."""
+    """A kernel without an anchor operator: the fused epilogue is the whole kernel."""
 
     family = "elementwise"
 
@@ -133,20 +135,20 @@ class Elementwise(_ThreadPerVector):
         self._emit_threads(result, config, lambda _indices, _lanes: unused_value)
 
 
-class Window(_ThreadPerVector):
+class WindowReduction(_ThreadPerVector):
     family = "window"
 
     def __init__(self, call: relax.Call, applied: Applied) -> None:
         super().__init__(call, applied.inputs)
         assert applied.formula.reduction
         self._applied = applied
-        self._sums, self._stage = applied.formula.reduction
+        self._reduction_buffer, self._stage = applied.formula.reduction
         self._sizes = [
             fixed(applied.formula.evaluate(n, applied.symbols, {})) for n in self._stage.reduction_sizes
         ]
 
     @classmethod
-    def match(cls, call: relax.Call, applied: Applied) -> Window | None:
+    def match(cls, call: relax.Call, applied: Applied) -> WindowReduction | None:
         anchor = cls(call, applied)
         is_short = is_fixed(*anchor._sizes) and math.prod(anchor._sizes) <= _SHORT_REDUCTION
         return anchor if is_short or SizeHints().of(math.prod(anchor.shape)) >= _MANY_OUTPUTS else None
@@ -161,39 +163,50 @@ class Window(_ThreadPerVector):
 
     def _default_config(self, scenario: Scenario) -> WindowConfig:
         config = super()._default_config(scenario)
-        if scenario.hints.of(math.prod(self._sizes)) > _MOST_UNROLLED_TAPS or len(self.shape) < 4:
+        if scenario.hints.of(math.prod(self._sizes)) > _MAX_UNROLLED_TAPS or len(self.shape) < 4:
             return replace(config, pixels=1)
         if scenario.device.device_class == DeviceClass.CPU:
             return config
         return replace(config, pixels=self._pixels((2, 1), scenario.hints))
 
     def emit(self, operands: Sequence[Operand], result: Result, config: WindowConfig) -> None:
-        formula, symbols, stage = self._applied.formula, self._applied.symbols, self._stage
+        formula = self._applied.formula
+        symbols = self._applied.symbols
+        stage = self._stage
         readers = self._applied.readers([operand.load for operand in operands])
-        own_type = str(self._sums.dtype)
-        # A sum is added here, in the wide type, and not by the formula in its own.
-        is_sum = isinstance(stage.value, tirx.Add) and is_load_of(stage.value.a, self._sums)
+        own_type = str(self._reduction_buffer.dtype)
+        # A sum is accumulated here in the wide type, and not by the formula in its own type.
+        is_sum = isinstance(stage.value, tirx.Add) and is_load_of(stage.value.a, self._reduction_buffer)
         term = stage.value.b if is_sum else stage.value
 
         def compute(indices: _ByCell[Indices], lanes: int) -> _ByCell[Expr]:
             cells = [config.pixels if len(self.shape) > 1 else 1, lanes]
-            sums = allocate("sums", cells, wide_type(own_type))
+            accumulators = allocate("accumulators", cells, wide_type(own_type))
             values = allocate("values", cells, self.dtype)
 
             def at(cell: Sequence[Expr]) -> dict[tirx.Var, Expr]:
                 return {**symbols, **dict(zip(stage.axes, indices(*cell), strict=True))}
 
             def so_far(cell: Sequence[Expr]) -> dict[Buffer, Callable[[Indices], Expr]]:
-                return {**readers, self._sums: lambda _: sums[tuple(cell)].astype(own_type)}
+                return {
+                    **readers,
+                    self._reduction_buffer: lambda _: accumulators[tuple(cell)].astype(own_type),
+                }
 
             with unrolled(*cells) as cell:
-                assign(sums, cell, formula.evaluate(stage.initial, at(cell), readers).astype(str(sums.dtype)))
-            long_sum = LongSum(sums, math.prod(self._sizes) if is_sum else 0)
+                assign(
+                    accumulators,
+                    cell,
+                    formula.evaluate(stage.initial, at(cell), readers).astype(str(accumulators.dtype)),
+                )
+            long_sum = LongSum(accumulators, math.prod(self._sizes) if is_sum else 0)
             with ExitStack() as stack:
                 taps = dict(zip(stage.reduction_axes, self._enter_taps(stack), strict=True))
                 with unrolled(*cells) as cell:
-                    step = formula.evaluate(term, {**at(cell), **taps}, so_far(cell)).astype(str(sums.dtype))
-                    assign(sums, cell, sums[tuple(cell)] + step if is_sum else step)
+                    step = formula.evaluate(term, {**at(cell), **taps}, so_far(cell)).astype(
+                        str(accumulators.dtype)
+                    )
+                    assign(accumulators, cell, accumulators[tuple(cell)] + step if is_sum else step)
                 long_sum.count_term()
             long_sum.finish()
             with unrolled(*cells) as cell:
@@ -205,5 +218,5 @@ class Window(_ThreadPerVector):
     def _enter_taps(self, stack: ExitStack) -> Iterator[Expr]:
         for position, size in enumerate(self._sizes):
             inner = self._sizes[position:]
-            is_small = is_fixed(*inner) and math.prod(inner) <= _MOST_UNROLLED_TAPS
+            is_small = is_fixed(*inner) and math.prod(inner) <= _MAX_UNROLLED_TAPS
             yield stack.enter_context(unrolled(size) if is_small else serial(size))

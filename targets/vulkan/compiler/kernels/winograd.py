@@ -40,8 +40,8 @@ from targets.vulkan.compiler.kernels.tir import (
 # Stands for the convolution between the pass that transforms its weight and the one that builds kernels.
 PLACEHOLDER = "vulkan.winograd_conv2d"
 WINDOW = 3
-# Half of what every device can bind.
-MOST_SCRATCH_BYTES = 64 << 20
+# The limit on scratch memory, which is half of what every device can bind.
+MAX_SCRATCH_BYTES = 64 << 20
 _FLOAT_BYTES = 4
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}
 
@@ -83,7 +83,10 @@ def _transform(matrix: np.ndarray, dtype: str, element: Callable[[Expr, Expr], E
 
 
 def placeholder(convolution: relax.Call, weight: relax.Expr, padding: Sequence[int]) -> relax.Call:
-    """`weight` is transformed: (tile + 2)² by input channels by output channels."""
+    """The call that stands for a Winograd convolution.
+
+    `weight` is already transformed: (tile + 2)² by input channels by output channels.
+    """
     axes = Axes.parse(convolution.attrs.data_layout, "N", "C")
     settings = relax.ShapeExpr([axes.outer, axes.channel, *axes.spatial, *padding])
     return relax.call_dps_packed(PLACEHOLDER, [convolution.args[0], weight, settings], convolution.ty)
@@ -96,7 +99,8 @@ class Winograd(GemmAnchor):
         data, weight, settings = call.args[1].fields
         super().__init__(call, [data, weight])
         outer, channel, y, x, *self._padding = (int(value) for value in settings.values)
-        self._axes, self.channel_axis = Axes(outer, channel, (y, x)), channel
+        self._axes = Axes(outer, channel, (y, x))
+        self.channel_axis = channel
         points, inputs, outputs = shape_of(weight)
         self._span = math.isqrt(points)
         self.tile = self._span - WINDOW + 1
@@ -107,11 +111,11 @@ class Winograd(GemmAnchor):
         return Layout(32), operands[1].layout(2, 1)
 
     def emit(self, operands: Sequence[Operand], result: Result, config: GemmConfig) -> None:
-        """It takes the tiles in equal chunks, so that its scratch fits a binding whatever the sizes."""
+        """Emit the convolution in equal chunks of tiles, so that its scratch always fits a binding."""
         shape = self.gemm_shape
         tile_bytes = _FLOAT_BYTES * shape.batch * round_up(max(shape.channels, shape.n), LANES)
-        most = max(1, MOST_SCRATCH_BYTES // tile_bytes)
-        chunks = fixed(ceil_div(shape.m, most))
+        max_tiles = max(1, MAX_SCRATCH_BYTES // tile_bytes)
+        chunks = fixed(ceil_div(shape.m, max_tiles))
         is_whole = isinstance(chunks, int) and chunks == 1
         chunk = replace(
             shape, m=shape.m if is_whole else fixed(ceil_div(shape.m, tirx.max(index(chunks), 1)))
@@ -125,7 +129,8 @@ class Winograd(GemmAnchor):
         data, weight = operands
         sizes = [[shape.batch, shape.m, round_up(channels, LANES)] for channels in (shape.channels, shape.n)]
         patches, products = (scratch(size, self.dtype) for size in sizes)
-        product, (a_layout, b_layout) = Result.plain(products, sizes[1]), self.layouts(operands)
+        product = Result.plain(products, sizes[1])
+        a_layout, b_layout = self.layouts(operands)
         threads = min(config.threads, 64)
 
         def read_a(patch: Operand, point: Expr, m: Expr, _tap: Expr, k: Expr) -> Expr:

@@ -22,7 +22,7 @@ from targets.vulkan.compiler.kernels.tir import Expr, symbolic_product
 from targets.vulkan.device.info import DeviceClass
 
 # A wider head fits neither shared memory nor a thread's registers.
-_WIDEST_HEAD = 256
+_MAX_HEAD_WIDTH = 256
 
 
 class FusedAttention(Anchor[AttentionConfig]):
@@ -42,7 +42,7 @@ class FusedAttention(Anchor[AttentionConfig]):
     ) -> FusedAttention | None:
         anchor = cls(call, description, inputs)
         widths = anchor._sizes.width, anchor._sizes.value_width
-        return anchor if all(isinstance(n, int) and n <= _WIDEST_HEAD for n in widths) else None
+        return anchor if all(isinstance(n, int) and n <= _MAX_HEAD_WIDTH for n in widths) else None
 
     @property
     def flops(self) -> Expr:
@@ -59,15 +59,15 @@ class FusedAttention(Anchor[AttentionConfig]):
         return are_halves or self._description.multiplies_halves
 
     def typical_integers(self) -> dict[relax.Expr, Expr]:
-        """A cache is taken to be full."""
+        """The cache positions to time the kernel with, which are those of a full cache."""
         positions = self._description.split_operands(self.inputs)[-1]
         return {} if positions is None else {positions: self._sizes.keys - self._sizes.queries}
 
-    def workload(self, scenario: Scenario) -> cost_model.Workload:
+    def workload(self, scenario: Scenario) -> cost_model.AttentionWorkload:
         sizes, hints = self._sizes, scenario.hints
         problems, rows, keys = map(hints.of, (sizes.batch * sizes.key_heads, sizes.rows, sizes.keys))
         _, key_layout, value_layout = layouts(*scenario.operands[:3])
-        return cost_model.Workload(
+        return cost_model.AttentionWorkload(
             problems,
             rows,
             keys,

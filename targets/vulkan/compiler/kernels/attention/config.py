@@ -9,19 +9,21 @@ from targets.vulkan.device.info import MmaShape
 
 @dataclass(frozen=True)
 class AttentionConfig:
-    # A workgroup's rows, each a query of one head, and the keys of one iteration.
+    # The query rows of a workgroup (each is one query of one head), and the keys of one iteration.
     block_q: int
     block_k: int
-    # A worker is a thread, or on tensor cores a subgroup. Those along N share the keys, and then the values.
+    # A worker is a thread, or on tensor cores a subgroup. Workers along N divide the keys in Q·Kᵀ, and the
+    # value columns in P·V.
     workers_m: int
     workers_n: int = 1
-    # Keys and values go through shared memory. Otherwise each thread takes one row, and reads them itself.
+    # Whether keys and values go through shared memory. Otherwise each thread takes one row, and reads them
+    # itself.
     staged: bool = True
-    # Workgroups that share out the keys. A second dispatch combines their results.
+    # The workgroups among which the keys are divided (split-KV). A second dispatch combines their results.
     split_kv: int = 1
-    # The instruction of the tensor cores, if it uses them.
+    # The shape of the tensor core instruction, or None for FMAs.
     mma: MmaShape | None = None
-    # Set if it counts on subgroups of this size, for tensor cores or for shuffles.
+    # The subgroup size that the kernel relies on, for tensor cores or for shuffles.
     subgroup_size: int | None = None
 
     @property
@@ -32,5 +34,5 @@ class AttentionConfig:
 
     @property
     def threads_per_row(self) -> int:
-        """In the softmax."""
+        """The threads that share one row of scores in the online softmax."""
         return self.threads // self.block_q

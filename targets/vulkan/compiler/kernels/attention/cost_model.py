@@ -37,7 +37,8 @@ _FMA_TILES = (
     AttentionConfig(1, 64, workers_m=1, workers_n=64),
     AttentionConfig(1, 32, workers_m=1, workers_n=32),
 )
-# Subgroups along the rows, each with one square fragment of them; subgroups along N; fragments of keys.
+# Each entry is (subgroups along M, subgroups along N, fragments along the keys). A subgroup has one square
+# fragment of query rows.
 _TENSOR_CORE_TILES = (
     (8, 1, 4),
     (4, 1, 4),
@@ -50,16 +51,17 @@ _TENSOR_CORE_TILES = (
     (1, 1, 2),
 )
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
-# Only a device with fewer workgroups than this on each core gains from more.
+# Split-KV helps only while each core has fewer workgroups than this.
 _BUSY_WORKGROUPS = 4
-# Instructions for each score and for each result.
-_SOFTMAX_OPERATIONS, _EPILOGUE_OPERATIONS = 14, 12
-# And for each thread in each iteration, most of them to combine its row's maximum.
+# Instructions per score in the softmax, and per output element in the epilogue.
+_SOFTMAX_OPERATIONS = 14
+_EPILOGUE_OPERATIONS = 12
+# Instructions per thread and iteration, most of them to reduce its row's maximum.
 _LOOP_OPERATIONS = 80
 
 
 @dataclass(frozen=True)
-class Workload:
+class AttentionWorkload:
     """Attention at fixed sizes. `problems` counts the key heads of all sequences."""
 
     problems: int
@@ -84,8 +86,8 @@ class Workload:
         return BYTES_PER_WORD * self.problems * self.keys * self.words_per_key
 
 
-def tiles(workload: Workload, machine: Machine) -> Iterator[AttentionConfig]:
-    """Every staged config that can compute it, but for `split_kv`. It need not fit the device."""
+def tiles(workload: AttentionWorkload, machine: Machine) -> Iterator[AttentionConfig]:
+    """Every staged config that can compute the workload, without `split_kv`. Some may not fit the device."""
     size = machine.subgroup_size
     for config in _FMA_TILES:
         shuffles = size is not None and config.threads_per_row <= size <= config.threads
@@ -97,12 +99,12 @@ def tiles(workload: Workload, machine: Machine) -> Iterator[AttentionConfig]:
             config = AttentionConfig(
                 workers_m * side, fragments * side, workers_m, workers_n, mma=shape, subgroup_size=size
             )
-            # A row's threads must lie in one subgroup, and each must have a word of weights.
+            # A row's threads must lie in one subgroup, and each must have a whole word of probabilities.
             if 1 <= config.threads_per_row <= min(size, config.block_k // 2):
                 yield config
 
 
-def demand(workload: Workload, config: AttentionConfig, machine: Machine) -> Demand:
+def demand(workload: AttentionWorkload, config: AttentionConfig, machine: Machine) -> Demand:
     sizes = workload.width, workload.value_width
     both = products(config, *sizes)
     placed = FlashTiles.of(config, *sizes, workload.key_layout, workload.value_layout)
@@ -131,7 +133,7 @@ def demand(workload: Workload, config: AttentionConfig, machine: Machine) -> Dem
     )
 
 
-def estimate(workload: Workload, config: AttentionConfig, device: DeviceInfo) -> float:
+def estimate(workload: AttentionWorkload, config: AttentionConfig, device: DeviceInfo) -> float:
     machine = Machine.of(device)
     results = BYTES_PER_WORD * workload.problems * workload.rows * workload.value_width * config.split_kv
     total = machine.cycles(demand(workload, config, machine), workload.key_and_value_bytes + results)
@@ -139,9 +141,10 @@ def estimate(workload: Workload, config: AttentionConfig, device: DeviceInfo) ->
 
 
 @lru_cache(maxsize=256)
-def ranked(workload: Workload, device: DeviceInfo) -> list[AttentionConfig]:
+def ranked(workload: AttentionWorkload, device: DeviceInfo) -> list[AttentionConfig]:
     """The staged configs that fit the device, best first."""
-    machine, ranks = Machine.of(device), {}
+    machine = Machine.of(device)
+    ranks = {}
     for tile in tiles(workload, machine):
         whole = demand(workload, tile, machine)
         for split in _SPLITS if machine.fits(whole) else ():

@@ -12,7 +12,7 @@ from targets.vulkan.compiler.kernels.attention.softmax import OnlineSoftmax
 from targets.vulkan.compiler.kernels.attention.split_kv import PartialResults
 from targets.vulkan.compiler.kernels.attention.tiles import FlashTiles, operand_types, products
 from targets.vulkan.compiler.kernels.gemm.epilogue import drain, store_width
-from targets.vulkan.compiler.kernels.gemm.loaders import Source, load_tile
+from targets.vulkan.compiler.kernels.gemm.loaders import BlockSource, load_tile
 from targets.vulkan.compiler.kernels.gemm.main_loop import pipelined
 from targets.vulkan.compiler.kernels.gemm.mma import make_mma
 from targets.vulkan.compiler.kernels.gemm.tiles import shared_memory
@@ -21,7 +21,7 @@ from targets.vulkan.compiler.kernels.tir import LANES, Expr, barrier, ceil_div, 
 
 
 def layouts(q: Operand, k: Operand, v: Operand) -> tuple[Layout, Layout, Layout]:
-    """The second product sums over the keys, so for the values those are K."""
+    """The layouts of Q, K and V as GEMM operands. P·V sums over the keys, so they are V's K axis."""
     return q.layout(1, 3), k.layout(1, 3), v.layout(3, 1)
 
 
@@ -51,19 +51,22 @@ def _emit_workgroup(
         )
     )
     softmax = OnlineSoftmax(rows, config, tiles, thread)
-    # A subgroup that has its rows to itself need not wait for the others between the two products.
+    # A subgroup that owns its rows need not wait for the others between Q·Kᵀ and P·V.
     synchronize = subgroup_barrier if config.mma and config.workers_n == 1 else barrier
 
     def first_key(step: Expr) -> Expr:
-        """Parts take turns along the keys, so that all have work in a cache that is partly filled."""
+        """The first key of an iteration.
+
+        Splits take key blocks round-robin, so that all have work in a partly filled cache.
+        """
         return (rows.first_block + step * config.split_kv + part) * config.block_k
 
     def load(step: Expr, _stage: Expr) -> None:
         def element(operand: Operand, key: Expr, column: Expr) -> Expr:
             return operand.load_or_zero([rows.batch, first_key(step) + key, rows.key_head, column], 1, 3)
 
-        load_tile(Source(problem.k, k_layout, element), tiles.keys, thread, config.threads)
-        values = Source(problem.v, v_layout, lambda operand, column, key: element(operand, key, column))
+        load_tile(BlockSource(problem.k, k_layout, element), tiles.keys, thread, config.threads)
+        values = BlockSource(problem.v, v_layout, lambda operand, column, key: element(operand, key, column))
         load_tile(values, tiles.values, thread, config.threads)
 
     def compute(step: Expr, _stage: Expr) -> None:
@@ -74,18 +77,21 @@ def _emit_workgroup(
         softmax.update(first_key(step))
         synchronize()
         output.scale_rows(tiles.factors)
-        output.multiply(softmax.weights, tiles.values)
+        output.multiply(softmax.probabilities, tiles.values)
 
-    def store(row: Expr, column: Expr, total: Callable[[Expr], Expr], width: int) -> None:
-        place, denominator = (rows.batch, rows.key_head, rows.first_row + row), tiles.factors.element(0, row)
+    def store(row: Expr, column: Expr, accumulator: Callable[[Expr], Expr], width: int) -> None:
+        place = (rows.batch, rows.key_head, rows.first_row + row)
+        denominator = tiles.factors.element(0, row)
         with when(place[2] < shape.rows, column // LANES < ceil_div(shape.value_width, LANES)):
             if partial:
-                partial.store(part, place, column, total, width, tiles.maxima.element(0, row), denominator)
+                partial.store(
+                    part, place, column, accumulator, width, tiles.maxima.element(0, row), denominator
+                )
             else:
-                problem.store(place, column, total, denominator, width)
+                problem.store(place, column, accumulator, denominator, width)
 
     output.clear()
-    load_tile(Source(problem.q, q_layout, rows.query), tiles.queries, thread, config.threads)
+    load_tile(BlockSource(problem.q, q_layout, rows.query), tiles.queries, thread, config.threads)
     steps = ceil_div(tirx.max(rows.end_block - rows.first_block - part, 0), config.split_kv)
     pipelined(tirx.min(steps, ceil_div(rows.blocks, config.split_kv)), 1, load, compute)
     softmax.finish()

@@ -40,9 +40,10 @@ def emit_per_thread(problem: AttentionProblem, config: AttentionConfig) -> None:
         query = allocate("query", [vectors * LANES], dtype)
         with unrolled(vectors * LANES) as d:
             assign(query, [d], rows.query(problem.q, row, d).astype(dtype))
-        totals = allocate("totals", [value_vectors * LANES], dtype)
-        running_max, denominator = allocate("running_max", [2], dtype), allocate("denominator", [1], dtype)
-        fill(totals, 0)
+        accumulators = allocate("accumulators", [value_vectors * LANES], dtype)
+        running_max = allocate("running_max", [2], dtype)
+        denominator = allocate("denominator", [1], dtype)
+        fill(accumulators, 0)
         fill(denominator, 0)
         fill(running_max, float(np.finfo(dtype).min))
 
@@ -66,17 +67,18 @@ def emit_per_thread(problem: AttentionProblem, config: AttentionConfig) -> None:
             rescale = let(exp_of_negative(running_max[1] - running_max[0]))
             assign(denominator, [0], denominator[0] * rescale)
             with unrolled(value_vectors * LANES) as d:
-                assign(totals, [d], totals[d] * rescale)
+                assign(accumulators, [d], accumulators[d] * rescale)
             with unrolled(config.block_k) as i:
-                weight = let(exp_of_negative(scores[i] - running_max[0]))
-                assign(denominator, [0], denominator[0] + weight)
+                probability = let(exp_of_negative(scores[i] - running_max[0]))
+                assign(denominator, [0], denominator[0] + probability)
                 with unrolled(value_vectors, LANES) as (vector, lane):
                     d = vector * LANES + lane
-                    assign(totals, [d], totals[d] + weight * element(problem.v, i, d))
+                    assign(accumulators, [d], accumulators[d] + probability * element(problem.v, i, d))
 
         with when(rows.first_row + row < shape.rows), unrolled(value_vectors) as vector:
-            place, column = (batch, key_head, rows.first_row + row), vector * LANES
-            problem.store(place, column, lambda lane: totals[column + lane], denominator[0], LANES)
+            place = (batch, key_head, rows.first_row + row)
+            column = vector * LANES
+            problem.store(place, column, lambda lane: accumulators[column + lane], denominator[0], LANES)
 
 
 @contextmanager
@@ -85,7 +87,7 @@ def _each_block(rows: RowBlock) -> Iterator[Expr]:
         with serial(tirx.max(rows.end_block - rows.first_block, 0)) as step:
             yield rows.first_block + step
         return
-    # A count that came from data would make every index in the loop one that must be clamped.
+    # Loop bounds that depend on data would force every index in the loop to be clamped.
     first, end = let(rows.first_block), let(rows.end_block)
     with serial(rows.blocks) as block, when(block >= first, block < end):
         yield block

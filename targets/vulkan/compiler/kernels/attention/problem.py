@@ -44,38 +44,44 @@ class AttentionProblem:
     bias: Operand | None
     positions: Operand | None
     result: Result
-    # Of scores and accumulators.
+    # The type of the scores and accumulators.
     dtype: str
 
     def store(
         self,
         place: tuple[Expr, Expr, Expr],
         column: Expr,
-        total: Callable[[Expr], Expr],
+        accumulator: Callable[[Expr], Expr],
         denominator: Expr,
         width: int,
     ) -> None:
-        """`place` is the batch, the key head and the row."""
+        """Normalize and store one vector of the output. `place` is the batch, the key head and the row."""
         batch, key_head, row = place
         at = [batch, *self.shape.query_and_head(key_head, row), column]
         self.result.store_vector(
-            at, 3, lambda lane: self.description.normalized(total(lane), denominator, self.shape.keys), width
+            at,
+            3,
+            lambda lane: self.description.normalized(accumulator(lane), denominator, self.shape.keys),
+            width,
         )
 
 
 class RowBlock:
-    """The rows of one workgroup, and the blocks of keys that they may see. Rows count from its first."""
+    """The query rows of one workgroup, and the key blocks that they may see.
+
+    Row indices are relative to the workgroup's first row.
+    """
 
     def __init__(
         self, problem: AttentionProblem, config: AttentionConfig, batch: Expr, key_head: Expr, tile: Expr
     ) -> None:
-        self.problem, self.batch, self.key_head, self.first_row = (
-            problem,
-            batch,
-            key_head,
-            tile * config.block_q,
-        )
-        shape, description, self._block_k = problem.shape, problem.description, config.block_k
+        self.problem = problem
+        self.batch = batch
+        self.key_head = key_head
+        self.first_row = tile * config.block_q
+        shape = problem.shape
+        description = problem.description
+        self._block_k = config.block_k
         in_cache = let(problem.positions.load_broadcast([batch])) if problem.positions else None
         self._first_position = description.first_position(shape.queries, shape.keys, in_cache)
         self.blocks = ceil_div(shape.keys, config.block_k)
@@ -88,7 +94,7 @@ class RowBlock:
             self.end_block = tirx.min(ceil_div(tirx.max(end, 0), config.block_k), self.blocks)
 
     def _query_and_head(self, row: Expr) -> tuple[Expr, Expr]:
-        """Rows past the end repeat the last one, and are never stored."""
+        """The query and head of a row. Rows past the end repeat the last one, and are never stored."""
         shape = self.problem.shape
         return shape.query_and_head(self.key_head, tirx.min(self.first_row + row, shape.rows - 1))
 
@@ -99,8 +105,11 @@ class RowBlock:
         return operand.load_or_zero([self.batch, *self._query_and_head(row), column], 3)
 
     def score(self, product: Expr, row: Expr, key: Expr) -> Expr:
-        problem, keys, (query, head) = self.problem, fixed(self.problem.shape.keys), self._query_and_head(row)
-        description, bias = problem.description, None
+        problem = self.problem
+        keys = fixed(self.problem.shape.keys)
+        query, head = self._query_and_head(row)
+        description = problem.description
+        bias = None
         if problem.bias:
             bias = problem.bias.load_or_zero([*problem.bias.broadcast([self.batch, head, query, key])], 3)
         is_seen = description.sees(self._position(row), key) + (
@@ -116,5 +125,8 @@ def exp_of_negative(value: Expr) -> Expr:
 
 
 def larger(a: Expr, b: Expr) -> Expr:
-    """Cheaper than `max`, since it drops NaN. A NaN score still reaches the result by its exponential."""
+    """A maximum that ignores NaN, which is cheaper than `max`.
+
+    A NaN score still reaches the result through its exponential.
+    """
     return tirx.call_pure_extern(str(a.ty), "larger_number", a, b)

@@ -28,11 +28,16 @@ _THREADS = 64
 
 
 class PartialResults:
-    """For each part and row: its sums of weighted values, then their maximum and their denominator."""
+    """The scratch buffer of split-KV.
+
+    For each split and row it holds the output accumulators, then the running max and the denominator.
+    """
 
     def __init__(self, problem: AttentionProblem, parts: int) -> None:
         shape = problem.shape
-        self._problem, self._parts, self._columns = problem, parts, round_up(shape.value_width, LANES)
+        self._problem = problem
+        self._parts = parts
+        self._columns = round_up(shape.value_width, LANES)
         self._sizes = [shape.batch, shape.key_heads, shape.rows]
         self._buffer = scratch([*self._sizes, parts, self._columns + LANES], "float32")
 
@@ -41,19 +46,19 @@ class PartialResults:
         part: Expr,
         place: tuple[Expr, Expr, Expr],
         column: Expr,
-        total: Callable[[Expr], Expr],
+        accumulator: Callable[[Expr], Expr],
         width: int,
         maximum: Expr,
         denominator: Expr,
     ) -> None:
         with vector_lanes(width) as lane:
-            assign(self._buffer, [*place, part, column + lane], total(lane))
+            assign(self._buffer, [*place, part, column + lane], accumulator(lane))
         with when(column.equal(0)):
             assign(self._buffer, [*place, part, self._columns], maximum)
             assign(self._buffer, [*place, part, self._columns + 1], denominator)
 
     def combine(self) -> None:
-        """The second dispatch."""
+        """Emit the second dispatch, which rescales the splits to one maximum and adds them up."""
         with thread_for_each([*self._sizes, self._columns // LANES], _THREADS) as (
             batch,
             key_head,
@@ -61,18 +66,23 @@ class PartialResults:
             vector,
         ):
 
-            def kept(part: Expr, column: Expr) -> Expr:
+            def stored(part: Expr, column: Expr) -> Expr:
                 return self._buffer[batch, key_head, row, part, column]
 
-            highest = variable(tirx.const(float(np.finfo("float32").min), "float32"))
+            row_max = variable(tirx.const(float(np.finfo("float32").min), "float32"))
             with serial(self._parts) as part:
-                assign(highest, [0], larger(highest[0], kept(part, self._columns)))
-            totals, denominator = allocate("totals", [LANES], "float32"), variable(tirx.const(0, "float32"))
-            fill(totals, 0)
+                assign(row_max, [0], larger(row_max[0], stored(part, self._columns)))
+            accumulators = allocate("accumulators", [LANES], "float32")
+            denominator = variable(tirx.const(0, "float32"))
+            fill(accumulators, 0)
             with serial(self._parts) as part:
-                rescale = let(exp_of_negative(kept(part, self._columns) - highest[0]))
-                assign(denominator, [0], denominator[0] + rescale * kept(part, self._columns + 1))
+                rescale = let(exp_of_negative(stored(part, self._columns) - row_max[0]))
+                assign(denominator, [0], denominator[0] + rescale * stored(part, self._columns + 1))
                 with unrolled(LANES) as lane:
-                    assign(totals, [lane], totals[lane] + rescale * kept(part, vector * LANES + lane))
+                    assign(
+                        accumulators,
+                        [lane],
+                        accumulators[lane] + rescale * stored(part, vector * LANES + lane),
+                    )
             place = (batch, key_head, row)
-            self._problem.store(place, vector * LANES, lambda lane: totals[lane], denominator[0], LANES)
+            self._problem.store(place, vector * LANES, lambda lane: accumulators[lane], denominator[0], LANES)

@@ -14,8 +14,9 @@ from targets.vulkan.compiler.kernels.tir import LANES, Buffer, round_up
 
 
 def products(config: AttentionConfig, width: int, value_width: int) -> tuple[GemmConfig, GemmConfig]:
-    """Queries by keys, and weights by values. Both widths are padded to what the workers divide."""
-    mma, workers = config.mma, (config.workers_m, config.workers_n)
+    """The GEMM configs of Q·Kᵀ and P·V. Both head widths are padded so that the workers divide them."""
+    mma = config.mma
+    workers = (config.workers_m, config.workers_n)
     vector = LANES if mma or value_width >= LANES * config.workers_n else 1
     columns = round_up(value_width, max(LANES, config.workers_n * (mma.n if mma else vector)))
     scores = GemmConfig(
@@ -34,11 +35,11 @@ class FlashTiles:
     queries: Tile
     keys: Tile
     values: Tile
-    # The softmax writes its weights over them.
+    # The softmax overwrites the scores with probabilities.
     scores: Tile
-    # Each thread's share of a row's maximum or sum, where there are no shuffles.
+    # Each thread's partial maximum or sum of a row, on devices without shuffles.
     partial: Tile
-    # These two outlive the main loop, so the epilogue's fragments must not reach them.
+    # The rescale factors and running maxima outlive the main loop, so the epilogue must not overlap them.
     factors: Tile
     maxima: Tile
 
@@ -47,10 +48,8 @@ class FlashTiles:
         cls, config: AttentionConfig, width: int, value_width: int, keys: Layout, values: Layout
     ) -> FlashTiles:
         scores, output = products(config, width, value_width)
-        types, statistic = (
-            operand_types(config),
-            Tile(config.threads_per_row, config.block_q, "float32", None),
-        )
+        types = operand_types(config)
+        statistic = Tile(config.threads_per_row, config.block_q, "float32", None)
         needs_partial = config.subgroup_size is None and config.threads_per_row > 1
         tiles = [
             *operand_tiles(scores, types, keys),
@@ -60,7 +59,8 @@ class FlashTiles:
             statistic,
             statistic,
         ]
-        exchange, end = exchange_tile(output, "float32"), 0
+        exchange = exchange_tile(output, "float32")
+        end = 0
         for position, tile in enumerate(tiles):
             start = max(end, exchange.words) if exchange and tile is statistic else end
             tiles[position], end = tile.at(None, start), start + tile.words

@@ -1,4 +1,4 @@
-"""What the operators that are one matrix product have in common."""
+"""The base class of the operators that lower to one GEMM."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from relax_passes.ir.compute import wide_type
 from targets.vulkan.compiler.kernels.family import Anchor, dtype_of
 from targets.vulkan.compiler.kernels.gemm import search_space
 from targets.vulkan.compiler.kernels.gemm.config import GemmConfig
-from targets.vulkan.compiler.kernels.gemm.cost_model import Workload
+from targets.vulkan.compiler.kernels.gemm.cost_model import GemmWorkload
 from targets.vulkan.compiler.kernels.gemm.cpu_configs import cpu_configs
 from targets.vulkan.compiler.kernels.gemm.kernel import emit_gemm
 from targets.vulkan.compiler.kernels.gemm.mma import BYTE_TYPES
@@ -20,7 +20,7 @@ from targets.vulkan.compiler.kernels.tir import Expr, fixed, symbolic_product
 from targets.vulkan.device.info import DeviceClass
 
 # Fewer channels than this would mostly be padding in a vector of words, and are multiplied byte by byte.
-_LEAST_BYTE_CHANNELS = 16
+_MIN_BYTE_CHANNELS = 16
 
 
 class GemmAnchor(Anchor[GemmConfig]):
@@ -37,10 +37,14 @@ class GemmAnchor(Anchor[GemmConfig]):
 
     @property
     def operand_types(self) -> tuple[str, str]:
-        """Halves and bytes are multiplied as they are. Other operands take the accumulators' type."""
+        """The types in which A and B are multiplied.
+
+        Float16 and 8-bit operands keep theirs, and others take the accumulators' type.
+        """
         a, b = map(dtype_of, self.inputs)
-        dtype, channels = wide_type(self.dtype), fixed(self.gemm_shape.channels)
-        is_long = not isinstance(channels, int) or channels >= _LEAST_BYTE_CHANNELS
+        dtype = wide_type(self.dtype)
+        channels = fixed(self.gemm_shape.channels)
+        is_long = not isinstance(channels, int) or channels >= _MIN_BYTE_CHANNELS
         are_bytes = a in BYTE_TYPES and b in BYTE_TYPES and dtype == "int32" and is_long
         return (a, b) if are_bytes or (a == b == "float16" and dtype == "float32") else (dtype, dtype)
 
@@ -58,11 +62,13 @@ class GemmAnchor(Anchor[GemmConfig]):
         types = self.operand_types, wide_type(self.dtype)
         emit_gemm(Gemm(self.gemm_shape, a, b, *types, store, result.stored_bits), config)
 
-    def workload(self, scenario: Scenario) -> Workload:
+    def workload(self, scenario: Scenario) -> GemmWorkload:
         shape = self.gemm_shape
         batch, m, n, channels = map(scenario.hints.of, (shape.batch, shape.m, shape.n, shape.channels))
         a, b = self.layouts(scenario.operands)
-        return Workload(batch, m, n, channels, shape.taps, a, b, self.operand_types, wide_type(self.dtype))
+        return GemmWorkload(
+            batch, m, n, channels, shape.taps, a, b, self.operand_types, wide_type(self.dtype)
+        )
 
     def configs(self, scenario: Scenario) -> Sequence[GemmConfig]:
         if scenario.device.device_class == DeviceClass.CPU:

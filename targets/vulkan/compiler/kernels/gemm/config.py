@@ -18,15 +18,15 @@ class GemmConfig:
     workers_m: int
     workers_n: int
     workers_k: int = 1
-    # Copies of the tiles in shared memory. With none, each thread reads its operands itself.
+    # Pipeline stages: copies of the tiles in shared memory. With 0, each thread reads its operands itself.
     stages: int = 0
-    # Workgroups that share out K. A second dispatch adds their results, always in the same order.
+    # The workgroups among which K is divided. A second dispatch adds their results in a fixed order.
     split_k: int = 1
     # Neighbouring columns that a thread holds. With 1, neighbouring threads take neighbouring columns.
     width: int = LANES
-    # The instruction of the tensor cores, if it uses them.
+    # The shape of the tensor core instruction, or None for FMAs.
     mma: MmaShape | None = None
-    # Set if it counts on subgroups of this size, for tensor cores or for shuffles.
+    # The subgroup size that the kernel relies on, for tensor cores or for shuffles.
     subgroup_size: int | None = None
 
     @property
@@ -48,7 +48,7 @@ class GemmConfig:
 
     @property
     def shuffled_workers(self) -> int:
-        """How many threads along K lie in one subgroup, and add up by shuffles."""
+        """The threads along K that lie in one subgroup, and so reduce by shuffles."""
         if self.mma or not self.subgroup_size:
             return 1
         return max(1, min(self.workers_k, self.subgroup_size // (self.workers_m * self.workers_n)))

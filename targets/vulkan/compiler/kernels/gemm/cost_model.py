@@ -13,19 +13,20 @@ from targets.vulkan.compiler.kernels.machine import BARRIER, Demand, Machine, ov
 from targets.vulkan.compiler.kernels.operands import Layout
 from targets.vulkan.compiler.kernels.tir import LANES, ceil_div
 
-# Instructions that finish and store one result, and that find and move one vector of a tile.
-_EPILOGUE_OPERATIONS, _LOADER_OPERATIONS = 8, 8
-# Instructions that each thread spends on an iteration itself.
+# Instructions per result in the epilogue, and per vector that a loader addresses and copies.
+_EPILOGUE_OPERATIONS = 8
+_LOADER_OPERATIONS = 8
+# Loop overhead, in instructions per thread and K iteration.
 _LOOP_OPERATIONS = 16
 # Device memory is read in bursts of this many bytes.
 _BURST = 64
-# AMD holds each of A's and B's elements up to four times.
+# Registers per operand fragment. AMD holds each of A's and B's elements up to four times.
 _FRAGMENT_REGISTERS = 8
 
 
 @dataclass(frozen=True)
-class Workload:
-    """A product at fixed sizes."""
+class GemmWorkload:
+    """A GEMM at fixed sizes."""
 
     batch: int
     m: int
@@ -54,7 +55,7 @@ class Workload:
         return self.operand_types[0] in BYTE_TYPES
 
     def blocks(self, config: GemmConfig) -> int:
-        """The iterations of the main loop, over all shares of K."""
+        """The K iterations of the main loop, summed over all splits of K."""
         if config.stages:
             return KAxis.of(self.channels, self.taps, config.block_k, self.a, self.b).blocks
         axis = KAxis.of(self.channels, self.taps, config.worker_tile[2], self.a, self.b)
@@ -64,12 +65,12 @@ class Workload:
 def multiplying(config: GemmConfig, dtype: str, machine: Machine) -> tuple[float, float]:
     """The cycles of arithmetic for the product of two tiles of `dtype`, and the bytes that it reads."""
     rows, columns, _ = config.worker_tile
-    together = per_word(dtype) if config.mma or dtype in BYTE_TYPES else 1
-    rate = machine.tensor_multiply_adds * together / 2 if config.mma else machine.multiply_adds * together
-    words = (rows + columns) * config.block_k / together * config.workers_m * config.workers_n
+    packing = per_word(dtype) if config.mma or dtype in BYTE_TYPES else 1
+    rate = machine.tensor_multiply_adds * packing / 2 if config.mma else machine.multiply_adds * packing
+    words = (rows + columns) * config.block_k / packing * config.workers_m * config.workers_n
     # Neighbouring threads read many of the same words, which are broadcast.
     read = BYTES_PER_WORD * words / (1 if config.mma else 2)
-    # Each read of shared memory and each wait for one takes an FMA's turn.
+    # Each read of shared memory, and each wait for one, takes an FMA's issue slot.
     issued = 0 if config.mma else 2 * words / LANES / machine.multiply_adds
     return config.block_m * config.block_n * config.block_k / rate + issued, read
 
@@ -84,12 +85,14 @@ def operand_registers(config: GemmConfig) -> int:
 
 
 def loading(words: float, machine: Machine) -> float:
-    """The cycles of arithmetic that a loader spends on so many words of a tile."""
+    """The cycles of arithmetic that a loader spends to copy `words` words of a tile."""
     return words / LANES * _LOADER_OPERATIONS / machine.multiply_adds
 
 
-def demand(workload: Workload, config: GemmConfig, machine: Machine) -> Demand:
-    a, b, dtype = workload.a, workload.b, workload.operand_types[0]
+def demand(workload: GemmWorkload, config: GemmConfig, machine: Machine) -> Demand:
+    a = workload.a
+    b = workload.b
+    dtype = workload.operand_types[0]
     loaded_words = (config.block_m * a.bits + config.block_n * b.bits) * config.block_k / WORD_BITS
     arithmetic, read = multiplying(config, dtype, machine)
     # Narrow weights are unpacked by each worker that reads them, or once on their way into a tile.
@@ -99,7 +102,7 @@ def demand(workload: Workload, config: GemmConfig, machine: Machine) -> Demand:
     registers = accumulator_registers(config) + operand_registers(config)
     if config.stages:
         tile_words = shared_words(config, workload.operand_types, b, workload.dtype) / config.stages
-        # Shares of K that reach past its end must test each load.
+        # Splits of K that reach past its end must predicate each load.
         is_ragged = workload.blocks(config) % config.split_k != 0
         arithmetic += loading(loaded_words * (1 + is_ragged), machine)
         arithmetic += _LOOP_OPERATIONS * config.threads / machine.multiply_adds
@@ -130,8 +133,9 @@ def demand(workload: Workload, config: GemmConfig, machine: Machine) -> Demand:
     )
 
 
-def cycles(workload: Workload, config: GemmConfig, needs: Demand, machine: Machine) -> float:
-    b, results = workload.b, workload.batch * workload.m * workload.n
+def cycles(workload: GemmWorkload, config: GemmConfig, needs: Demand, machine: Machine) -> float:
+    b = workload.b
+    results = workload.batch * workload.m * workload.n
     side_by_side = config.block_n * b.bits * b.k_per_load / 8 if b.has_adjacent_rows else _BURST
     weights = workload.b_bytes * max(1, _BURST / side_by_side)
     moved = weights + workload.batch * workload.m * workload.channels * workload.a.bits / 8

@@ -1,4 +1,4 @@
-"""The main loop in which threads read their operands from device memory, with no tiles between.
+"""The main loop without shared memory tiles: threads read their operands from device memory.
 
 It serves GEMV, where each weight is used once, and devices whose shared memory is no faster than their cache.
 """
@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from tvm import tirx
 
-from targets.vulkan.compiler.kernels.gemm.loaders import Source
+from targets.vulkan.compiler.kernels.gemm.loaders import BlockSource
 from targets.vulkan.compiler.kernels.gemm.mma import ThreadMma
 from targets.vulkan.compiler.kernels.gemm.problem import Gemm, KAxis, TilePlace
 from targets.vulkan.compiler.kernels.quantized import QuantizedWeight, one_plus_fraction
@@ -17,12 +17,16 @@ from targets.vulkan.compiler.kernels.tir import allocate, assign, ceil_div, fill
 
 
 def direct_loop(problem: Gemm, mma: ThreadMma, place: TilePlace) -> None:
-    """Workers along K take neighbouring blocks, so that together they read whole cache lines."""
+    """Emit the main loop.
+
+    Workers along K take neighbouring blocks, so that together they read whole cache lines.
+    """
     batch, first_m, first_n, part, parts = place
     config, shape = mma.config, problem.shape
     axis = KAxis.of(shape.channels, shape.taps, mma.k_share, problem.a.layout, problem.b.layout)
     sharers = config.workers_k * parts
-    # Where the blocks divide a tap evenly, the taps get their own loop and their tests leave the inner one.
+    # If each filter tap is a whole number of K iterations, the taps get an outer loop, which hoists their
+    # bounds checks.
     is_even = isinstance(sharers, int) and axis.blocks_per_tap and axis.blocks_per_tap % sharers == 0
     taps = shape.taps if is_even else 1
     steps = ceil_div(axis.blocks // taps, sharers)
@@ -50,30 +54,34 @@ def direct_loop(problem: Gemm, mma: ThreadMma, place: TilePlace) -> None:
             )
 
 
-def _multiply_by_codes(mma: ThreadMma, a: Source, b: Source, weight: QuantizedWeight, run: int) -> None:
-    """Scales once for each `run` of codes that share a group.
+def _multiply_by_codes(
+    mma: ThreadMma, a: BlockSource, b: BlockSource, weight: QuantizedWeight, codes_per_scale: int
+) -> None:
+    """Multiply by the quantized codes, applying a group's scale and offset once per `codes_per_scale` codes.
 
     With v = 1 + code / 2^bits, which needs no conversion:  Σ (s (v - 1) + o) x  =  s (Σ v x - Σ x) + o Σ x.
     """
-    grouping, cells = weight.grouping, [mma.vectors, mma.config.width, mma.rows]
-    with unrolled(mma.k_share // run) as group:
-        totals, products = allocate("totals", [mma.rows], "float32"), allocate("products", cells, "float32")
+    grouping = weight.grouping
+    cells = [mma.vectors, mma.config.width, mma.rows]
+    with unrolled(mma.k_share // codes_per_scale) as group:
+        input_sums = allocate("input_sums", [mma.rows], "float32")
+        products = allocate("products", cells, "float32")
         inputs = allocate("inputs", [mma.rows], "float32")
-        fill(totals, 0)
+        fill(input_sums, 0)
         fill(products, 0)
-        with unrolled(run) as step:
-            k = group * run + step
+        with unrolled(codes_per_scale) as step:
+            k = group * codes_per_scale + step
             with unrolled(mma.rows) as i:
                 assign(inputs, [i], a.element(mma.row(i), k).astype("float32"))
-                assign(totals, [i], totals[i] + inputs[i])
+                assign(input_sums, [i], input_sums[i] + inputs[i])
             with unrolled(*cells[:2]) as (j, lane):
                 value = let(one_plus_fraction(grouping, k, b.read(weight.words, mma.column(j) + lane, k)))
                 with unrolled(mma.rows) as i:
                     assign(products, [j, lane, i], products[j, lane, i] + value * inputs[i])
         with unrolled(*cells) as (j, lane, i):
             scale, offset = (
-                b.read(part, mma.column(j) + lane, group * run).astype("float32")
+                b.read(part, mma.column(j) + lane, group * codes_per_scale).astype("float32")
                 for part in (weight.scales, weight.offsets)
             )
-            mma.add(i, j, lane, scale * grouping.full_scale, products[j, lane, i] - totals[i])
-            mma.add(i, j, lane, offset, totals[i])
+            mma.add(i, j, lane, scale * grouping.full_scale, products[j, lane, i] - input_sums[i])
+            mma.add(i, j, lane, offset, input_sums[i])

@@ -27,7 +27,10 @@ from targets.vulkan.compiler.kernels.tir import (
 
 
 def exchange_tile(config: GemmConfig, dtype: str) -> Tile | None:
-    """Where accumulators pass from thread to thread: a fragment for each subgroup, or each share of K."""
+    """The shared memory through which the epilogue exchanges accumulators between threads.
+
+    It holds a fragment per subgroup, or a tile per slice of K.
+    """
     if config.mma:
         return Tile(config.workers * config.mma.m, config.mma.n, dtype, pad_every=None)
     if config.workers_k == 1:
@@ -41,7 +44,10 @@ def store_width(columns: Expr, stored_bits: int) -> int:
 
 
 def drain(mma: Mma, memory: Buffer, width: int, store: StoreVector) -> None:
-    """Rows and columns count from the tile's corner. `width` holds where the values pass through `memory`."""
+    """Run the epilogue: pass every accumulator to `store`.
+
+    Rows and columns are relative to the tile. The vector `width` applies where values pass through `memory`.
+    """
     tile = exchange_tile(mma.config, mma.dtype)
     if isinstance(mma, TensorCoreMma):
         assert tile is not None
@@ -54,7 +60,7 @@ def drain(mma: Mma, memory: Buffer, width: int, store: StoreVector) -> None:
 
 
 def _drain_fragments(mma: TensorCoreMma, tile: Tile, width: int, store: StoreVector) -> None:
-    """One fragment at a time, in a loop that holds the fused operators once."""
+    """Drain tensor core accumulators one fragment at a time, so that the fused operators are emitted once."""
     config, shape = mma.config, mma.shape
     synchronize = subgroup_barrier if config.workers_k == 1 else barrier
     corners = config.workers_m * config.workers_n
@@ -62,12 +68,12 @@ def _drain_fragments(mma: TensorCoreMma, tile: Tile, width: int, store: StoreVec
         tile.memory, tile.position(mma.subgroup % corners * shape.m, 0)
     )
     thread = mma.worker_k * config.threads_per_worker + mma.lane
-    with serial(mma.down * mma.across) as turn:
-        # Fragments are named by constants, so the turn picks one by a branch.
-        with unrolled(mma.down, mma.across) as (i, j), when(turn.equal(i * mma.across + j)):
+    with serial(mma.down * mma.across) as iteration:
+        # Fragments can only be indexed by constants, so each iteration picks its own by a branch.
+        with unrolled(mma.down, mma.across) as (i, j), when(iteration.equal(i * mma.across + j)):
             mma.accumulator(i, j).store(tile, mma.subgroup * shape.m, 0)
         synchronize()
-        i, j = unravel(turn, [mma.down, mma.across])
+        i, j = unravel(iteration, [mma.down, mma.across])
         _store_sums(
             own,
             shares=(config.workers_k, corners * shape.m),
@@ -79,31 +85,32 @@ def _drain_fragments(mma: TensorCoreMma, tile: Tile, width: int, store: StoreVec
 
 
 def _drain_across_k(mma: ThreadMma, tile: Tile, store: StoreVector) -> None:
-    """Threads along K add up within their subgroups first, and then through shared memory."""
-    config, together = mma.config, mma.config.shuffled_workers
+    """Reduce the accumulators of threads along K: by subgroup shuffles, then through shared memory."""
+    config, shuffled = mma.config, mma.config.shuffled_workers
     stride = config.workers_m * config.workers_n
     with unrolled(mma.rows, mma.vectors, config.width) as cell:
-        total = combined_by_shuffles(mma.accumulators[tuple(cell)], operator.add, stride, together)
+        total = combined_by_shuffles(mma.accumulators[tuple(cell)], operator.add, stride, shuffled)
         assign(mma.accumulators, cell, total)
-    with when((mma.worker_k % together).equal(0)):
-        mma.write(tile, mma.worker_k // together * config.block_m)
+    with when((mma.worker_k % shuffled).equal(0)):
+        mma.write(tile, mma.worker_k // shuffled * config.block_m)
     barrier()
     own = Tile(config.block_m, config.block_n, tile.dtype, None).at(tile.memory, 0)
-    shares = (config.workers_k // together, config.block_m)
+    shares = (config.workers_k // shuffled, config.block_m)
     _store_sums(own, shares, (mma.thread, config.threads), LANES, store)
 
 
 def _store_sums(
     tile: Tile, shares: tuple[int, int], threads: tuple[Expr, int], width: int, store: StoreVector
 ) -> None:
-    """`shares` are how many tiles like this one to add up, and the rows from each to the next.
+    """Add up the partial tiles in shared memory, and store the sums.
 
-    `threads` are this thread's index among those that share the work, and their number.
+    `shares` is the number of tiles and the rows from each to the next. `threads` is this thread's index among
+    those that divide the work, and their number.
     """
     (count, distance), (thread, thread_count) = shares, threads
     vectors = tile.columns // width
-    with serial(ceil_div(tile.rows * vectors, thread_count)) as turn:
-        flat = turn * thread_count + thread
+    with serial(ceil_div(tile.rows * vectors, thread_count)) as iteration:
+        flat = iteration * thread_count + thread
         with when(flat < tile.rows * vectors):
             row, vector = unravel(flat, [tile.rows, vectors])
             sums = allocate("sums", [width], tile.dtype)

@@ -16,12 +16,12 @@ from targets.vulkan.device.info import MmaShape
 
 @dataclass(frozen=True)
 class Fragment:
-    """A variable. Which thread holds which element is the driver's secret."""
+    """A cooperative matrix variable. Which thread holds which element is up to the driver."""
 
     shape: MmaShape
     use: Literal["A", "B", "Accumulator"]
     name: str
-    # Tells apart those of one name. It must be constant once loops are unrolled.
+    # Tells apart the fragments of one name. It must be constant once loops are unrolled.
     number: Expr = 0
 
     @property
@@ -35,7 +35,7 @@ class Fragment:
         T.evaluate(self._call("fill", tirx.const(value, self.shape.accumulator)))
 
     def load(self, tile: Tile, row: Expr, column: Expr) -> None:
-        """B comes from a tile of N by K, so that both factors are read along K."""
+        """Load the fragment from a tile. B's tile is N by K, so that both operands are read along K."""
         T.evaluate(self._call("load", tirx.address_of(tile.word(row, column)), tile.pitch, self.use == "B"))
 
     def load_column(self, vector: Tile, first: Expr) -> None:

@@ -1,4 +1,4 @@
-"""Puts the parts together into the dispatches of one product."""
+"""Assembles loaders, MMA, main loop and epilogue into the dispatches of one GEMM."""
 
 from __future__ import annotations
 
@@ -39,14 +39,17 @@ from targets.vulkan.compiler.kernels.tir import (
     when,
 )
 
-_SUMMING_THREADS, _MOST_UNROLLED_PARTS = 64, 64
+_SUMMING_THREADS = 64
+_MAX_UNROLLED_PARTS = 64
 # One float32 accumulator drifts over a longer K, so that is split whatever the config.
-_LONGEST_SUM, _DEPTH_PER_PART = 1 << 15, 2048
-_MOST_PARTS, _MOST_PARTIAL_SUMS = 1 << 14, 1 << 24
+_MAX_UNSPLIT_K = 1 << 15
+_K_PER_PART = 2048
+_MAX_PARTS = 1 << 14
+_MAX_PARTIAL_SUMS = 1 << 24
 
 
 def shared_words(config: GemmConfig, types: tuple[str, str], b: Layout, dtype: str) -> int:
-    """The epilogue reuses the memory of the tiles."""
+    """The words of shared memory that a config needs. The epilogue reuses the operand tiles' memory."""
     staged = sum(tile.words for tile in operand_tiles(config, types, b)) if config.stages else 0
     exchange = exchange_tile(config, dtype)
     return max(config.stages * staged, exchange.words if exchange else 0)
@@ -54,17 +57,17 @@ def shared_words(config: GemmConfig, types: tuple[str, str], b: Layout, dtype: s
 
 def emit_gemm(problem: Gemm, config: GemmConfig) -> None:
     shape = problem.shape
-    depth = fixed(shape.channels * shape.taps)
-    if problem.dtype != "float32" or is_always(depth <= _LONGEST_SUM):
+    k_size = fixed(shape.channels * shape.taps)
+    if problem.dtype != "float32" or is_always(k_size <= _MAX_UNSPLIT_K):
         _emit_parts(problem, config, config.split_k)
         return
     results = shape.batch * shape.m * round_up(shape.n, LANES)
-    affordable = smaller(_MOST_PARTIAL_SUMS // larger(results, 1), _MOST_PARTS)
-    parts = larger(smaller(ceil_div(depth, _DEPTH_PER_PART), affordable), config.split_k)
-    if isinstance(depth, int):
+    affordable = smaller(_MAX_PARTIAL_SUMS // larger(results, 1), _MAX_PARTS)
+    parts = larger(smaller(ceil_div(k_size, _K_PER_PART), affordable), config.split_k)
+    if isinstance(k_size, int):
         _emit_parts(problem, config, parts)
         return
-    with T.If(depth <= _LONGEST_SUM):
+    with T.If(k_size <= _MAX_UNSPLIT_K):
         with T.Then():
             _emit_parts(problem, config, config.split_k)
         with T.Else():
@@ -72,7 +75,7 @@ def emit_gemm(problem: Gemm, config: GemmConfig) -> None:
 
 
 def _emit_parts(problem: Gemm, config: GemmConfig, parts: Expr) -> None:
-    """Split-K: a second dispatch adds up the `parts`."""
+    """Emit the GEMM with K split into `parts` (split-K). A second dispatch adds up the partial results."""
     if is_one(parts):
         _emit_tiles(problem, config, 1)
         return
@@ -89,7 +92,7 @@ def _emit_parts(problem: Gemm, config: GemmConfig, parts: Expr) -> None:
         sums = allocate("sums", [LANES], problem.dtype)
         fill(sums, 0)
         long_sum = LongSum(sums, parts)
-        is_few = isinstance(parts, int) and parts <= _MOST_UNROLLED_PARTS
+        is_few = isinstance(parts, int) and parts <= _MAX_UNROLLED_PARTS
         with unrolled(parts) if is_few else serial(parts) as part:
             with unrolled(LANES) as lane:
                 assign(
@@ -100,8 +103,12 @@ def _emit_parts(problem: Gemm, config: GemmConfig, parts: Expr) -> None:
 
 
 def _emit_tiles(problem: Gemm, config: GemmConfig, parts: Expr) -> None:
-    """The dispatch in which each workgroup computes one tile. A share of K is stored as a further batch."""
-    shape, columns = problem.shape, round_up(problem.shape.n, LANES)
+    """Emit the dispatch in which each workgroup computes one tile.
+
+    Each split of K is stored as an extra batch.
+    """
+    shape = problem.shape
+    columns = round_up(problem.shape.n, LANES)
     tiles = [ceil_div(shape.m, config.block_m), ceil_div(columns, config.block_n)]
     # Workgroups that run together share the larger operand, while the smaller one stays in the cache.
     m, n = fixed(shape.m), fixed(shape.n)
@@ -130,7 +137,10 @@ def _emit_tiles(problem: Gemm, config: GemmConfig, parts: Expr) -> None:
 
 def _staged_loop(problem: Gemm, mma: Mma, memory: Buffer, place: TilePlace) -> None:
     batch, first_m, first_n, part, parts = place
-    config, shape, a, b = mma.config, problem.shape, problem.a, problem.b
+    config = mma.config
+    shape = problem.shape
+    a = problem.a
+    b = problem.b
     axis = KAxis.of(shape.channels, shape.taps, config.block_k, a.layout, b.layout)
     steps = ceil_div(axis.blocks, parts)
     a_tile, b_tile = operand_tiles(config, problem.operand_types, b.layout)

@@ -18,12 +18,12 @@ from targets.vulkan.compiler.kernels.tir import LANES, Expr, ceil_div, unravel, 
 
 
 @dataclass(frozen=True)
-class Source:
+class BlockSource:
     """A block of rows by K in device memory."""
 
     operand: Operand
     layout: Layout
-    # Takes the operand or one of its parts, a row and a k.
+    # Reads an element, given the operand (or its codes, scales or offsets), a row and a k.
     read: Callable[[Operand, Expr, Expr], Expr]
 
     def element(self, row: Expr, k: Expr) -> Expr:
@@ -47,10 +47,10 @@ def _piece(tile: Tile, layout: Layout, threads: int) -> tuple[int, int]:
     vector = LANES * step
     share = tile.rows * tile.columns // threads
 
-    def extent(wanted: int, least: int, size: int, most: int) -> int:
-        while wanted > least and (wanted > most or size % wanted):
+    def extent(wanted: int, minimum: int, size: int, maximum: int) -> int:
+        while wanted > minimum and (wanted > maximum or size % wanted):
             wanted //= 2
-        return max(wanted, least)
+        return max(wanted, minimum)
 
     if tile.is_transposed:
         return extent(layout.per_load, vector, tile.rows, share), 1
@@ -60,17 +60,21 @@ def _piece(tile: Tile, layout: Layout, threads: int) -> tuple[int, int]:
     return rows, extent(vector, step, tile.columns, share // rows)
 
 
-def load_tile(source: Source, tile: Tile, thread: Expr, threads: int) -> None:
-    """A transposed tile needs an operand whose rows are neighbours, and a 32-bit type."""
+def load_tile(source: BlockSource, tile: Tile, thread: Expr, threads: int) -> None:
+    """Copy a block of an operand into a shared memory tile.
+
+    A transposed tile needs an operand whose rows are neighbours, and a 32-bit type.
+    """
     piece_rows, piece_k = _piece(tile, source.layout, threads)
-    down, across = tile.rows // piece_rows, ceil_div(tile.columns, piece_k)
-    # Neighbouring threads read neighbouring memory, unless their stores would then meet on one bank.
+    down = tile.rows // piece_rows
+    across = ceil_div(tile.columns, piece_k)
+    # Neighbouring threads read neighbouring memory, unless their stores would then have bank conflicts.
     rows_first = source.layout.has_adjacent_rows and (tile.is_transposed or piece_rows == 1)
     step = per_word(tile.dtype)
-    with unrolled(ceil_div(down * across, threads)) as turn:
+    with unrolled(ceil_div(down * across, threads)) as iteration:
         # Spare threads load the last piece again, since loads inside a branch could not be prefetched.
-        is_real = [turn * threads + thread < down * across]
-        flat = tirx.min(turn * threads + thread, down * across - 1)
+        is_real = [iteration * threads + thread < down * across]
+        flat = tirx.min(iteration * threads + thread, down * across - 1)
         y, x = unravel(flat, [across, down])[::-1] if rows_first else unravel(flat, [down, across])
         if tile.is_transposed:
             with unrolled(piece_rows // LANES) as vector:
@@ -84,7 +88,10 @@ def load_tile(source: Source, tile: Tile, thread: Expr, threads: int) -> None:
 
 
 def clamped_rows(first: Expr, rows: Expr, layout: Layout) -> Callable[[Expr], Expr]:
-    """Rows past the end repeat earlier ones, and are never stored. Neighbours in memory stay neighbours."""
+    """A map from a tile's rows to the operand's.
+
+    Rows past the end repeat earlier ones, and are never stored. Neighbours in memory stay neighbours.
+    """
     step = 1
     while (
         not layout.is_k_major and step < layout.per_load and isinstance(rows, int) and rows % (2 * step) == 0

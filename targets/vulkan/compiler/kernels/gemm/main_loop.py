@@ -13,10 +13,12 @@ from targets.vulkan.compiler.kernels.tir import Expr, barrier, fixed, index, ser
 def pipelined(
     count: Expr, stages: int, load: Callable[[Expr, Expr], None], compute: Callable[[Expr, Expr], None]
 ) -> None:
-    """Both callbacks take an iteration and a stage. `load` fills the stage's tiles, and `compute` uses them.
+    """Emit the main loop, of `count` iterations.
 
-    The next iteration's loads are issued before this one's arithmetic, and wait in registers. With two stages
-    they then go to the other tiles, which saves a barrier. Shared memory is free for other uses afterwards.
+    Both callbacks take an iteration and a stage: `load` fills the stage's tiles, and `compute` uses them. The
+    next iteration's loads are issued before this one's arithmetic, and wait in registers. With two stages
+    (double buffering) they then go to the other tiles, which saves a barrier. Shared memory is free for other
+    uses afterwards.
     """
     load(index(0), 0)
     barrier()

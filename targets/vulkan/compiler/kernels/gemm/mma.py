@@ -25,14 +25,17 @@ from targets.vulkan.compiler.kernels.tir import (
 )
 
 BYTE_TYPES = ("int8", "uint8")
-# A thread's multiply-adds in one stretch of code. More would only lengthen compiling.
-_MOST_UNROLLED = 1024
-# And reads from shared memory. AMD's compiler starts them all at once, and then spills.
-_MOST_READS = 256
+# The limit on a thread's multiply-adds in one unrolled segment. More would only lengthen compiling.
+_MAX_UNROLLED = 1024
+# The limit on its shared memory reads there. AMD's compiler issues them all at once, and then spills.
+_MAX_READS = 256
 
 
 def operand_tiles(config: GemmConfig, types: tuple[str, str], b: Layout) -> tuple[Tile, Tile]:
-    """The tiles of A and B, as this config's MMA reads them. Threads widen halves before they store them."""
+    """The tiles of A and B, as this config's MMA reads them.
+
+    Without tensor cores, float16 is widened before it is stored.
+    """
     a_type, b_type = ("float32" if dtype == "float16" and not config.mma else dtype for dtype in types)
     a_tile = Tile(config.block_m, config.block_k, a_type)
     if not config.mma and per_word(b_type) == 1 and not b.is_k_major and config.block_n % LANES == 0:
@@ -41,10 +44,12 @@ def operand_tiles(config: GemmConfig, types: tuple[str, str], b: Layout) -> tupl
 
 
 class ThreadMma:
-    """Each thread multiplies by FMAs, or bytes by integer dot products of four."""
+    """The MMA without tensor cores: each thread uses FMAs, or for bytes four-way integer dot products."""
 
     def __init__(self, config: GemmConfig, types: tuple[str, str], dtype: str, thread: Expr) -> None:
-        self.config, self.dtype, self.thread = config, dtype, thread
+        self.config = config
+        self.dtype = dtype
+        self.thread = thread
         self.rows, columns, self.k_share = config.worker_tile
         self.vectors = columns // config.width
         self.worker_k, self._worker_m, self._worker_n = unravel(
@@ -54,7 +59,7 @@ class ThreadMma:
         self._signs = (
             [tirx.const(name == "int8", "bool") for name in types] if types[0] in BYTE_TYPES else None
         )
-        # The k that one multiplication covers.
+        # The elements of K that one multiply instruction covers.
         self.k_step = per_word(types[0]) if self._signs else 1
 
     # A thread's rows and vectors are interleaved with its neighbours', so that accesses coalesce.
@@ -76,22 +81,24 @@ class ThreadMma:
     ) -> None:
         """Add `count` outer products. `a` takes a row and a k, and `b` a column and a k."""
         columns = [self.vectors, self.config.width]
-        held = allocate("held", columns, "uint32" if self._signs else self.dtype)
+        b_registers = allocate("b_registers", columns, "uint32" if self._signs else self.dtype)
         with unrolled(count) as step:
             with unrolled(*columns) as (j, lane):
-                assign(held, [j, lane], b(self.column(j) + lane, step * self.k_step))
+                assign(b_registers, [j, lane], b(self.column(j) + lane, step * self.k_step))
             with unrolled(self.rows) as i:
                 factor = let(a(self.row(i), step * self.k_step))
                 with unrolled(*columns) as (j, lane):
-                    self.add(i, j, lane, factor, held[j, lane])
+                    self.add(i, j, lane, factor, b_registers[j, lane])
 
     def multiply(self, a: Tile, b: Tile) -> None:
         read_a, read_b = (tile.word if self._signs else tile.element for tile in (a, b))
         steps, columns = self.k_share // self.k_step, self.vectors * self.config.width
-        most = min(_MOST_UNROLLED // (self.rows * columns), _MOST_READS // (self.rows + columns))
-        count = max((n for n in range(LANES, most + 1, LANES) if steps % n == 0), default=min(steps, LANES))
-        with serial(steps // count) as stretch:
-            first = self.worker_k * self.k_share + stretch * count * self.k_step
+        max_steps = min(_MAX_UNROLLED // (self.rows * columns), _MAX_READS // (self.rows + columns))
+        count = max(
+            (n for n in range(LANES, max_steps + 1, LANES) if steps % n == 0), default=min(steps, LANES)
+        )
+        with serial(steps // count) as segment:
+            first = self.worker_k * self.k_share + segment * count * self.k_step
             if b.is_transposed:
                 self.multiply_outer(
                     lambda m, k: read_a(m, first + k), lambda n, k: read_b(n, first + k), count
@@ -112,16 +119,20 @@ class ThreadMma:
 
     def write(self, tile: Tile, first_row: Expr = 0) -> None:
         with unrolled(self.rows, self.vectors) as (i, j):
-            row, width = first_row + self.row(i), self.config.width
+            row = first_row + self.row(i)
+            width = self.config.width
             tile.store(row, self.column(j), width, lambda lane: self.accumulators[i, j, lane])
 
 
 class TensorCoreMma:
-    """Each subgroup multiplies fragments."""
+    """The MMA on tensor cores: each subgroup multiplies fragments (cooperative matrices)."""
 
     def __init__(self, config: GemmConfig, thread: Expr, name: str) -> None:
         assert config.mma is not None
-        self.config, self.shape, self.thread, self._name = config, config.mma, thread, name
+        self.config = config
+        self.shape = config.mma
+        self.thread = thread
+        self._name = name
         self.dtype = config.mma.accumulator
         self.subgroup, self.lane = unravel(thread, [config.workers, config.threads_per_worker])
         self.worker_k, self._worker_m, self._worker_n = unravel(

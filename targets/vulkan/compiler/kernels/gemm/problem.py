@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from targets.vulkan.compiler.kernels.gemm.loaders import Source
+from targets.vulkan.compiler.kernels.gemm.loaders import BlockSource
 from targets.vulkan.compiler.kernels.operands import Layout, Operand
 from targets.vulkan.compiler.kernels.tir import LANES, Expr, ceil_div, divides, fixed, unravel, zero_unless
 
-# Takes a row, the first column of a vector, the value of each lane, and the vector's width.
+# The epilogue's callback. It takes a row, a vector's first column, each lane's value, and the width.
 StoreVector = Callable[[Expr, Expr, Callable[[Expr], Expr], int], None]
-# The tap and the first channel of a granule of K, and what must hold for them to exist.
+# The tap and the first channel of a granule of K, and the predicates under which they are in bounds.
 _Place = tuple[Expr, Expr, list[Expr]]
 
 
@@ -21,18 +21,19 @@ class GemmShape:
     batch: Expr
     m: Expr
     n: Expr
-    # K is `channels` for each of a filter's `taps`.
+    # K is `channels` per filter tap, times the filter's `taps`.
     channels: Expr
     taps: int = 1
 
 
 @dataclass(frozen=True)
 class Matrix:
-    """A, whose rows are M, or B, whose rows are N."""
+    """A GEMM operand: A, whose rows are M, or B, whose rows are N."""
 
     operand: Operand
     layout: Layout
-    # Takes the operand or one of its parts, a batch, row, tap and channel. Past the last channel it is 0.
+    # Reads an element, given the operand (or its codes, scales or offsets), a batch, row, tap and channel.
+    # Past the last channel it gives 0.
     read: Callable[[Operand, Expr, Expr, Expr, Expr], Expr]
 
     def at_tap(self, tap: Expr) -> Matrix:
@@ -52,14 +53,14 @@ class Gemm:
     # The types in which A and B are multiplied, and that of the accumulators.
     operand_types: tuple[str, str]
     dtype: str
-    # Takes the batch, and then what a `StoreVector` does.
+    # The epilogue: a `StoreVector` that takes the batch as its first argument.
     store: Callable[[Expr, Expr, Expr, Callable[[Expr], Expr], int], None]
-    # Of each element that `store` writes.
+    # The width in bits of each element that `store` writes.
     stored_bits: int = 32
 
 
 class TilePlace(NamedTuple):
-    """Where a workgroup's tile lies, and which of the parts of K it sums."""
+    """Where a workgroup's tile lies, and which split of K it sums."""
 
     batch: Expr
     first_m: Expr
@@ -70,7 +71,10 @@ class TilePlace(NamedTuple):
 
 @dataclass(frozen=True)
 class KAxis:
-    """K in blocks. Each tap's channels are padded to whole granules, so that a load never spans two taps."""
+    """The K axis, cut into blocks.
+
+    Each filter tap's channels are padded to whole granules, so that a load never spans two taps.
+    """
 
     channels: Expr
     taps: int
@@ -79,9 +83,10 @@ class KAxis:
 
     @classmethod
     def of(cls, channels: Expr, taps: int, block: int, a: Layout, b: Layout) -> KAxis:
-        """The granule is the widest load, or less where that would read much padding, but whole words."""
+        """Choose the granule: the widest load, or fewer whole words where that would read much padding."""
         least, widest = max(LANES, 32 // b.bits), max(a.k_per_load, b.k_per_load)
-        channels, granule = fixed(channels), max(least, min(widest, block & -block))
+        channels = fixed(channels)
+        granule = max(least, min(widest, block & -block))
         while (
             granule > least
             and taps > 1
@@ -101,18 +106,18 @@ class KAxis:
 
     @property
     def blocks_per_tap(self) -> int | None:
-        """Set where no block spans two taps."""
+        """The blocks in one filter tap, or None if a block may span two taps."""
         padded = self._granules_per_tap * self.granule
         return padded // self.block if isinstance(padded, int) and divides(self.block, padded) else None
 
-    def source(self, matrix: Matrix, batch: Expr, block: Expr, row_of: Callable[[Expr], Expr]) -> Source:
+    def source(self, matrix: Matrix, batch: Expr, block: Expr, row_of: Callable[[Expr], Expr]) -> BlockSource:
         """One block of a matrix. Blocks past the end are zero."""
 
         def read(operand: Operand, row: Expr, k: Expr) -> Expr:
             tap, channel, tests = self._locate(block, k)
             return zero_unless(tests, matrix.read(operand, batch, row_of(row), tap, channel))
 
-        return Source(matrix.operand, matrix.layout, read)
+        return BlockSource(matrix.operand, matrix.layout, read)
 
     def _locate(self, block: Expr, k: Expr) -> _Place:
         if self.taps == 1:

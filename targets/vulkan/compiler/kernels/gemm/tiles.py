@@ -35,7 +35,10 @@ def per_word(dtype: str) -> int:
 
 
 def shared_memory(words: int, mma: MmaShape | None) -> Buffer:
-    """Fragments are addressed by whole vectors of the array, so those are no longer than their rows."""
+    """Allocate the kernel's shared memory.
+
+    Fragments address it in whole vectors, so a vector is no longer than a fragment's row.
+    """
     scope = f"shared.x{min(LANES, mma.k // per_word(mma.a)) if mma else LANES}"
     storage = allocate("tiles", [ceil_div(words, LANES) * LANES], "uint32", scope)
     view = tirx.decl_buffer(storage.shape, "uint32", "tiles", scope=scope, layout=None)
@@ -50,14 +53,14 @@ class Tile:
     rows: int
     columns: int
     dtype: str
-    # A spare vector after each so many lines keeps the lines that are read together on different banks.
+    # A padding vector follows every so many lines, to avoid bank conflicts between lines read together.
     pad_every: int | None = 1
-    # The lines are its columns instead.
+    # Whether the lines are the tile's columns instead of its rows.
     is_transposed: bool = False
-    # Set once it has a place. `start` counts words.
+    # Where the tile lies, once `at` has placed it. `start` counts words.
     memory: Buffer = None
     start: Expr = 0
-    # The words from one line to the next, where it lies over a tile with longer lines.
+    # The words from one line to the next, where the tile aliases one with longer lines.
     line_words: int | None = None
 
     @property
@@ -83,7 +86,7 @@ class Tile:
         return replace(self, dtype=dtype, line_words=self._line_words)
 
     def position(self, row: Expr, column: Expr) -> Expr:
-        """Of the word that holds an element."""
+        """The index in shared memory of the word that holds an element."""
         line, within = (column, row) if self.is_transposed else (row, column)
         padding = line // self.pad_every * LANES if self.pad_every else 0
         return self.start + line * self._line_words + padding + within // per_word(self.dtype)
@@ -92,7 +95,7 @@ class Tile:
         return self.memory[self.position(row, column)]
 
     def element(self, row: Expr, column: Expr) -> Expr:
-        """For 32-bit types."""
+        """Read an element of a 32-bit type."""
         return tirx.reinterpret(self.dtype, self.word(row, column))
 
     def store(
