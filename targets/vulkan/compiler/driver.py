@@ -1,4 +1,4 @@
-"""From an imported model to a plan: prepare, transform the weights on the host, schedule, read."""
+"""Compiles an imported model to a plan: prepare, transform the weights on the host, schedule, read."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from relax_passes.passes.dead_code import keep_reachable
 from targets import cpu
 from targets.vulkan.compiler import pipeline
 from targets.vulkan.compiler.graph.flags import DropChecks
-from targets.vulkan.compiler.kernels.multi_dispatch import LaunchPrograms
+from targets.vulkan.compiler.kernels.multi_dispatch import LaunchMultiDispatch
 from targets.vulkan.compiler.planning.reader import read_plan
 from targets.vulkan.compiler.target import to_target
 from targets.vulkan.compiler.weights.weight_range import check_prepared
@@ -41,7 +41,10 @@ def compile_plan(
     typical: Mapping[str, int] | None = None,
     winograd: bool = True,
 ) -> tuple[Plan, dict[str, np.ndarray]]:
-    """With `baseline`, TVM's own passes and dlight schedules stand in for ours, for benchmarks."""
+    """Compile `main` to a plan and its weights.
+
+    With `baseline`, TVM's own passes and dlight schedules stand in for ours, for benchmarks.
+    """
     main = {"main": (imported.input_names, imported.output_names)}
     (compiled,) = compile_functions(
         imported.module, imported.weights, main, device, progress, baseline, precision, typical, winograd
@@ -61,7 +64,8 @@ def compile_functions(
     winograd: bool = True,
 ) -> list[tuple[Plan, dict[str, np.ndarray]]]:
     """A plan for each function. All take the same weights, and are given the same prepared arrays."""
-    target, is_shared = to_target(device), len(functions) > 1
+    target = to_target(device)
+    is_shared = len(functions) > 1
     if baseline:
         prepare, schedule = _baseline_passes(target)
     else:
@@ -92,7 +96,7 @@ def _baseline_passes(target: tvm.target.Target) -> tuple[tvm.transform.Pass, tvm
     prepare = [relax.transform.DecomposeOpsForInference(), rp.LiftTransformParams(keep_compact=True)]
     schedule = [
         DropChecks(),
-        LaunchPrograms(),
+        LaunchMultiDispatch(),
         *stock_pipeline.library_dispatch_passes(target),
         *stock_pipeline.legalize_passes(target),
         relax.transform.RewriteDataflowReshape(),

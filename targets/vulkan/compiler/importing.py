@@ -1,4 +1,4 @@
-"""From what a user passes to a Relax module and its weights."""
+"""Imports what a user passes as a Relax module and its weights."""
 
 from __future__ import annotations
 
@@ -64,8 +64,9 @@ def import_request(request: Request) -> Imported:
 
 
 def import_for_feeds(model: Any, feeds: Mapping[str, np.ndarray]) -> Imported:
-    """At the feeds' shapes. Those that the model's structure depends on become constants."""
-    shapes, values = {name: array.shape for name, array in feeds.items()}, dict[str, np.ndarray]()
+    """Import a model at the feeds' shapes. Feeds that the model's structure depends on become constants."""
+    shapes = {name: array.shape for name, array in feeds.items()}
+    values = dict[str, np.ndarray]()
     while True:
         try:
             return import_model(model, shapes, values=values)
@@ -93,7 +94,7 @@ def declared_inputs(request: Request) -> list[Port]:
 
 
 def with_own_model(request: Request) -> Request:
-    """For compiling later, when the ONNX file or the caller's object may have changed."""
+    """The request with a copy of its model, to compile later when the file or object may have changed."""
     return replace(request, model=copy.deepcopy(read_model(request.model)))
 
 
@@ -152,7 +153,7 @@ def _import_module(mod: tvm.IRModule, weights: Sequence[Any] | None) -> Imported
 
 
 def _with_calls_inlined(mod: tvm.IRModule) -> tvm.IRModule:
-    """A plan has one function. Only a recursive one stays, to be refused by name."""
+    """Inline calls of Relax functions, since a plan has one. A recursive one stays, to be refused by name."""
     callees = {name: func for name, func in relax_functions(mod).items() if name != "main"}
     for name, func in callees.items():
         mod[name] = func.without_attr("global_symbol")

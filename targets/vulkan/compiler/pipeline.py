@@ -28,7 +28,7 @@ from targets.vulkan.compiler.graph.flags import DropChecks, SetFlags
 from targets.vulkan.compiler.graph.parallel_matmuls import JoinParallelMatmuls
 from targets.vulkan.compiler.kernels.bindings import FitBindings
 from targets.vulkan.compiler.kernels.catalog import find_anchor
-from targets.vulkan.compiler.kernels.multi_dispatch import LaunchPrograms
+from targets.vulkan.compiler.kernels.multi_dispatch import LaunchMultiDispatch
 from targets.vulkan.compiler.precision.half import ChooseHalves
 from targets.vulkan.compiler.precision.integers import IntegerProducts
 from targets.vulkan.compiler.target import from_target
@@ -49,7 +49,7 @@ def prepare(
     tuned: records.Records | None = None,
     winograd: bool = True,
 ) -> Pass:
-    """Graph rewrites. With `lift_params`, what depends on weights alone moves to `*_transform_params`.
+    """The graph rewrites. With `lift_params`, what depends on weights alone moves to `*_transform_params`.
 
     `tuned` stands in for the device's own tuning records.
     """
@@ -70,7 +70,7 @@ def prepare(
         JoinParallelMatmuls(device, lift_params),
         ChooseHalves(precision, lift_params),
         SplitLargeWeights(device, lift_params),
-        # Its weights are larger, which would defeat quantizing them.
+        # Winograd's weights are larger, which would defeat quantizing them.
         *(
             [ChooseWinograd(device, lift_params, typical, tuned)]
             if winograd and not precision.weight_bits
@@ -84,7 +84,7 @@ def prepare(
 
 
 def legalize(target: Target) -> Pass:
-    """Every operator that no kernel family takes becomes TIR."""
+    """The passes that lower to TIR every operator that no kernel family takes."""
     passes = [
         UnfuseAttention(keep=_has_family),
         WidenSums(keep=_has_family),  # the families sum in float32 by themselves
@@ -99,7 +99,7 @@ def legalize(target: Target) -> Pass:
 
 
 def schedule(target: Target, typical: Mapping[str, int] | None = None, for_plan: bool = True) -> Pass:
-    """Operators to kernels. It leaves dataflow blocks of `call_tir` and reshapes."""
+    """The passes from operators to kernels. They leave dataflow blocks of `call_tir` and reshapes."""
     device = from_target(target)
     if not for_plan:
         # TVM's host code cannot ask a device whether it has tensor cores.
@@ -109,7 +109,7 @@ def schedule(target: Target, typical: Mapping[str, int] | None = None, for_plan:
         SetFlags() if for_plan else DropChecks(),
         BuildKernels(device, typical, records.load(device)),
         rp.RemoveDeadCode(),
-        LaunchPrograms(),
+        LaunchMultiDispatch(),
         FitBindings(device),
         UnnameBfloat16(),
         *map(_unless_it_fuses_branches, gpu_generic.legalize_passes(target)),  # what no family took
@@ -132,7 +132,7 @@ def pipeline(
         prepare(target, lift_params, precision, typical=typical, winograd=winograd),
         schedule(target, typical, for_plan=False),
         *gpu_generic.dataflow_lower_passes(target),
-        # It lets one branch of an `if` use storage that only the other allocates.
+        # TVM's memory plan lets one branch of an `if` use storage that only the other allocates.
         _only_if(_has_no_branch, plan_memory),
         *finish,
     ]
@@ -140,7 +140,7 @@ def pipeline(
 
 
 def _unless_it_fuses_branches(step: Pass) -> Pass:
-    """TVM's fusion loses track of sizes that are read inside a branch."""
+    """Skip FuseOps on modules with branches, since it loses track of sizes that are read inside one."""
     return _only_if(_has_no_branch, step) if step.info.name == "FuseOps" else step
 
 

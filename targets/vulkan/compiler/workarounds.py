@@ -20,7 +20,10 @@ _COMPARISONS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)
 
 
 def shield_shifted_divisions(body: tirx.Stmt, symbols: Collection[tirx.Var]) -> tirx.Stmt:
-    """`symbols` are the kernel's symbolic sizes, which shift an index as a constant does."""
+    """Hide divisions of shifted indices from the simplifier.
+
+    `symbols` are the kernel's symbolic sizes, which shift an index as a constant does.
+    """
 
     def is_constant(expr: Expr) -> bool:
         return all(variable in symbols for variable in tirx.analysis.undefined_vars(expr))
@@ -44,7 +47,7 @@ def shield_shifted_divisions(body: tirx.Stmt, symbols: Collection[tirx.Var]) -> 
         return tirx.BufferLoad(load.source, [*outer, last + zero])
 
     def hide_index(cast: tirx.Cast) -> Expr:
-        """TVM fails on a named float that it can bound by an index and a symbolic size."""
+        """Hide an index's cast. TVM fails on a let-bound float that an index and a symbolic size bound."""
         is_index = str(cast.value.ty) in ("int32", "int64") and not contains(cast, tvm.ir.TensorLoad)
         return opaque(cast) if symbols and is_index else cast
 
@@ -52,7 +55,10 @@ def shield_shifted_divisions(body: tirx.Stmt, symbols: Collection[tirx.Var]) -> 
 
 
 def shield_cancellations(value: Expr) -> Expr:
-    """TVM folds `x - x`, `(x + y) - y` and `x == x` of floats, also where two tensors turn out to be one."""
+    """Hide float operands that TVM would cancel.
+
+    TVM folds `x - x`, `(x + y) - y` and `x == x` of floats, also where two tensors turn out to be one.
+    """
 
     def shield(operation: Expr) -> Expr:
         is_literal = isinstance(operation.b, tirx.FloatImm) and not isinstance(operation, tirx.Sub)
@@ -64,6 +70,6 @@ def shield_cancellations(value: Expr) -> Expr:
 
 
 def opaque(value: Expr) -> Expr:
-    """The same float. TVM would otherwise fold `x * 0` and the like as if there were no NaN."""
+    """The same float, hidden from TVM, which would fold `x * 0` and the like as if there were no NaN."""
     dtype = str(value.ty)
     return tirx.call_pure_extern(dtype, "opaque", value) if dtype.startswith("float") else value

@@ -12,7 +12,7 @@ import tvm
 from tvm import relax, tirx
 from tvm.script.ir_builder import tirx as T
 
-from relax_passes.ir.program import function_of, symbols_of, written
+from relax_passes.ir.multi_dispatch import function_of, symbols_of, written
 from relax_passes.ir.search import contains
 from relax_passes.ir.statements import variable
 from relax_passes.operators.grouped_weights import Grouping
@@ -27,8 +27,9 @@ from targets.vulkan.compiler.weights.encodings import GROUPING, PARTS, ZERO_PADD
 from targets.vulkan.compiler.workarounds import opaque, shield_cancellations, shield_shifted_divisions
 from targets.vulkan.device.info import DeviceInfo
 
-# A chain that reads each value twice would double with each step. TVM does not look through a variable.
-_MOST_INLINED = 12
+# The limit on operators inlined into one expression. A chain that reads each value twice would double with
+# each step, so longer ones go through a variable, which TVM does not look through.
+_MAX_INLINED = 12
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ class GroupKernel:
         self.name = "_".join(operator.name for operator in computing[:5])
 
     def stored_shape(self, tensor: relax.Expr) -> list[Expr]:
-        shape, axis = shape_of(tensor), self._packed.get(tensor)
+        shape = shape_of(tensor)
+        axis = self._packed.get(tensor)
         return [round_up(shape[i], LANES) if i == axis else shape[i] for i in storage_order(len(shape), axis)]
 
     @property
@@ -62,13 +64,13 @@ class GroupKernel:
         return Scenario(device, hints, self._operands)
 
     def signature(self, hints: SizeHints) -> str:
-        """Equal for kernels that the same config suits."""
+        """A key for tuning records, which is equal for kernels that the same config suits."""
         anchor = self.anchor
         formats = [f" int{each.quantized.grouping.bits}" for each in self._operands if each.quantized]
-        # Attention's operands do not show that it rounds them.
+        # Attention may round its operands to float16 although their types are float32.
         formats += [" fp16"] if anchor.multiplies_halves and dtype_of(anchor.inputs[0]) != "float16" else []
         return "".join(
-            [anchor.signature, *formats, hints.spelled([anchor.shape, *map(shape_of, anchor.inputs)])]
+            [anchor.signature, *formats, hints.format_values([anchor.shape, *map(shape_of, anchor.inputs)])]
         )
 
     @cached_property
@@ -81,7 +83,8 @@ class GroupKernel:
 
     def build(self, config: Any) -> tuple[tirx.PrimFunc, list[Expr]]:
         """The kernel under a config or an `Either`, and the scalars between its tensors and its result."""
-        buffers, output = self._declare_inputs(), self._declare(self.result, "output")
+        buffers = self._declare_inputs()
+        output = self._declare(self.result, "output")
         operands = [self._operand(tensor, buffers) for tensor in self.anchor.inputs]
 
         def finish(indices: Indices, value: Expr) -> Expr:
@@ -123,7 +126,8 @@ class GroupKernel:
         return tirx.decl_buffer(shape, dtype_of(tensor), name, layout=None)
 
     def _operand(self, tensor: relax.Expr, buffers: Mapping[relax.Expr, Buffer]) -> Operand:
-        shape, dtype = shape_of(tensor), dtype_of(tensor)
+        shape = shape_of(tensor)
+        dtype = dtype_of(tensor)
         if is_immediate(tensor):
             value = tirx.const(tensor.value.numpy().item(), dtype)
             return Operand(shape, dtype, lambda _: opaque(value) if value.value == 0 else value)
@@ -154,9 +158,9 @@ class GroupKernel:
             assert member.applied is not None
             name = member.node.var
             reads = [partial(read, name, tensor) for tensor in member.inputs]
-            # TVM fails on some named floats that it tries to bound, so it gets to see into none.
+            # TVM fails on some let-bound floats that it tries to bound, so all are made opaque to it.
             element = opaque(shield_cancellations(member.applied.value(indices, reads)))
-            if inlined[name] < _MOST_INLINED:
+            if inlined[name] < _MAX_INLINED:
                 computed[name], inlined[name] = let(element), inlined[name] + 1
             else:
                 computed[name], inlined[name] = variable(element)[0], 1

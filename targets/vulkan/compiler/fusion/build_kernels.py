@@ -11,7 +11,7 @@ import tvm
 from tvm import relax, tirx
 
 from relax_passes.ir.exprs import same_size
-from relax_passes.ir.program import PROGRAM
+from relax_passes.ir.multi_dispatch import MULTI_DISPATCH
 from relax_passes.ir.rewrite import Graph, function_pass
 from relax_passes.ir.search import contains
 from targets.vulkan.compiler.fusion.assembly import GroupKernel
@@ -48,7 +48,10 @@ def group_kernels(graph: Graph, device: DeviceInfo, hints: SizeHints) -> list[Gr
 
 
 def RefuseUnscheduled() -> tvm.transform.Pass:
-    """A loop nest without threads would run on the host, and read device handles as memory."""
+    """The pass that refuses TIR without thread bindings.
+
+    A loop nest without threads would run on the host, and read device handles as memory.
+    """
 
     def check(mod: tvm.IRModule, _context: tvm.transform.PassContext) -> tvm.IRModule:
         for variable, func in mod.functions.items():
@@ -63,7 +66,11 @@ def RefuseUnscheduled() -> tvm.transform.Pass:
 
 
 def _is_unscheduled(func: Any) -> bool:
-    if not isinstance(func, tirx.PrimFunc) or func.attrs.get("tirx.is_host_func") or func.attrs.get(PROGRAM):
+    if (
+        not isinstance(func, tirx.PrimFunc)
+        or func.attrs.get("tirx.is_host_func")
+        or func.attrs.get(MULTI_DISPATCH)
+    ):
         return False
     takes_tensors = any(map(tirx.is_buffer_var, func.params))
     return takes_tensors and not contains(func.body, tirx.IterVar, lambda axis: axis.thread_tag)
@@ -76,7 +83,10 @@ def _replace_group(
     scalars: list[Any],
     stored: dict[relax.Expr, relax.Var],
 ) -> None:
-    """`stored` holds the packed form of each earlier result that has one."""
+    """Replace a group by the call to its kernel.
+
+    `stored` holds the packed form of each earlier result that has one.
+    """
     node, result = kernel.group.root.node, kernel.result
     arguments = [*(stored.get(tensor, tensor) for tensor in kernel.tensors), *scalars]
     result_type = relax.TensorType(kernel.stored_shape(result), dtype_of(result), result.ty.vdevice)
@@ -84,7 +94,7 @@ def _replace_group(
     if kernel.packed_axis is None:
         graph.replace(node, call)
         return
-    # The unpacking keeps the graph true until the last reader has its own kernel.
+    # The unpacking keeps the graph valid until the last reader has its own kernel.
     graph.replace(node, _unpacked(call, result, kernel.packed_axis))
     stored[result] = node.inserted[0].var
 
@@ -96,7 +106,7 @@ def _unpacked(stored: relax.Expr, logical: relax.Var, axis: int) -> relax.Expr:
 
 
 def _is_view(group: Group, packed: dict[relax.Var, int]) -> bool:
-    """A reshape on its own, which a later pass turns into a view."""
+    """Whether the group is a lone reshape, which a later pass turns into a view."""
     root = group.root
     if len(group.operators) > 1 or root.func is None or not isinstance(root.node.var, relax.DataflowVar):
         return False

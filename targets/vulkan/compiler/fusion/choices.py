@@ -1,4 +1,4 @@
-"""Decides what a kernel is built as: by the tuning records where there is one, and else by its family."""
+"""Chooses each kernel's config: from the tuning records if they have one, and else by its family."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def choose(kernel: GroupKernel, device: DeviceInfo, hints: SizeHints, records: R
 def _by_size(
     kernel: GroupKernel, device: DeviceInfo, hints: SizeHints, records: Records
 ) -> tuple[Any, list[Any]]:
-    """The choice, and the configs in it."""
+    """The choice among the kernel's size variants, and the configs in it."""
     variants = variants_of(kernel.anchor, kernel.scenario(device, hints))
     *smaller, choice = configs = [config_for(kernel, variant.scenario, records) for variant in variants]
     for variant, config in reversed(list(zip(variants, smaller, strict=False))):

@@ -15,16 +15,16 @@ from targets.vulkan.compiler.kernels.family import Anchor, has_known_layout, sha
 from targets.vulkan.compiler.kernels.formula import Applied, Formula, operator_name
 from targets.vulkan.compiler.kernels.long_reduction import LongReduction
 from targets.vulkan.compiler.kernels.scenario import SizeHints
-from targets.vulkan.compiler.kernels.window import Window
+from targets.vulkan.compiler.kernels.window import WindowReduction
 from targets.vulkan.compiler.weights.encodings import ZERO_PADDED_SHAPE
 
 # Index expressions can triple with each map, as a reflect pad's do.
-_LONGEST_CHAIN_OF_MAPS = 6
-_MOST_INPUTS_OF_A_MAP = 4
-_MOST_MEMBERS = 64
+_MAX_MAP_CHAIN_LENGTH = 6
+_MAX_INPUTS_PER_MAP = 4
+_MAX_MEMBERS = 64
 _WITHOUT_KERNEL = ("param", "tuple_item", "match_cast")
 # A longer kernel would lose more by converting in its main loop than a dispatch costs.
-_FLOPS_OF_A_SHORT_KERNEL = 1 << 30
+_SHORT_KERNEL_FLOPS = 1 << 30
 
 
 @dataclass(eq=False)
@@ -60,9 +60,9 @@ class Group:
 
     root: Operator
     anchor: Operator | None = None
-    # Computed at the result's own indices, in order of execution.
+    # The epilogue: operators computed at the result's own indices, in order of execution.
     members: list[Operator] = field(default_factory=list)
-    # Folded into the loads that read them.
+    # The index maps, which are folded into the loads that read them.
     maps: dict[relax.Var, Operator] = field(default_factory=dict)
     # What the kernel binds besides its result.
     tensors: dict[relax.Expr, None] = field(default_factory=dict)
@@ -78,7 +78,7 @@ class Group:
 
 
 def is_immediate(tensor: relax.Expr) -> bool:
-    """A constant of one element, which is written into the kernel."""
+    """Whether the tensor is a constant of one element, which is written into the kernel's code."""
     is_constant = isinstance(tensor, tvm.ir.GenericConst) and str(tensor.ty.dtype) != "bfloat16"
     return is_constant and all(size == 1 for size in shape_of(tensor))
 
@@ -98,10 +98,11 @@ def find_groups(mod: tvm.IRModule, graph: Graph, max_bindings: int, hints: SizeH
             return None
         if not all(tvm.ir.is_prim_expr(given) or has_known_layout(given) for given in arguments.fields):
             return None
-        applied, name = Applied.at(node.value, mod[gvar], formula), operator_name(gvar.name_hint)
+        applied = Applied.at(node.value, mod[gvar], formula)
+        name = operator_name(gvar.name_hint)
         if formula.reduction is None:
             return Operator(node, name, applied=applied, func=mod[gvar])
-        window = Window.match(node.value, applied) or LongReduction.match(node.value, applied)
+        window = WindowReduction.match(node.value, applied) or LongReduction.match(node.value, applied)
         return Operator(node, name, window) if window else None
 
     grouper = _Grouper(max_bindings - 1, hints)
@@ -146,7 +147,7 @@ class _Grouper:
 
     def _may_join(self, group: Group, operator: Operator) -> bool:
         node = operator.node
-        if (operator.anchor and group.anchor) or len(group.members) >= _MOST_MEMBERS:
+        if (operator.anchor and group.anchor) or len(group.members) >= _MAX_MEMBERS:
             return False
         return all(
             self._member_of.get(user) is group and self._operators[user].reads_pointwise(node.var)
@@ -161,14 +162,14 @@ class _Grouper:
         # Unpacking may dequantize. It is still cheaper in the loads than the weight would be in memory.
         is_map = operator.applied.formula.is_index_map or ZERO_PADDED_SHAPE in operator.func.attrs
         is_map = is_map or self._is_lone_cast(operator, readers)
-        if not is_map or length > _LONGEST_CHAIN_OF_MAPS or len(operator.tensors) > _MOST_INPUTS_OF_A_MAP:
+        if not is_map or length > _MAX_MAP_CHAIN_LENGTH or len(operator.tensors) > _MAX_INPUTS_PER_MAP:
             return False
         # Each load through a concatenation reads all its parts, so those count double.
         self._chain_length[node] = length + 2 * (len(operator.tensors) > 1)
         return True
 
     def _is_lone_cast(self, operator: Operator, readers: list[Group]) -> bool:
-        """A cast that no earlier kernel can take, and that is quicker to repeat in loads than to launch."""
+        """Whether this is a cast that no earlier kernel can fuse, and is cheaper in loads than alone."""
         if operator.name != "cast":
             return False
         sources = [read for read in operator.node.reads if read.var is not None]
@@ -176,9 +177,7 @@ class _Grouper:
         anchors = [group.kernel_anchor for group in readers]
         # Before a convolution, the cast's kernel also packs the channels.
         return not has_own_producer and all(
-            anchor
-            and anchor.channel_axis is None
-            and self._hints.of(anchor.flops) <= _FLOPS_OF_A_SHORT_KERNEL
+            anchor and anchor.channel_axis is None and self._hints.of(anchor.flops) <= _SHORT_KERNEL_FLOPS
             for anchor in anchors
         )
 

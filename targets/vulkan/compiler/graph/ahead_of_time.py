@@ -32,7 +32,7 @@ class WeightSource:
     root: Node
     # For each axis of the weight, that of the root.
     order: list[int]
-    # Set where the root is made from codes and scales.
+    # For each axis of the weight, the root's axis that it comes from.
     grouping: Grouping | None
 
     @classmethod
@@ -57,7 +57,7 @@ def permutation(transpose: Node) -> list[int]:
 
 
 def _keeps_the_weight(graph: Graph, cast: Node) -> bool:
-    """It widens floats, or it asks for float16 from codes, which a kernel's loader can give."""
+    """Whether the cast can be left to a kernel's loader: it widens floats, or dequantizes to float16."""
     source = cast.operands[0]
     if cast.dtype == "float16":
         return WeightSource.of(graph, source).grouping is not None

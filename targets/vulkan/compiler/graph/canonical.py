@@ -1,4 +1,4 @@
-"""Respells operators in the forms that fuse, or that fit the device."""
+"""Rewrites operators into the forms that fuse, or that fit the device."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ import tvm
 from tvm import relax, tirx
 
 from relax_passes.ir.exprs import shape_of
-from relax_passes.ir.program import program_call
+from relax_passes.ir.multi_dispatch import multi_dispatch_call
 from relax_passes.ir.rewrite import Graph, Node, function_pass
 from relax_passes.ir.sizes import is_empty, is_fixed
 from targets.vulkan.device.info import DeviceInfo
 
 # Each element of a concatenation selects among all its parts, and drivers take very long over many.
-_MOST_PARTS = 16
+_MAX_PARTS = 16
 
 
 def Canonicalize(device: DeviceInfo) -> tvm.transform.Pass:
@@ -28,7 +28,7 @@ def Canonicalize(device: DeviceInfo) -> tvm.transform.Pass:
             elif node.op.startswith("nn.adaptive_avg_pool"):
                 _global_pool_as_mean(graph, node)
             elif node.op == "concat":
-                _concatenate_in_rounds(graph, node, min(device.max_storage_buffers - 1, _MOST_PARTS))
+                _concatenate_in_rounds(graph, node, min(device.max_storage_buffers - 1, _MAX_PARTS))
             elif node.op in ("multiply", "divide") and node.dtype.startswith("float"):
                 _hide_zeros(graph, node)
 
@@ -36,7 +36,7 @@ def Canonicalize(device: DeviceInfo) -> tvm.transform.Pass:
 
 
 def _is_always_empty(node: Node) -> bool:
-    """Nothing needs computing, and TVM cannot schedule a loop of no iterations."""
+    """Whether the node computes an empty tensor. TVM cannot schedule a loop of no iterations."""
     shape = node.shape or []
     is_computed = isinstance(node.value, relax.Call) and node.is_pure and node.op != "match_cast"
     return is_computed and is_empty(shape)
@@ -46,11 +46,14 @@ def _empty_like(graph: Graph, node: Node) -> relax.Expr:
     shape = node.shape or []
     if is_fixed(*shape):
         return relax.const(np.zeros(shape, node.dtype), node.dtype)
-    return program_call(graph.builder, "empty", lambda _result: None, [], [node.var.ty])
+    return multi_dispatch_call(graph.builder, "empty", lambda _result: None, [], [node.var.ty])
 
 
 def _hide_zeros(graph: Graph, node: Node) -> None:
-    """TVM folds a literal zero into its operator, so that infinity times zero would be zero."""
+    """Hide scalar zero operands from TVM.
+
+    TVM folds a literal zero into its operator, so that infinity times zero would be zero.
+    """
     is_zero = [
         operand.op == "const" and operand.ndim == 0 and operand.scalar() == 0 for operand in node.operands
     ]
@@ -83,14 +86,15 @@ def _global_pool_as_mean(graph: Graph, pool: Node) -> None:
         graph.replace(pool, relax.op.mean(pool.operands[0].expr, axes, keepdims=True))
 
 
-def _concatenate_in_rounds(graph: Graph, concat: Node, most: int) -> None:
-    """Keeps each concatenation to `most` parts."""
+def _concatenate_in_rounds(graph: Graph, concat: Node, max_parts: int) -> None:
+    """Keeps each concatenation to `max_parts` parts."""
     parts, axis = list(getattr(concat.value.args[0], "fields", ())), concat.attrs.axis
-    if len(parts) <= most:
+    if len(parts) <= max_parts:
         return
-    while len(parts) > most:
-        runs = [parts[start : start + most] for start in range(0, len(parts), most)]
+    while len(parts) > max_parts:
+        chunks = [parts[start : start + max_parts] for start in range(0, len(parts), max_parts)]
         parts = [
-            graph.bind_before(concat, relax.op.concat(run, axis)) if len(run) > 1 else run[0] for run in runs
+            graph.bind_before(concat, relax.op.concat(chunk, axis)) if len(chunk) > 1 else chunk[0]
+            for chunk in chunks
         ]
     graph.replace(concat, relax.op.concat(parts, axis))

@@ -13,18 +13,18 @@ import tvm
 from tvm import relax
 
 from relax_passes.ir.exprs import shape_of, substitute
-from relax_passes.ir.program import PROGRAM
+from relax_passes.ir.multi_dispatch import MULTI_DISPATCH
 from relax_passes.ir.rewrite import Graph, Node, function_pass
 from targets import cpu
 from targets.vulkan.compiler.graph.ahead_of_time import known_ahead
 
 # A fill or a broadcast of more elements is cheaper to compute than to store.
-_SMALL, _MOST_GROWTH = 4096, 4
+_SMALL, _MAX_GROWTH = 4096, 4
 _FUNCTION = "constants_of_the_module"
 
 
 def FoldConstants() -> tvm.transform.Pass:
-    """For a legalized module."""
+    """The constant folding pass, for a legalized module."""
     return function_pass("FoldConstants", lambda _name, graph: _fold(graph))
 
 
@@ -63,7 +63,7 @@ def _fold(graph: Graph) -> None:
 
 
 def _replace_by_literal(graph: Graph, node: Node, literal: relax.Expr) -> None:
-    """In the calls that read it too, since a kernel takes a literal of one element into its code."""
+    """Replace a node by a literal, also in the calls that read it, since kernels inline scalar literals."""
     graph.replace(node, literal)
     for user in list(node.users):
         if user.op == "call_tir":
@@ -74,11 +74,11 @@ def _is_worth_folding(graph: Graph, node: Node) -> bool:
     if node.op != "call_tir":
         return node.op in ("const", "alias", "tuple_item")
     attributes = graph.builder.get()[node.value.args[0]].attrs
-    if attributes.get("tirx.is_scheduled") and not attributes.get(PROGRAM):  # written for the device
+    if attributes.get("tirx.is_scheduled") and not attributes.get(MULTI_DISPATCH):  # written for the device
         return False
     is_packing = any(user.op == "builtin.stop_lift_params" for user in node.users)
     given = sum(_elements(argument.ty) for argument in node.value.args[1].fields)
-    return is_packing or _elements(node.var.ty) <= max(_SMALL, _MOST_GROWTH * given)
+    return is_packing or _elements(node.var.ty) <= max(_SMALL, _MAX_GROWTH * given)
 
 
 def _elements(ty: tvm.ir.Type) -> int:

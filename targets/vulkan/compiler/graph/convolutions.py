@@ -23,7 +23,10 @@ from targets.vulkan.device.records import Records
 def ChooseWinograd(
     device: DeviceInfo, lift_params: bool, typical: Mapping[str, int] | None, records: Records
 ) -> tvm.transform.Pass:
-    """Only a weight that is known before the run is worth transforming."""
+    """The pass that picks Winograd convolutions.
+
+    Only a weight that is known before the run is worth transforming.
+    """
 
     def edit(_name: str, graph: Graph) -> None:
         # Nothing is lifted out of a branch.
@@ -48,7 +51,8 @@ def ChooseWinograd(
 
 
 def _winograd_weight(weight: relax.Expr, axes: Axes, tile: int) -> relax.Expr:
-    shape, side = shape_of(weight), winograd.transforms(tile)[1]
+    shape = shape_of(weight)
+    side = winograd.transforms(tile)[1]
     inputs, outputs = shape[axes.channel], shape[axes.outer]
     taps = relax.op.permute_dims(weight, [*axes.spatial, axes.channel, axes.outer])
     both_sides = relax.const(np.kron(side, side).astype(dtype_of(weight)))

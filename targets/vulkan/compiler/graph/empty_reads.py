@@ -1,4 +1,4 @@
-"""Has a run fail where an operator would take an element from an empty tensor.
+"""Makes a run fail where an operator would take an element from an empty tensor.
 
 No index into such a tensor is in range, so neither wrapping nor clamping could keep the read inside it.
 """
@@ -22,7 +22,10 @@ from targets.vulkan.compiler.kernels.tir import Buffer, Expr
 
 
 def RefuseEmptyReads() -> tvm.transform.Pass:
-    """For a legalized module. The families' own operators read nothing of an empty operand."""
+    """The pass that adds these checks to a legalized module.
+
+    The families' own operators read nothing of an empty operand.
+    """
 
     def edit(_name: str, graph: Graph) -> None:
         mod = graph.builder.get()
@@ -39,7 +42,7 @@ def RefuseEmptyReads() -> tvm.transform.Pass:
 
 
 def _may_lack_elements(node: Node) -> bool:
-    """A quick test, which nearly every operator fails."""
+    """A quick test of whether an input may be empty while the result is not. Few operators pass it."""
     shapes = [shape_of(argument.ty) for argument in node.value.args[1].fields]
     is_known = all(
         shape is not None or tvm.ir.is_prim_expr(argument)

@@ -31,7 +31,7 @@ _COMBINERS = {tirx.Add: "sum", tirx.Mul: "prod", tirx.Max: "max", tirx.Min: "min
 
 
 def SplitReductions() -> tvm.transform.Pass:
-    """For a legalized module."""
+    """The pass that splits such functions, for a legalized module."""
     needs_splitting = cache(_needs_splitting)
 
     def is_wanted(call: relax.Call, mod: tvm.IRModule) -> bool:
@@ -43,7 +43,10 @@ def SplitReductions() -> tvm.transform.Pass:
 
 
 def KeepLoopsOnDevice() -> tvm.transform.Pass:
-    """For the reductions that are still left to that schedule: their one thread runs the whole loop."""
+    """The pass that moves serial loops inside the single thread of TVM's fallback schedule.
+
+    It serves the reductions that are still left to that schedule.
+    """
 
     def thread_outside(loop: tirx.For) -> tirx.Stmt:
         inner = loop.body
@@ -72,7 +75,7 @@ def _needs_splitting(func: tirx.PrimFunc) -> bool:
 
 
 def _is_plain(buffer: Buffer, stage: Stage) -> bool:
-    """It combines terms that do not depend on the total, starting from nothing."""
+    """Whether the reduction starts from its neutral value, and no term depends on the accumulator."""
     value, initial = stage.value, stage.initial
     if type(value) not in _COMBINERS or not isinstance(initial, tirx.IntImm | tirx.FloatImm):
         return False

@@ -7,7 +7,7 @@ from functools import partial
 import tvm
 from tvm import relax
 
-from relax_passes.ir.program import program_call
+from relax_passes.ir.multi_dispatch import multi_dispatch_call
 from relax_passes.ir.rewrite import Graph, Node, function_pass
 from relax_passes.ir.run_time import Check
 from relax_passes.ir.statements import for_each
@@ -18,7 +18,7 @@ from targets.vulkan.errors import InputError
 
 
 def SetFlags() -> tvm.transform.Pass:
-    """For a legalized module."""
+    """The pass that turns checks into flag kernels, for a legalized module."""
 
     def edit(_name: str, graph: Graph) -> None:
         for node, check in _checks(graph):
@@ -34,7 +34,7 @@ def SetFlags() -> tvm.transform.Pass:
 
 
 def DropChecks() -> tvm.transform.Pass:
-    """TVM's virtual machine would compute them, and never look."""
+    """The pass that removes checks on data, which TVM's virtual machine would compute and never read."""
 
     def edit(_name: str, graph: Graph) -> None:
         for node, _ in _checks(graph):
@@ -60,5 +60,5 @@ def _flag(graph: Graph, faults: relax.Call) -> relax.Expr:
         with for_each(list(faults.ty.shape.values)) as at, when(applied.value(at, reads)):
             assign(flag, [0], 1)
 
-    call = program_call(graph.builder, "check", body, applied.inputs, [relax.TensorType([1], "int32")])
+    call = multi_dispatch_call(graph.builder, "check", body, applied.inputs, [relax.TensorType([1], "int32")])
     return graph.builder.normalize(call)

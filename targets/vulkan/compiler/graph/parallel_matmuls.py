@@ -18,7 +18,10 @@ _Known = Callable[[Node], bool]
 
 
 def JoinParallelMatmuls(device: DeviceInfo, lift_params: bool) -> tvm.transform.Pass:
-    """Each result becomes a slice of the joint one, which folds into the kernels that read it."""
+    """The pass that joins them.
+
+    Each result becomes a slice of the joint one, which folds into the kernels that read it.
+    """
 
     def edit(_name: str, graph: Graph) -> None:
         is_known = known_ahead(graph, lift_params)

@@ -1,4 +1,4 @@
-"""The operators that narrow types pay for: matmuls, convolutions and large embedding tables."""
+"""The operators that gain from narrow types: matmuls, convolutions and large embedding tables."""
 
 from __future__ import annotations
 

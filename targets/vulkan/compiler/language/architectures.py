@@ -11,7 +11,7 @@ import numpy as np
 from tvm import relax
 from tvm.relax import op
 
-from targets.vulkan.compiler.language.layers import Architecture, Layers, Sizes
+from targets.vulkan.compiler.language.layers import Architecture, DecoderSizes, Layers
 from targets.vulkan.errors import ModelError, UnsupportedError
 
 Config = Mapping[str, Any]
@@ -43,7 +43,7 @@ def _choose(known: Mapping[Any, Any], name: Any, what: str) -> Any:
 
 def _gpt2(config: Config) -> Architecture:
     heads, activate = config["n_head"], _choose(_ACTIVATIONS, config["activation_function"], "activation")
-    sizes = Sizes(config["n_layer"], heads, heads, config["n_embd"] // heads)
+    sizes = DecoderSizes(config["n_layer"], heads, heads, config["n_embd"] // heads)
     if config.get("scale_attn_by_inverse_layer_idx") or not config.get("scale_attn_weights", True):
         raise UnsupportedError(
             "This GPT-2 scales its attention in its own way. Use one with the usual scale."
@@ -58,8 +58,8 @@ def _gpt2(config: Config) -> Architecture:
         places = layers.at_positions(layers.weight("wpe.weight"), tokens.ty.shape[0])
         x = layers.emit(op.add(op.take(layers.weight("wte.weight"), tokens, 0, mode="clip"), places))
         for i in range(sizes.layers):
-            mixed = layers.attend(i, linear(norm(layers, x, f"h.{i}.ln_1"), f"h.{i}.attn.c_attn"))
-            x = layers.emit(op.add(x, linear(mixed, f"h.{i}.attn.c_proj")))
+            attended = layers.attend(i, linear(norm(layers, x, f"h.{i}.ln_1"), f"h.{i}.attn.c_attn"))
+            x = layers.emit(op.add(x, linear(attended, f"h.{i}.attn.c_proj")))
             hidden = activate(linear(norm(layers, x, f"h.{i}.ln_2"), f"h.{i}.mlp.c_fc"))
             x = layers.emit(op.add(x, linear(hidden, f"h.{i}.mlp.c_proj")))
         return x
@@ -71,7 +71,7 @@ def _gpt2(config: Config) -> Architecture:
 def _llama(config: Config) -> Architecture:
     heads, activate = config["num_attention_heads"], _choose(_ACTIVATIONS, config["hidden_act"], "activation")
     width = config.get("head_dim") or config["hidden_size"] // heads
-    sizes = Sizes(config["num_hidden_layers"], heads, config.get("num_key_value_heads", heads), width)
+    sizes = DecoderSizes(config["num_hidden_layers"], heads, config.get("num_key_value_heads", heads), width)
     frequencies, epsilon = _rotary_frequencies(config, width), config["rms_norm_eps"]
 
     def norm(layers: Layers, x: relax.Expr, name: str) -> relax.Expr:
@@ -83,8 +83,8 @@ def _llama(config: Config) -> Architecture:
             attention, mlp = f"layers.{i}.self_attn", f"layers.{i}.mlp"
             normed = norm(layers, x, f"layers.{i}.input_layernorm")
             qkv = layers.linear(normed, *(f"{attention}.{part}_proj" for part in "qkv"))
-            mixed = layers.attend(i, qkv, layers.weight("rotary"))
-            x = layers.emit(op.add(x, layers.linear(mixed, f"{attention}.o_proj")))
+            attended = layers.attend(i, qkv, layers.weight("rotary"))
+            x = layers.emit(op.add(x, layers.linear(attended, f"{attention}.o_proj")))
             normed = norm(layers, x, f"layers.{i}.post_attention_layernorm")
             both = layers.emit(op.split(layers.linear(normed, f"{mlp}.gate_proj", f"{mlp}.up_proj"), 2, 1))
             gated = op.multiply(activate(both[0]), both[1])
@@ -103,15 +103,21 @@ def _rotary_frequencies(config: Config, width: int) -> np.ndarray:
     rope = {"rope_theta": config.get("rope_theta", 10000.0), **config.get("rope_scaling", {})}
     rope |= config.get("rope_parameters", {})
     if {**config, **rope}.get("partial_rotary_factor", 1) != 1 or width % 2:
-        raise UnsupportedError("This model turns only a part of each head. Use one that turns all of it.")
-    plain = rope["rope_theta"] ** -(np.arange(0, width, 2) / width)
+        raise UnsupportedError(
+            "This model has a partial rotary embedding. Use one that rotates the whole head."
+        )
+    frequencies = rope["rope_theta"] ** -(np.arange(0, width, 2) / width)
 
-    def slowed_where_long() -> np.ndarray:
-        turns = rope["original_max_position_embeddings"] * plain / (2 * math.pi)
-        share = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])
-        return share * plain + (1 - share) * plain / rope["factor"]
+    def llama3_rope_scaling() -> np.ndarray:
+        rotations = rope["original_max_position_embeddings"] * frequencies / (2 * math.pi)
+        smoothing = np.interp(rotations, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])
+        return smoothing * frequencies + (1 - smoothing) * frequencies / rope["factor"]
 
-    kinds = {"default": lambda: plain, "linear": lambda: plain / rope["factor"], "llama3": slowed_where_long}
+    kinds = {
+        "default": lambda: frequencies,
+        "linear": lambda: frequencies / rope["factor"],
+        "llama3": llama3_rope_scaling,
+    }
     scaled = _choose(kinds, rope.get("rope_type", rope.get("type", "default")), "rotary scaling")
     return scaled().astype(np.float32)
 

@@ -9,7 +9,7 @@ import numpy as np
 from tvm import relax
 from tvm.relax import op
 
-from relax_passes.ir.program import program_call
+from relax_passes.ir.multi_dispatch import multi_dispatch_call
 from relax_passes.ir.sizes import ceil_div
 from relax_passes.ir.statements import Buffer, assign, for_each, when
 from relax_passes.operators.attention import Attention, attend
@@ -18,14 +18,14 @@ from targets.vulkan.errors import ModelError
 
 
 @dataclass(frozen=True)
-class Sizes:
+class DecoderSizes:
     layers: int
     heads: int
     key_heads: int
     head_width: int
 
     def cache_shape(self, capacity: int) -> tuple[int, ...]:
-        """Of one layer: its keys, then its values."""
+        """The shape of one layer's KV cache: its keys, then its values."""
         return 2, capacity, self.key_heads, self.head_width
 
 
@@ -33,12 +33,14 @@ class Layers:
     def __init__(
         self,
         builder: relax.BlockBuilder,
-        sizes: Sizes,
+        sizes: DecoderSizes,
         weights: Mapping[str, relax.Var],
         position: relax.Var,
         caches: Sequence[relax.Var],
     ) -> None:
-        self.emit, self._builder, self.sizes = builder.emit, builder, sizes
+        self.emit = builder.emit
+        self._builder = builder
+        self.sizes = sizes
         self._weights, self._position, self._caches = weights, position, caches
 
     def has(self, name: str) -> bool:
@@ -52,7 +54,7 @@ class Layers:
         return self._weights[name]
 
     def linear(self, x: relax.Expr, *names: str, transposed: bool = True) -> relax.Expr:
-        """Several layers give their results side by side."""
+        """Apply the linear layers `names` to `x`, and concatenate their results."""
 
         def joined(kind: str, axis: int) -> relax.Expr:
             parts = [self.weight(f"{name}.{kind}") for name in names]
@@ -76,13 +78,13 @@ class Layers:
         inputs = [qkv, self._position, self._caches[layer], *([] if rotary is None else [rotary])]
         query_type = relax.TensorType([1, count, sizes.heads, sizes.head_width], "float32")
         both = self.emit(
-            program_call(self._builder, "fill_cache", self._fill_cache, inputs, [query_type], [2])
+            multi_dispatch_call(self._builder, "fill_cache", self._fill_cache, inputs, [query_type], [2])
         )
         keys, values = (op.strided_slice(both[0], [0], [i], [i + 1]) for i in range(2))
-        mixed = attend(
+        attended = attend(
             self._builder, Attention(after=0, origin="cache"), both[1], keys, values, self._position
         )
-        return self.emit(op.reshape(mixed, [count, sizes.heads * sizes.head_width]))
+        return self.emit(op.reshape(attended, [count, sizes.heads * sizes.head_width]))
 
     def _fill_cache(self, qkv: Buffer, position: Buffer, cache: Buffer, *others: Buffer) -> None:
         *rotary, queries = others
@@ -91,27 +93,27 @@ class Layers:
         with for_each([qkv.shape[0], heads + 2 * key_heads, ceil_div(width, 2)]) as (token, head, i):
             at = position[0].astype("int64") + token
             low, high = qkv[token, head * width + i], qkv[token, head * width + i + width // 2]
-            turned = low, high
+            rotated = low, high
             if rotary:
                 cosine, sine = rotary[0][at, 0, i], rotary[0][at, 1, i]
-                turned = low * cosine - high * sine, high * cosine + low * sine
+                rotated = low * cosine - high * sine, high * cosine + low * sine
 
             def store(buffer: Buffer, place: Sequence[Expr], pair: Sequence[Expr]) -> None:
                 for half, value in enumerate(pair):
                     assign(buffer, [*place, i + half * (width // 2)], value)
 
             with when(head < heads):
-                store(queries, [0, token, head], turned)
+                store(queries, [0, token, head], rotated)
             with when(head >= heads, head < heads + key_heads):
-                store(cache, [0, at, head - heads], turned)
+                store(cache, [0, at, head - heads], rotated)
             with when(head >= heads + key_heads):
                 store(cache, [1, at, head - heads - key_heads], (low, high))
 
 
 @dataclass(frozen=True)
 class Architecture:
-    sizes: Sizes
-    # From tokens to hidden states, and from those to logits.
+    sizes: DecoderSizes
+    # `body` maps tokens to hidden states, and `head` maps those to logits.
     body: Callable[[Layers, relax.Expr], relax.Expr]
     head: Callable[[Layers, relax.Expr], relax.Expr]
     # Weights that the checkpoint does not hold, given the capacity.

@@ -31,7 +31,7 @@ def compile_decoder(
     every_logit: bool,
     progress: Callable[[str], None],
 ) -> list[Compiled]:
-    """Prefill, for any number of tokens, and decode, for one. Each takes tokens, a position and the caches.
+    """Compile prefill (any number of tokens) and decode (one). Each takes tokens, a position and the caches.
 
     They give the logits after their last token or, with `every_logit`, after each.
     """
@@ -47,7 +47,7 @@ def compile_decoder(
 def decoder_module(
     architecture: Architecture, capacity: int, shapes: _Shapes, every_logit: bool
 ) -> tvm.IRModule:
-    """`shapes` are those of the weights, by name."""
+    """The module with prefill and decode. `shapes` are those of the weights, by name."""
     builder = relax.BlockBuilder()
     for name, count in {"prefill": tvm.ir.Var("count", "int64"), "decode": 1}.items():
         try:

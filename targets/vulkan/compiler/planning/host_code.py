@@ -8,8 +8,8 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from targets.vulkan.compiler.planning.scope import Names, Scope, byte_size
-from targets.vulkan.compiler.planning.values import Tensor
+from targets.vulkan.compiler.planning.scope import Names, SymbolTable, byte_size
+from targets.vulkan.compiler.planning.values import PlanTensor
 from targets.vulkan.compiler.spirv.codegen import emit_kernel
 from targets.vulkan.compiler.target import to_target
 from targets.vulkan.device.info import DeviceInfo
@@ -40,12 +40,12 @@ class Functions:
         self._kernel_by_name: dict[str, int] = {}
         self._kernel_by_code: dict[tuple[tvm_ffi.StructuralKey, DeviceInfo], int] = {}
 
-    def call(self, name: str, arguments: Sequence[Tensor | Expr], source: int) -> list[Step]:
+    def call(self, name: str, arguments: Sequence[PlanTensor | Expr], source: int) -> list[Step]:
         if name not in self._host_code:
             self._host_code[name] = self._build(name)
-        func, scope = self._host_code[name], Scope()
+        func, scope = self._host_code[name], SymbolTable()
         for param, argument in zip(func.params, arguments, strict=True):
-            if isinstance(argument, Tensor):
+            if isinstance(argument, PlanTensor):
                 scope.values[param] = argument.buffer
                 scope.match([*param.ty.shape, param.ty.elem_offset], [*argument.shape, 0])
             else:
@@ -81,7 +81,7 @@ class _HostCode:
 
     def __init__(
         self,
-        scope: Scope,
+        scope: SymbolTable,
         names: Names,
         find_kernel: Callable[[str, DeviceInfo], int],
         source: int,
@@ -130,7 +130,7 @@ class _HostCode:
         )
 
     def _prefer(self, choice: tirx.IfThenElse) -> Prefer:
-        """The first side is for those of a profile's devices that have one of its optional shapes."""
+        """The step whose first side is for devices that have one of a profile's optional MMA shapes."""
         name, *arguments = choice.condition.args
         if name.value != "has_optional_mma_shape":
             raise UnsupportedError(

@@ -11,8 +11,16 @@ from tvm import relax
 
 from relax_passes.ir.run_time import Check
 from targets.vulkan.compiler.planning.host_code import Functions
-from targets.vulkan.compiler.planning.scope import Names, Scope, byte_size
-from targets.vulkan.compiler.planning.values import Number, Shape, Tensor, Value, as_port, flatten, kind_of
+from targets.vulkan.compiler.planning.scope import Names, SymbolTable, byte_size
+from targets.vulkan.compiler.planning.values import (
+    Number,
+    PlanTensor,
+    PlanValue,
+    Shape,
+    as_port,
+    flatten,
+    kind_of,
+)
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.plan.expression import Expr
@@ -76,8 +84,10 @@ def _declared_sizes(ty: tvm.ir.Type) -> Sequence[tvm.ir.Expr] | None:
 
 class _Reader:
     def __init__(self, mod: tvm.IRModule, device: DeviceInfo) -> None:
-        self._mod, self._names, self._scope = mod, Names(), Scope()
-        self._values: dict[tvm.ir.Expr, Value] = {}
+        self._mod = mod
+        self._names = Names()
+        self._scope = SymbolTable()
+        self._values: dict[tvm.ir.Expr, PlanValue] = {}
         self.functions = Functions(mod, device, self._names)
         self.steps: list[Step] = []
         self.sources: list[Source] = []
@@ -116,11 +126,11 @@ class _Reader:
         else:
             sizes = tuple(map(self._scope.translate, declared))
         is_tensor = isinstance(ty, relax.TensorType)
-        value = Tensor(self._names.fresh(port.name), str(ty.dtype), sizes) if is_tensor else Shape(sizes)
+        value = PlanTensor(self._names.fresh(port.name), str(ty.dtype), sizes) if is_tensor else Shape(sizes)
         self._values[param] = value
         return as_port(port.name, value)
 
-    def add_weight(self, hint: str, unread: Iterator[Any], ty: tvm.ir.Type) -> Value:
+    def add_weight(self, hint: str, unread: Iterator[Any], ty: tvm.ir.Type) -> PlanValue:
         if isinstance(ty, relax.TupleType):
             return [self.add_weight(hint, unread, field) for field in ty.fields]
         weight = next(unread)
@@ -130,19 +140,19 @@ class _Reader:
             return Number(np.asarray(weight).item(), str(ty))
         name = self._names.fresh(hint)
         self.weights[name] = weight
-        return Tensor(name, str(weight.dtype), weight.shape)
+        return PlanTensor(name, str(weight.dtype), weight.shape)
 
-    def match(self, variable: relax.Var, ty: tvm.ir.Type, value: Value) -> None:
+    def match(self, variable: relax.Var, ty: tvm.ir.Type, value: PlanValue) -> None:
         """Bind `variable`, define the sizes that `ty` introduces, and require the others."""
         self._define(variable, value)
         self._match_type(ty, value)
 
-    def _match_type(self, ty: tvm.ir.Type, value: Value) -> None:
+    def _match_type(self, ty: tvm.ir.Type, value: PlanValue) -> None:
         if isinstance(value, list) and isinstance(ty, relax.TupleType):
             for field in zip(ty.fields, value, strict=True):
                 self._match_type(*field)
-        elif isinstance(value, Tensor | Shape) and (declared := _declared_sizes(ty)) is not None:
-            sizes = value.shape if isinstance(value, Tensor) else value.sizes
+        elif isinstance(value, PlanTensor | Shape) and (declared := _declared_sizes(ty)) is not None:
+            sizes = value.shape if isinstance(value, PlanTensor) else value.sizes
             self._scope.match(declared, sizes)
             pairs = zip(sizes, map(self._scope.translate, declared), strict=True)
             self.steps += [Require(actual, wanted) for actual, wanted in pairs if actual != wanted]
@@ -168,7 +178,7 @@ class _Reader:
                 self.steps[position] = Flag(subject.buffer, check.message)
                 return
 
-    def _define(self, variable: relax.Var, value: Value) -> None:
+    def _define(self, variable: relax.Var, value: PlanValue) -> None:
         self._values[variable] = value
         if isinstance(value, Number):
             self._scope.values[variable] = value.value
@@ -193,7 +203,7 @@ class _Reader:
             return self._branch(expr)
         raise _cannot_plan(type(expr).__name__)
 
-    def _read(self, tensor: Tensor) -> tuple[str, ...]:
+    def _read(self, tensor: PlanTensor) -> tuple[str, ...]:
         count = byte_size(tensor.shape, "uint8")
         if not isinstance(count, int):
             raise _cannot_plan("a shape whose rank depends on data")
@@ -202,11 +212,11 @@ class _Reader:
         self.steps.append(Read(names, tensor.buffer, tensor.dtype))
         return names
 
-    def _branch(self, branch: relax.If) -> Value:
+    def _branch(self, branch: relax.If) -> PlanValue:
         test = self.value(branch.cond)
-        condition = self._read(test)[0] if isinstance(test, Tensor) else test.value
+        condition = self._read(test)[0] if isinstance(test, PlanTensor) else test.value
         outer, known = self.steps, self._scope.values
-        sides: list[tuple[Value, list[Step]]] = []
+        sides: list[tuple[PlanValue, list[Step]]] = []
         for side in (branch.true_branch, branch.false_branch):
             self.steps, self._scope.values = [], dict(known)
             for block in side.blocks:
@@ -219,7 +229,7 @@ class _Reader:
         self.steps.append(Branch(condition, tuple(body), tuple(otherwise)))
         return result
 
-    def _join(self, a: Any, b: Any, body: list[Step], otherwise: list[Step]) -> Value:
+    def _join(self, a: Any, b: Any, body: list[Step], otherwise: list[Step]) -> PlanValue:
         """The value that is `a` after the steps of `body`, and `b` after those of `otherwise`."""
 
         def either(first: Expr, second: Expr) -> Expr:
@@ -242,17 +252,18 @@ class _Reader:
         body.append(Alias(name, a.buffer))
         otherwise.append(Alias(name, b.buffer))
         self.used.update((a.buffer, b.buffer))
-        return Tensor(name, a.dtype, tuple(map(either, a.shape, b.shape)))
+        return PlanTensor(name, a.dtype, tuple(map(either, a.shape, b.shape)))
 
-    def _call(self, call: relax.Call) -> Value:
-        name, arguments = getattr(call.op, "name", None), list(call.args)
+    def _call(self, call: relax.Call) -> PlanValue:
+        name = getattr(call.op, "name", None)
+        arguments = list(call.args)
         if name in ("relax.call_pure_packed", "relax.call_dps_packed"):
             name = getattr(arguments.pop(0), "global_symbol", name)
         if name in ("relax.call_tir", "relax.call_tir_inplace"):
             return self._call_tir(call)
         if name in ("relax.reshape", "vm.builtin.reshape"):
             tensor, shape = map(self.value, arguments)
-            view = Tensor(tensor.buffer, tensor.dtype, shape.sizes)
+            view = PlanTensor(tensor.buffer, tensor.dtype, shape.sizes)
             before, after = (byte_size(t.shape, "uint8") for t in (tensor, view))
             if before != after:
                 self.steps.append(Require(before, after))
@@ -263,7 +274,7 @@ class _Reader:
             return Shape(self.value(arguments[0]).shape)
         raise _cannot_plan(name or f"a call of {getattr(call.op, 'name_hint', 'another function')}")
 
-    def _call_tir(self, call: relax.Call) -> Value:
+    def _call_tir(self, call: relax.Call) -> PlanValue:
         name, returns = call.args[0].name_hint, call.ty_args[0]
         several = isinstance(returns, relax.TupleType)
         types, values = returns.fields if several else [returns], self.value(call.args[1])
@@ -274,7 +285,7 @@ class _Reader:
             values[i] if i >= 0 else self._allocate(name, ty) for i, ty in zip(updated, types, strict=True)
         ]
         fresh = [result for i, result in zip(updated, results, strict=True) if i < 0]
-        self.used.update(value.buffer for value in values if isinstance(value, Tensor))
+        self.used.update(value.buffer for value in values if isinstance(value, PlanTensor))
         arguments = [value.value if isinstance(value, Number) else value for value in values]
 
         attrs = self._mod[name].attrs or {}
@@ -283,9 +294,9 @@ class _Reader:
         self.steps += self.functions.call(name, [*arguments, *fresh], len(self.sources) - 1)
         return list(results) if several else results[0]
 
-    def _allocate(self, hint: str, ty: relax.TensorType) -> Tensor:
+    def _allocate(self, hint: str, ty: relax.TensorType) -> PlanTensor:
         shape = self.value(ty.shape).sizes
-        tensor = Tensor(self._names.fresh(hint), str(ty.dtype), shape)
+        tensor = PlanTensor(self._names.fresh(hint), str(ty.dtype), shape)
         self.steps.append(Allocate(tensor.buffer, byte_size(shape, tensor.dtype)))
         return tensor
 

@@ -58,7 +58,7 @@ class Names:
         return hint if uses == 1 else f"{hint}#{uses}"
 
 
-class Scope:
+class SymbolTable:
     """What the variables of one function stand for."""
 
     def __init__(self) -> None:

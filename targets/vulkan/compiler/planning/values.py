@@ -11,7 +11,7 @@ from targets.vulkan.plan.steps import Port
 
 
 @dataclass(frozen=True)
-class Tensor:
+class PlanTensor:
     buffer: str
     dtype: str
     shape: tuple[Expr, ...]
@@ -29,10 +29,10 @@ class Number:
 
 
 # A list stands for a tuple.
-Value = Tensor | Shape | Number | list[Any]
+PlanValue = PlanTensor | Shape | Number | list[Any]
 
 
-def flatten(value: Value) -> Iterator[Tensor | Shape | Number]:
+def flatten(value: PlanValue) -> Iterator[PlanTensor | Shape | Number]:
     if isinstance(value, list):
         for field in value:
             yield from flatten(field)
@@ -40,18 +40,18 @@ def flatten(value: Value) -> Iterator[Tensor | Shape | Number]:
         yield value
 
 
-def as_port(name: str, value: Tensor | Shape | Number) -> Port:
-    if isinstance(value, Tensor):
+def as_port(name: str, value: PlanTensor | Shape | Number) -> Port:
+    if isinstance(value, PlanTensor):
         return Port(name, value.dtype, value.shape, buffer=value.buffer)
     if isinstance(value, Shape):
         return Port(name, "int64", (len(value.sizes),), numbers=value.sizes)
     return Port(name, value.dtype, (), numbers=(value.value,))
 
 
-def kind_of(value: Value) -> str:
-    """In words, for a message. The two sides of a branch must give the same."""
+def kind_of(value: PlanValue) -> str:
+    """The value's kind in words, for a message. The two sides of a branch must give the same kind."""
     if isinstance(value, list):
         return f"a tuple of {len(value)}"
-    if isinstance(value, Tensor):
+    if isinstance(value, PlanTensor):
         return f"a {value.dtype} tensor of rank {len(value.shape)}"
     return f"a shape of rank {len(value.sizes)}" if isinstance(value, Shape) else f"a {value.dtype} scalar"

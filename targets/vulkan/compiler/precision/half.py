@@ -27,16 +27,20 @@ _MOVES = {
     *("reshape", "permute_dims", "squeeze", "expand_dims", "flatten", "broadcast_to", "repeat"),
     *("strided_slice", "nn.pad"),
 }
-# These give elements of their operands, so it is all one whether rounding comes before or after.
+# These only select elements of their operands, so rounding commutes with them.
 _SELECTIONS = {*_MOVES, "concat", "take", "nn.relu", *(f"nn.max_pool{rank}d" for rank in (1, 2, 3))}
 # How far a residual connection is followed, in operators.
-_LONGEST_BLOCK = 256
-# A shorter sum is no layer. Rotary embeddings multiply positions by frequencies in this way.
-_LEAST_DEPTH = 8
+_MAX_RESIDUAL_LENGTH = 256
+# A matmul with a shorter K is not a layer, and stays float32. Rotary embeddings multiply positions by
+# frequencies with one.
+_MIN_K = 8
 
 
 def ChooseHalves(precision: Precision, lift_params: bool) -> tvm.transform.Pass:
-    """Applies to the products that are float16 already and, if `precision` asks, to the float32 ones too."""
+    """The pass that gives products float16 operands.
+
+    It applies to those that are float16 already and, if `precision` asks, to the float32 ones too.
+    """
     everywhere = precision.multiplies_halves
 
     def edit(_name: str, graph: Graph) -> None:
@@ -57,7 +61,7 @@ def ChooseHalves(precision: Precision, lift_params: bool) -> tvm.transform.Pass:
 
 
 def _widen(graph: Graph, is_known: Callable[[Node], bool]) -> set[Node]:
-    """Has every operator compute in float32, and gives the products among them that were float16."""
+    """Make every operator compute in float32, and return the products among them that were float16."""
     wide: dict[tuple[relax.Expr, object], relax.Expr] = {}
     products = set()
     # The results that hold more digits than their narrow type would.
@@ -100,7 +104,7 @@ def _widen(graph: Graph, is_known: Callable[[Node], bool]) -> set[Node]:
 
 
 def _is_arithmetic(node: Node) -> bool:
-    """An operator on narrow floats. A cast to one is the model's own wish, and stays."""
+    """Whether the node computes on narrow floats. An explicit cast to one does not count, and stays."""
     if not isinstance(node.value, relax.Call) or not isinstance(node.var.ty, relax.TensorType) or not node.op:
         return False
     if not node.value.op.get_attr("FLegalize") or node.op.startswith(("builtin.", "memory.", "astype")):
@@ -134,13 +138,16 @@ class _Halver:
             self._graph.replace(node, described_call(self._graph.builder, halved, operands))
 
     def _attention(self, node: Node) -> list[Node]:
-        """Its operands, if it is attention."""
+        """The node's operands if it is attention, and otherwise none."""
         is_candidate = node.op == "call_tir" or node.op.startswith("nn.attention")
         found = attention_of(self._graph.builder.get(), node.value) if is_candidate else None
         return list(map(self._graph.node_of, found[1])) if found else []
 
     def _half(self, place: Node, value: Node) -> relax.Expr:
-        """The cast goes before any moves, so that they still fold into the product's loads."""
+        """`value` as float16.
+
+        The cast goes before any moves, so that they still fold into the product's loads.
+        """
         key = (value, place.block)
         if key not in self._halves:
             if self._lets_the_cast_pass(value) and value.block is place.block:
@@ -156,13 +163,13 @@ class _Halver:
         return self._halves[key]
 
     def _may_round_for_all(self, value: Node) -> bool:
-        """Only if each reader rounds it anyway, or adds it to what was computed from the rounded value."""
+        """Whether every reader rounds the value anyway, or adds it to a result of the rounded value."""
         others = {user for user in value.users if not self._all_round([(user, value)])}
         if any(user.op != "add" for user in others):
             return False
         pending = deque(user for user in value.users if user not in others)
         seen = set(pending)
-        while others and pending and len(seen) < _LONGEST_BLOCK:
+        while others and pending and len(seen) < _MAX_RESIDUAL_LENGTH:
             following = [user for user in pending.popleft().users if user not in seen]
             others.difference_update(following)
             seen.update(following)
@@ -170,14 +177,17 @@ class _Halver:
         return not others
 
     def _round_for_all(self, value: Node) -> None:
-        """Its other readers take the rounded value too, so that it is stored once."""
+        """Round the value for all its readers, so that it is stored once."""
         is_computed = isinstance(value.value, relax.Call) and value.op != "match_cast" and value.is_pure
         is_own = is_computed and not value.op.endswith("inplace") and not self._is_known(value)
         if is_own and value.dtype == "float32" and not _is_widened_half(value):
             self._graph.replace(value, relax.op.astype(relax.op.astype(value.value, "float16"), "float32"))
 
     def _lets_the_cast_pass(self, node: Node) -> bool:
-        """Not a slice whose source has other parts that may need their range, nor a large pad value."""
+        """Whether a cast may move above this node.
+
+        It may not pass a slice whose source has other parts that may need their range, nor a large pad value.
+        """
         if node.op == "strided_slice":
             return self._is_only_multiplied(node.operands[0])
         if node.op == "nn.pad":
@@ -208,8 +218,8 @@ class _Halver:
 def _is_layer(node: Node) -> bool:
     if not is_product(node):
         return False
-    depth = (node.operands[0].shape or [0])[-1]
-    return node.op != "matmul" or not isinstance(depth, int) or depth >= _LEAST_DEPTH
+    k_size = (node.operands[0].shape or [0])[-1]
+    return node.op != "matmul" or not isinstance(k_size, int) or k_size >= _MIN_K
 
 
 def _is_widened_half(value: Node) -> bool:

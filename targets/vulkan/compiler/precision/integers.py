@@ -61,7 +61,9 @@ def _quantized(graph: Graph, place: Node, node: Node) -> _Quantized | None:
             return graph.bind_before(place, op.permute_dims(whole, node.attrs.axes))
 
         return _Quantized(*map(permuted, (inner.values, inner.zero_point, inner.scale)))
-    shape, scale, zero_point = node.shape, None, None
+    shape = node.shape
+    scale = None
+    zero_point = None
     if node.op == "multiply" and node.dtype == "float32" and node.operands[0].op == "astype":
         node, scale = node.operands[0].operands[0], node.operands[1].expr
     if node.op == "subtract":
@@ -87,7 +89,8 @@ class _Product:
         self._weight_shape = shape = shape_of(b.values.ty) or []
         self._is_matmul = node.op == "matmul"
         if self._is_matmul:
-            self._columns, self._summed = len(shape) - 1, [len(shape) - 2]
+            self._columns = len(shape) - 1
+            self._summed = [len(shape) - 2]
         else:
             self._columns = node.attrs.kernel_layout.index("O")
             self._summed = [axis for axis in range(len(shape)) if axis != self._columns]
@@ -107,27 +110,32 @@ class _Product:
         return b.zero_point is None or all(isinstance(shape[axis], int) for axis in self._summed)
 
     def result(self) -> relax.Expr:
-        a, b, bind = self._a, self._b, partial(self._graph.bind_before, self._node)
+        a = self._a
+        b = self._b
+        bind = partial(self._graph.bind_before, self._node)
         data, changed = a.values, {}
         if not self._is_matmul and a.zero_point is not None and any(self._node.attrs.padding):
-            data, changed = bind(self._padded()), {"padding": [0] * len(self._node.attrs.padding)}
-        sums = product_like(self._node.value, data, b.values, "int32", **changed)
+            data = bind(self._padded())
+            changed = {"padding": [0] * len(self._node.attrs.padding)}
+        accumulators = product_like(self._node.value, data, b.values, "int32", **changed)
         if a.zero_point is not None:
             column_sums = bind(op.sum(op.astype(b.values, "int32"), self._summed, keepdims=True))
-            sums = op.subtract(sums, op.multiply(self._by_column(column_sums), _scalar(a.zero_point)))
+            accumulators = op.subtract(
+                accumulators, op.multiply(self._by_column(column_sums), _scalar(a.zero_point))
+            )
         if b.zero_point is not None:
             row_sums = product_like(self._node.value, data, self._ones(), "int32", **changed)
             if a.zero_point is not None:
-                depth = relax.const(math.prod(self._weight_shape[axis] for axis in self._summed), "int32")
-                row_sums = op.subtract(row_sums, op.multiply(_scalar(a.zero_point), depth))
-            sums = op.subtract(sums, op.multiply(row_sums, self._by_column(b.zero_point)))
+                k_size = relax.const(math.prod(self._weight_shape[axis] for axis in self._summed), "int32")
+                row_sums = op.subtract(row_sums, op.multiply(_scalar(a.zero_point), k_size))
+            accumulators = op.subtract(accumulators, op.multiply(row_sums, self._by_column(b.zero_point)))
         if a.scale is None or b.scale is None:
-            return sums
+            return accumulators
         scale = op.multiply(self._by_column(b.scale), _scalar(a.scale))
-        return op.multiply(op.astype(sums, "float32"), scale)
+        return op.multiply(op.astype(accumulators, "float32"), scale)
 
     def _by_column(self, value: relax.Expr) -> relax.Expr:
-        """From broadcasting against the weight to broadcasting against the result."""
+        """Reshape a value that broadcasts against the weight, so that it broadcasts against the result."""
         if self._is_matmul:
             return value
         columns = math.prod(shape_of(value.ty) or [])
@@ -141,7 +149,10 @@ class _Product:
         return relax.const(np.ones(sizes, "int8"))
 
     def _padded(self) -> relax.Expr:
-        """A convolution pads with the real number zero, which is the zero point."""
+        """The input with the convolution's padding applied.
+
+        The real number zero is quantized as the zero point.
+        """
         layout, widths = self._node.attrs.data_layout, [int(width) for width in self._node.attrs.padding]
         spatial = [layout.index(letter) for letter in "DHW" if letter in layout]
         before, after = (dict(zip(spatial, side, strict=False)) for side in (widths, widths[len(spatial) :]))

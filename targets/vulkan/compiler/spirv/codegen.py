@@ -1,4 +1,4 @@
-"""The door to the SPIR-V emitter that both flows, the virtual machine's and the plan's, go through."""
+"""The entry to the SPIR-V emitter for both flows, the virtual machine's and the plan's."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from targets.vulkan.compiler.spirv.translator.statements import emit
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.plan.kernel import Kernel
 
-# Each is shown every kernel. The tests validate SPIR-V this way.
+# Each observer is called with every kernel. The tests validate SPIR-V this way.
 observers: list[Callable[[Kernel], None]] = []
 
 

@@ -16,25 +16,25 @@ from targets.vulkan.compiler.kernels.quantized import code_shift
 from targets.vulkan.compiler.kernels.tir import Expr
 from targets.vulkan.compiler.weights.panels import Panels
 
-# On an unpacking function: the shape up to which it may be read, giving zeros past its own.
+# An attribute of an unpacking function: the shape up to which it may be read, giving zeros past its own.
 ZERO_PADDED_SHAPE = "vulkan.zero_padded_shape"
-# On one that dequantizes: its grouping. Its stages then have these names.
+# An attribute of a dequantizing function, which holds its grouping, and the names of its stages.
 GROUPING, PARTS = "vulkan.grouping", ("words", "scales", "offsets")
 
 _WORD_BITS = 32
 _Packer = Callable[[te.Tensor], te.Tensor]
 # Makes a tensor of the reader's shape, from its name and a function of the stored weight's indices.
-Stage = Callable[[str, Callable[[Indices], Expr]], Callable[[Indices], Expr]]
+StageBuilder = Callable[[str, Callable[[Indices], Expr]], Callable[[Indices], Expr]]
 
 
-def neighbours_along_depth(bits: int, depth: int, load_bits: int) -> int:
-    """How many narrow elements lie side by side: a load, or less for a short depth, but whole words."""
+def elements_along_k(bits: int, k_size: int, load_bits: int) -> int:
+    """How many narrow elements are adjacent along K: a load's worth, or fewer whole words for a short K."""
     if bits >= _WORD_BITS:
         return 1
-    together = load_bits // bits
-    while together * bits > _WORD_BITS and 8 * (-depth % together) > depth:
-        together //= 2
-    return together
+    k_per_load = load_bits // bits
+    while k_per_load * bits > _WORD_BITS and 8 * (-k_size % k_per_load) > k_size:
+        k_per_load //= 2
+    return k_per_load
 
 
 @dataclass(frozen=True)
@@ -47,21 +47,21 @@ class Plain:
 
     @property
     def packers(self) -> list[_Packer]:
-        """One for each tensor that the weight is made from."""
+        """The packing functions, one for each tensor that the weight is made from."""
         panels = self.panels
 
         def pack(weight: te.Tensor) -> te.Tensor:
             def element(first: Indices, position: Expr) -> Expr:
-                at = panels.later(first, position)
+                at = panels.along_k(first, position)
                 return panels.or_zero(at, weight(*at))
 
-            return panels.pack(panels.together, panels.together, element)
+            return panels.pack(panels.k_per_load, panels.k_per_load, element)
 
         return [pack]
 
-    def reader(self, packed: Sequence[te.Tensor], _stage: Stage) -> Callable[[Indices], Expr]:
+    def reader(self, packed: Sequence[te.Tensor], _stage: StageBuilder) -> Callable[[Indices], Expr]:
         panels = self.panels
-        return lambda at: panels.load(packed[0], panels.together, at, at[panels.depth] % panels.together)
+        return lambda at: panels.load(packed[0], panels.k_per_load, at, at[panels.k_axis] % panels.k_per_load)
 
 
 @dataclass(frozen=True)
@@ -89,18 +89,18 @@ class Grouped:
 
         def pack_codes(codes: te.Tensor) -> te.Tensor:
             def word(first: Indices, position: Expr) -> Expr:
-                places = [panels.later(first, position * per_word + i) for i in range(per_word)]
+                places = [panels.along_k(first, position * per_word + i) for i in range(per_word)]
                 parts = [
                     panels.or_zero(at, codes(*at)).astype("uint32") << code_shift(bits, i)
                     for i, at in enumerate(places)
                 ]
                 return sum(parts[1:], start=parts[0])
 
-            return panels.pack(panels.together, panels.together // per_word, word)
+            return panels.pack(panels.k_per_load, panels.k_per_load // per_word, word)
 
         def pack_scales(affine: te.Tensor) -> te.Tensor:
             def element(first: Indices, which: Expr) -> Expr:
-                group = replaced(first, panels.depth, first[panels.depth] // size)
+                group = replaced(first, panels.k_axis, first[panels.k_axis] // size)
                 value = panels.or_zero(first, affine(*group, which))
                 if not self.is_half:
                     return value
@@ -111,12 +111,15 @@ class Grouped:
 
         return [pack_codes, pack_scales]
 
-    def reader(self, packed: Sequence[te.Tensor], stage: Stage) -> Callable[[Indices], Expr]:
+    def reader(self, packed: Sequence[te.Tensor], stage: StageBuilder) -> Callable[[Indices], Expr]:
         panels, (bits, size) = self.panels, (self.source.bits, self.source.size)
 
         def word(at: Indices) -> Expr:
             return panels.load(
-                packed[0], panels.together, at, at[panels.depth] % panels.together // self._codes_per_word
+                packed[0],
+                panels.k_per_load,
+                at,
+                at[panels.k_axis] % panels.k_per_load // self._codes_per_word,
             )
 
         words = stage(PARTS[0], word)
@@ -124,7 +127,7 @@ class Grouped:
         offsets = stage(PARTS[2], lambda at: panels.load(packed[1], size, at, 1))
 
         def element(at: Indices) -> Expr:
-            code = words(at) >> code_shift(bits, at[panels.depth]) & (1 << bits) - 1
+            code = words(at) >> code_shift(bits, at[panels.k_axis]) & (1 << bits) - 1
             return self.grouping.value(code, scales(at), offsets(at))
 
         return element

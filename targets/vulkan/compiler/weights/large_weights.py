@@ -13,7 +13,7 @@ from relax_passes.ir.sizes import is_fixed
 from targets.vulkan.compiler.graph.ahead_of_time import WeightSource, known_ahead, permutation
 from targets.vulkan.device.info import MAX_ELEMENTS, DeviceInfo
 
-# Packing pads a weight.
+# The share of a binding that a weight may fill, which leaves room for the padding that packing adds.
 _USABLE_SHARE = 15 / 16
 _WHOLE_PANELS = 32
 
@@ -40,13 +40,13 @@ class _Cutter:
         self._pieces: dict[tuple[object, ...], list[relax.Expr]] = {}
 
     def is_large(self, weight: Node) -> bool:
-        if _bytes(weight) <= self._most_bytes(weight):
+        if _bytes(weight) <= self._max_bytes(weight):
             return False
         grouping = WeightSource.of(self._graph, weight).grouping
-        return not grouping or _bytes(weight) > self._most_bytes(weight, 32 // grouping.bits)
+        return not grouping or _bytes(weight) > self._max_bytes(weight, 32 // grouping.bits)
 
-    def _most_bytes(self, weight: Node, compression: int = 1) -> int:
-        """What one binding holds and 32-bit indices reach, of a weight that is stored so much smaller."""
+    def _max_bytes(self, weight: Node, compression: int = 1) -> int:
+        """The largest weight that one binding holds and 32-bit indices reach, given its `compression`."""
         itemsize = tvm.DataType(weight.dtype or "uint8").itemsize
         return int(_USABLE_SHARE * min(self._limit * compression, MAX_ELEMENTS * itemsize))
 
@@ -66,7 +66,10 @@ class _Cutter:
         return with_arguments({i: self._rejoined(node, node.operands[i]) for i in large})
 
     def _cut(self, place: Node, weight: Node, axis: int) -> list[relax.Expr]:
-        """Through a transpose, so that a table and the matmul that is tied to it have the same pieces."""
+        """Cut a weight along `axis`.
+
+        It looks through transposes, so that a table and the matmul that is tied to it have the same pieces.
+        """
         if weight.op == "permute_dims":
             order = permutation(weight)
             pieces = self._cut(place, weight.operands[0], order[axis])
@@ -74,8 +77,8 @@ class _Cutter:
         key = (weight.expr, place.block, axis)
         if key not in self._pieces:
             size = int((weight.shape or [])[axis])
-            most = max(1, self._most_bytes(weight) // (_bytes(weight) // size))
-            step = most - most % _WHOLE_PANELS or most
+            max_length = max(1, self._max_bytes(weight) // (_bytes(weight) // size))
+            step = max_length - max_length % _WHOLE_PANELS or max_length
             slices = [
                 relax.op.strided_slice(weight.expr, [axis], [i], [i + step]) for i in range(0, size, step)
             ]
@@ -100,7 +103,7 @@ class _Cutter:
         return result
 
     def _rejoined(self, place: Node, weight: Node) -> relax.Expr:
-        """The concatenation folds into the reader's loads."""
+        """The weight as a concatenation of its pieces, which folds into the reader's loads."""
         axis = int(np.argmax(weight.shape or []))
         pieces = [relax.op.builtin.stop_lift_params(piece) for piece in self._cut(place, weight, axis)]
         return relax.op.concat([self._graph.bind_before(place, piece) for piece in pieces], axis)

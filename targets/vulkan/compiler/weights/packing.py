@@ -25,19 +25,19 @@ from targets.vulkan.compiler.weights.encodings import (
     ZERO_PADDED_SHAPE,
     Grouped,
     Plain,
-    neighbours_along_depth,
+    elements_along_k,
 )
 from targets.vulkan.compiler.weights.panels import Panels
 from targets.vulkan.compiler.weights.weight_range import check_constants
 from targets.vulkan.device.info import DeviceClass, DeviceInfo
 from targets.vulkan.plan.request import Precision
 
-# The output channels that lie side by side, a cache line of float32 whatever the kernel's tile, and the bits
-# that a thread loads at once. On a CPU driver neighbouring threads make up the vector.
+# The panel width in output channels (a cache line of float32, whatever the kernel's tile), and the bits that
+# a thread loads at once. On a CPU driver neighbouring threads make up the vector.
 _PANEL = {DeviceClass.CPU: (16, 32), DeviceClass.DESKTOP: (32, 128), DeviceClass.MOBILE: (32, 128)}
-# Weights in a group, by the bits of each.
+# The weights per quantization group, by the bits of each.
 _GROUP_SIZE = {8: 64, 4: 32}
-_LEAST_QUANTIZED_DEPTH = 32
+_MIN_QUANTIZED_K = 32
 
 
 def PackWeights(device: DeviceInfo, lift_params: bool, precision: Precision) -> tvm.transform.Pass:
@@ -85,14 +85,14 @@ class _Packer:
                 self._pack_transformed(node)
             # Rows are quicker to gather from the plain table, but that is not worth a second copy.
             elif node in tables and (self._precision.weight_bits or tables[node] in multiplied):
-                self._swap(node, 0, columns=0, depth=1)
+                self._swap(node, 0, n_axis=0, k_axis=1)
         if self._quantized:
             check_constants(graph, self._quantized, self._precision)
 
     def _pack_transformed(self, node: Node) -> None:
         call = node.value
         data, weight, settings = call.args[1].fields
-        packed = self._unpacked(node, self._graph.node_of(weight), columns=2, depth=1, pads_depth=True)
+        packed = self._unpacked(node, self._graph.node_of(weight), n_axis=2, k_axis=1, pads_k=True)
         arguments = [call.args[0], relax.Tuple([data, packed, settings])]
         self._graph.replace(node, relax.Call(call.op, arguments, call.attrs, call.ty_args))
 
@@ -100,20 +100,20 @@ class _Packer:
         call, anchor = node.value, find_anchor(node.value)
         if node.op == "matmul":
             if anchor is not None:
-                self._swap(node, 1, columns=node.operands[1].ndim - 1, depth=node.operands[1].ndim - 2)
+                self._swap(node, 1, n_axis=node.operands[1].ndim - 1, k_axis=node.operands[1].ndim - 2)
         elif call.attrs.kernel_layout.isalpha():
             axes = Axes.parse(call.attrs.kernel_layout, "O", "I")
-            self._swap(node, 1, axes.outer, axes.channel, pads_depth=anchor is not None)
+            self._swap(node, 1, axes.outer, axes.channel, pads_k=anchor is not None)
 
-    def _swap(self, node: Node, position: int, columns: int, depth: int, pads_depth: bool = True) -> None:
+    def _swap(self, node: Node, position: int, n_axis: int, k_axis: int, pads_k: bool = True) -> None:
         call, arguments = node.value, list(node.value.args)
-        arguments[position] = self._unpacked(node, node.operands[position], columns, depth, pads_depth)
+        arguments[position] = self._unpacked(node, node.operands[position], n_axis, k_axis, pads_k)
         self._graph.replace(node, relax.Call(call.op, arguments, call.attrs, call.ty_args))
 
-    def _unpacked(self, place: Node, weight: Node, columns: int, depth: int, pads_depth: bool) -> relax.Expr:
+    def _unpacked(self, place: Node, weight: Node, n_axis: int, k_axis: int, pads_k: bool) -> relax.Expr:
         source = WeightSource.of(self._graph, weight)
         is_half = weight.dtype == "float16" and (bool(source.grouping) or self._precision.multiplies_halves)
-        key = (source.root.expr, place.block, source.order[columns], source.order[depth], pads_depth, is_half)
+        key = (source.root.expr, place.block, source.order[n_axis], source.order[k_axis], pads_k, is_half)
         if key not in self._stored:
             self._stored[key] = self._store(place, source, *key[2:])
         encoding, stored = self._stored[key]
@@ -136,39 +136,41 @@ class _Packer:
         return self._graph.bind_before(place, call)
 
     def _store(
-        self, place: Node, source: WeightSource, columns: int, depth: int, pads_depth: bool, is_half: bool
+        self, place: Node, source: WeightSource, n_axis: int, k_axis: int, pads_k: bool, is_half: bool
     ) -> tuple[Plain | Grouped, list[relax.Expr]]:
-        root, builder, shape = source.root, self._graph.builder, shape_of(source.root.expr)
+        root = source.root
+        builder = self._graph.builder
+        shape = shape_of(source.root.expr)
         widest, load_bits = _PANEL[self._device.device_class]
 
         def bind(value: relax.Expr) -> relax.Expr:
             return self._graph.bind_before(place, value)
 
         def panels(bits: int) -> Panels:
-            together = neighbours_along_depth(bits, shape[depth], load_bits)
-            return Panels(shape, columns, depth, pads_depth, widest, together)
+            k_per_load = elements_along_k(bits, shape[k_axis], load_bits)
+            return Panels(shape, n_axis, k_axis, pads_k, widest, k_per_load)
 
         encoding: Plain | Grouped
-        if source.grouping and source.grouping.axis == depth:
+        if source.grouping and source.grouping.axis == k_axis:
             encoding = Grouped(panels(source.grouping.bits), source.grouping, is_half)
             parts = list(root.value.args[1].fields)
-        elif pads_depth and (grouping := self._quantizing(root, depth, is_half)):
+        elif pads_k and (grouping := self._quantizing(root, k_axis, is_half)):
             affine = bind(fit_groups(builder, root.expr, grouping))
             codes = bind(encode_groups(builder, root.expr, affine, grouping))
             encoding, parts = Grouped(panels(grouping.bits), grouping, is_half), [codes, affine]
             self._quantized.append(root)
         else:
-            # Without a product's kernel to read it, a weight keeps its neighbours along the columns.
-            encoding, parts = Plain(panels(tvm.DataType(root.dtype).bits if pads_depth else 32)), [root.expr]
+            # A weight that no GEMM kernel reads keeps neighbouring output channels adjacent.
+            encoding, parts = Plain(panels(tvm.DataType(root.dtype).bits if pads_k else 32)), [root.expr]
         packed = [
             bind(builder.call_te(pack, part)) for pack, part in zip(encoding.packers, parts, strict=True)
         ]
         return encoding, [bind(relax.op.builtin.stop_lift_params(tensor)) for tensor in packed]
 
-    def _quantizing(self, root: Node, depth: int, is_half: bool) -> Grouping | None:
+    def _quantizing(self, root: Node, k_axis: int, is_half: bool) -> Grouping | None:
         bits = self._precision.weight_bits
-        if bits is None or "float" not in root.dtype or shape_of(root.expr)[depth] < _LEAST_QUANTIZED_DEPTH:
+        if bits is None or "float" not in root.dtype or shape_of(root.expr)[k_axis] < _MIN_QUANTIZED_K:
             return None
         # A language model loses most where its embeddings are coarse.
         bits = 8 if root.expr in self._tables else bits
-        return Grouping(depth, bits, _GROUP_SIZE[bits], divisor=(1 << bits) - (not is_half))
+        return Grouping(k_axis, bits, _GROUP_SIZE[bits], divisor=(1 << bits) - (not is_half))

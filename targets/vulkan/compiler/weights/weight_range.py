@@ -1,4 +1,4 @@
-"""Refuses a weight that float16, or a float16 scale, would make infinite, and warns of one that it blurs."""
+"""Refuses weights that overflow float16 or a float16 scale, and warns of those that underflow."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _SMALLEST_PEAK = 2.0**-15
 
 
 def check_constants(graph: Graph, narrowed: Sequence[Node], precision: Precision) -> None:
-    """Of the values that a pass narrowed, checks those that are made of constants alone."""
+    """Check the range of those narrowed values that are made of constants alone."""
     arrays = arrays_of_constants(graph, narrowed)
     _warn_of_tiny(arrays, precision)
     for array in arrays:
@@ -31,7 +31,10 @@ def check_constants(graph: Graph, narrowed: Sequence[Node], precision: Precision
 def check_prepared(
     weights: Sequence[np.ndarray], prepared: Sequence[np.ndarray], precision: Precision
 ) -> None:
-    """An infinity is the model's own, as in a mask, if it had one and nothing else that could overflow."""
+    """Check the prepared weights for overflow.
+
+    An infinity is accepted, as in a mask, if the model already had one and nothing else that could overflow.
+    """
     # Folding a norm into a weight may make it tiny. Quantized weights' scales are small as a rule.
     folded = [array for array in prepared if array.dtype == np.float16 and precision.weight_bits is None]
     _warn_of_tiny([*(array for array in weights if array.dtype == np.float32), *folded], precision)
@@ -48,7 +51,7 @@ def check_prepared(
 def _warn_of_tiny(arrays: Sequence[np.ndarray], precision: Precision) -> None:
     for array in arrays:
         is_layer = array.dtype.kind == "f" and sum(size > 1 for size in array.shape) > 1
-        # The first element excuses nearly every weight, and spares a pass over it.
+        # The first element clears nearly every weight, which saves scanning it.
         if is_layer and array.size and abs(array.flat[0]) < _SMALLEST_PEAK:
             peak = float(np.abs(array).max())
             if 0 < peak < _SMALLEST_PEAK:

@@ -12,7 +12,7 @@ from targets.vulkan.compiler.spirv.writer.grammar import Glsl, Op
 from targets.vulkan.compiler.spirv.writer.module import bits_of
 from targets.vulkan.compiler.spirv.writer.values import (
     Native,
-    Value,
+    SpirvValue,
     as_bits,
     component,
     constant,
@@ -31,11 +31,11 @@ _HELD_AS = {
 class _Widened(Native):
     """A float32 that remembers the half that it came from, so that narrowing it again costs nothing."""
 
-    def __init__(self, half: Value) -> None:
+    def __init__(self, half: SpirvValue) -> None:
         super().__init__(half.builder, "float32", half.unary(Op.FConvert, "float32").ref)
         self.half = half
 
-    def where(self, condition: Value, otherwise: Value | float) -> Value:
+    def where(self, condition: SpirvValue, otherwise: SpirvValue | float) -> SpirvValue:
         is_padded_with_zero = repr(self.like(otherwise).known) == "0.0"
         return (
             _Widened(self.half.where(condition, 0))
@@ -45,13 +45,13 @@ class _Widened(Native):
 
 
 def held_as(dtype: str) -> str:
-    """Narrow integers live in 32 bits, which needs no device feature."""
+    """The type in which a kernel holds `dtype`. Narrow integers live in 32 bits, which needs no feature."""
     if dtype not in _HELD_AS:
         raise UnsupportedError(f"Vulkan kernels have no type {dtype}. Cast to one of {', '.join(_HELD_AS)}.")
     return _HELD_AS[dtype]
 
 
-def number(builder: Builder, dtype: str, value: Any) -> Value:
+def number(builder: Builder, dtype: str, value: Any) -> SpirvValue:
     if is_emulated(builder, dtype):
         return Wide.constant(builder, dtype, int(value))
     if is_emulated_half(builder, dtype):
@@ -59,7 +59,7 @@ def number(builder: Builder, dtype: str, value: Any) -> Value:
     return constant(builder, held_as(dtype), value)
 
 
-def narrowed(value: Value, dtype: str) -> Value:
+def narrowed(value: SpirvValue, dtype: str) -> SpirvValue:
     """Drop the bits that an 8- or 16-bit integer lacks."""
     if dtype == value.dtype:
         return value
@@ -67,7 +67,7 @@ def narrowed(value: Value, dtype: str) -> Value:
     return value << spare >> spare
 
 
-def to_words(value: Value) -> list[Value]:
+def to_words(value: SpirvValue) -> list[SpirvValue]:
     """The bits as uint32, low word first."""
     builder = value.builder
     if isinstance(value, Wide):
@@ -85,7 +85,7 @@ def to_words(value: Value) -> list[Value]:
     return [component(builder, "uint32", pair, position) for position in range(2)]
 
 
-def from_words(words: Sequence[Value], dtype: str) -> Value:
+def from_words(words: Sequence[SpirvValue], dtype: str) -> SpirvValue:
     """The inverse of `to_words`. Bits above a narrow type's width are ignored."""
     builder = words[0].builder
     if is_emulated(builder, dtype):
@@ -102,23 +102,23 @@ def from_words(words: Sequence[Value], dtype: str) -> Value:
     return Native(builder, dtype, builder.pure(Op.Bitcast, builder.module.type(dtype), vector(list(words))))
 
 
-def reinterpreted(value: Value, dtype: str) -> Value:
+def reinterpreted(value: SpirvValue, dtype: str) -> SpirvValue:
     return from_words(to_words(value), dtype)
 
 
-def at_least_single(value: Value) -> Value:
+def at_least_single(value: SpirvValue) -> SpirvValue:
     return cast(value, "float32") if value.dtype == "float16" else value
 
 
-def leading_zeros(value: Value, bits: int) -> Value:
-    """As int32, for an integer of `bits` bits."""
+def leading_zeros(value: SpirvValue, bits: int) -> SpirvValue:
+    """Count the leading zeros of an integer of `bits` bits, as int32."""
     zeros = [31 - as_bits(word.glsl(Glsl.FindUMsb), "int32") for word in to_words(value)]
     if bits == 64:
         return zeros[1].where(zeros[1] < 32, zeros[0] + 32)
     return (zeros[0] - (32 - bits)).maximum(0)
 
 
-def cast(value: Value, dtype: str) -> Value:
+def cast(value: SpirvValue, dtype: str) -> SpirvValue:
     held = held_as(dtype)
     if value.dtype == held:
         return narrowed(value, dtype)
@@ -139,7 +139,7 @@ def cast(value: Value, dtype: str) -> Value:
     return narrowed(_resize_integer(value, held), dtype)
 
 
-def _resize_integer(value: Value, dtype: str) -> Value:
+def _resize_integer(value: SpirvValue, dtype: str) -> SpirvValue:
     if bits_of(value.dtype) == bits_of(dtype):
         return Wide(dtype, value.low, value.high) if isinstance(value, Wide) else as_bits(value, dtype)
     if isinstance(value, Wide):
@@ -152,7 +152,7 @@ def _resize_integer(value: Value, dtype: str) -> Value:
     return as_bits(value.unary(Op.UConvert, f"uint{bits_of(dtype)}"), dtype)
 
 
-def _to_float(value: Value, dtype: str) -> Value:
+def _to_float(value: SpirvValue, dtype: str) -> SpirvValue:
     if value.dtype == "float16" and dtype == "float32":
         return _Widened(value)
     if value.is_float:
@@ -180,7 +180,7 @@ def _to_float(value: Value, dtype: str) -> Value:
     return (-result).where(value < 0, result)
 
 
-def _float_to_integer(value: Value, dtype: str) -> Value:
+def _float_to_integer(value: SpirvValue, dtype: str) -> SpirvValue:
     if is_emulated(value.builder, dtype):
         value = at_least_single(value)
         magnitude = abs(value).glsl(Glsl.Floor)
@@ -194,7 +194,7 @@ def _float_to_integer(value: Value, dtype: str) -> Value:
     return value.unary(Op.ConvertFToS if dtype[0] == "i" else Op.ConvertFToU, dtype)
 
 
-def _to_half(value: Value) -> Value:
+def _to_half(value: SpirvValue) -> SpirvValue:
     if isinstance(value, _Widened):
         return value.half
     if is_emulated_half(value.builder, "float16"):

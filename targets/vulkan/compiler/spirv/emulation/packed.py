@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from targets.vulkan.compiler.spirv.emulation.conversions import cast, from_words, narrowed
 from targets.vulkan.compiler.spirv.writer.grammar import Capability, Glsl, Op
 from targets.vulkan.compiler.spirv.writer.module import bits_of
-from targets.vulkan.compiler.spirv.writer.values import Native, Value, as_bits, component, vector
+from targets.vulkan.compiler.spirv.writer.values import Native, SpirvValue, as_bits, component, vector
 from targets.vulkan.device.info import Feature
 
 _FOUR_PACKED_BYTES = 0
@@ -16,11 +16,11 @@ _HALF_MANTISSA_BITS, _HALF_EXPONENT_BIAS = 10, 15
 
 
 class Packed(Native):
-    """Remembers the word that it was loaded from, so that `word_of` need not put that together again."""
+    """A narrow value that remembers the word it was loaded from, so that `word_of` need not repack it."""
 
-    def __init__(self, word: Value, dtype: str, position: int) -> None:
+    def __init__(self, word: SpirvValue, dtype: str, position: int) -> None:
         builder = word.builder
-        value: Value
+        value: SpirvValue
         if dtype == "float16":
             pair = builder.pure(Op.Bitcast, builder.module.type(dtype, 2), word.ref)
             value = component(builder, dtype, pair, position)
@@ -29,8 +29,8 @@ class Packed(Native):
         super().__init__(builder, value.dtype, value.ref)
         self.word, self.position, self._stored_as = word, position, dtype
 
-    def where(self, condition: Value, otherwise: Value | float) -> Value:
-        """Padding is chosen once for the whole word."""
+    def where(self, condition: SpirvValue, otherwise: SpirvValue | float) -> SpirvValue:
+        """Select between the value and padding, once for the whole word where possible."""
         padding = self.like(otherwise).known
         if condition.known is not None or padding is None or (self.is_float and repr(padding) != "0.0"):
             return super().where(condition, otherwise)
@@ -41,7 +41,7 @@ class Packed(Native):
         return chosen if low <= padding < low + 256 else super().where(condition, otherwise)
 
 
-def word_of(lanes: Sequence[Value]) -> Value:
+def word_of(lanes: Sequence[SpirvValue]) -> SpirvValue:
     """Four bytes or two halves as a uint32, the first in the lowest bits."""
     words = [lane.word for i, lane in enumerate(lanes) if isinstance(lane, Packed) and lane.position == i]
     if len(words) == len(lanes) and len({word.ref for word in words}) == 1:
@@ -55,7 +55,7 @@ def word_of(lanes: Sequence[Value]) -> Value:
     return sum(rest, start=first)
 
 
-def dequantized_halves(codes: Value, bits: int, scale: Value, offset: Value) -> Value:
+def dequantized_halves(codes: SpirvValue, bits: int, scale: SpirvValue, offset: SpirvValue) -> SpirvValue:
     """A word of two halves, `code / 2**bits * scale + offset` for the code at the bottom of each 16 bits.
 
     A code in the lowest bits of a power of two is that power plus a fraction, which saves a conversion.
@@ -71,7 +71,7 @@ def dequantized_halves(codes: Value, bits: int, scale: Value, offset: Value) -> 
     return Native(builder, "uint32", builder.pure(Op.Bitcast, module.type("uint32"), values))
 
 
-def dot(a: Value, b: Value, a_is_signed: bool, b_is_signed: bool) -> Value:
+def dot(a: SpirvValue, b: SpirvValue, a_is_signed: bool, b_is_signed: bool) -> SpirvValue:
     builder, module = a.builder, a.builder.module
     if not module.offers(Feature.INTEGER_DOT):
         first, *rest = (_byte(a, i, a_is_signed) * _byte(b, i, b_is_signed) for i in range(4))
@@ -86,6 +86,6 @@ def dot(a: Value, b: Value, a_is_signed: bool, b_is_signed: bool) -> Value:
     return as_bits(Native(builder, dtype, product), "int32")
 
 
-def _byte(word: Value, position: int, is_signed: bool) -> Value:
+def _byte(word: SpirvValue, position: int, is_signed: bool) -> SpirvValue:
     shifted = as_bits(word, "int32") >> 8 * position
     return narrowed(shifted, "int8") if is_signed else shifted & 0xFF

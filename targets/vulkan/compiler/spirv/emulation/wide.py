@@ -6,7 +6,7 @@ from targets.vulkan.compiler.spirv.writer.builder import Builder, Ref
 from targets.vulkan.compiler.spirv.writer.grammar import Op
 from targets.vulkan.compiler.spirv.writer.values import (
     Native,
-    Value,
+    SpirvValue,
     as_bits,
     component,
     constant,
@@ -15,7 +15,7 @@ from targets.vulkan.compiler.spirv.writer.values import (
 )
 
 
-def multiply_words(a: Value, b: Value) -> tuple[Value, Value]:
+def multiply_words(a: SpirvValue, b: SpirvValue) -> tuple[SpirvValue, SpirvValue]:
     """The low and high word of the product of two uint32."""
     module = a.builder.module
     pair = module.declare_type(Op.TypeStruct, module.type("uint32"), module.type("uint32"))
@@ -23,13 +23,16 @@ def multiply_words(a: Value, b: Value) -> tuple[Value, Value]:
     return component(a.builder, "uint32", product, 0), component(a.builder, "uint32", product, 1)
 
 
-def carry(word: Value, happened: Value) -> Value:
+def carry(word: SpirvValue, happened: SpirvValue) -> SpirvValue:
     return word + word.like(1).where(happened, 0)
 
 
-class Wide(Value):
-    def __init__(self, dtype: str, low: Value, high: Value) -> None:
-        self.builder, self.dtype, self.low, self.high = low.builder, dtype, low, high
+class Wide(SpirvValue):
+    def __init__(self, dtype: str, low: SpirvValue, high: SpirvValue) -> None:
+        self.builder = low.builder
+        self.dtype = dtype
+        self.low = low
+        self.high = high
         if low.known is not None and high.known is not None:
             self.known = wrap(high.known << 32 | low.known, dtype)
 
@@ -41,17 +44,17 @@ class Wide(Value):
     def refs(self) -> tuple[Ref, ...]:
         return self.low.ref, self.high.ref
 
-    def like(self, other: Value | float) -> Wide:
-        if isinstance(other, Value):
+    def like(self, other: SpirvValue | float) -> Wide:
+        if isinstance(other, SpirvValue):
             assert isinstance(other, Wide)
             return other
         return Wide.constant(self.builder, self.dtype, int(other))
 
-    def where(self, condition: Value, otherwise: Value | float) -> Wide:
+    def where(self, condition: SpirvValue, otherwise: SpirvValue | float) -> Wide:
         other = self.like(otherwise)
         return Wide(self.dtype, self.low.where(condition, other.low), self.high.where(condition, other.high))
 
-    def apply(self, operation: str, other: Value) -> Value:
+    def apply(self, operation: str, other: SpirvValue) -> SpirvValue:
         b = self.like(other)
         match operation:
             case "+":
@@ -77,17 +80,17 @@ class Wide(Value):
                 return (self._top() < b._top()) | tie
         return Wide(self.dtype, self.low.apply(operation, b.low), self.high.apply(operation, b.high))
 
-    def _top(self) -> Value:
+    def _top(self) -> SpirvValue:
         return as_bits(self.high, "int32") if self.is_signed else self.high
 
-    def _shift_left(self, count: Value) -> Wide:
+    def _shift_left(self, count: SpirvValue) -> Wide:
         within, crosses = count & 31, (count & 32).ne(0)
         low = self.low << within
         # Two steps, since a shift by 32 is undefined.
         high = self.high << within | self.low >> 1 >> (31 - within)
         return Wide(self.dtype, low.where(~crosses, 0), low.where(crosses, high))
 
-    def _shift_right(self, count: Value) -> Wide:
+    def _shift_right(self, count: SpirvValue) -> Wide:
         within, crosses = count & 31, (count & 32).ne(0)
         high = as_bits(self._top() >> within, "uint32")
         low = self.low >> within | self.high << 1 << (31 - within)
@@ -98,7 +101,7 @@ class Wide(Value):
         absolute = self.like(abs(self)) if self.is_signed else self
         return Wide("uint64", absolute.low, absolute.high)
 
-    def _divide(self, divisor: Wide) -> Value:
+    def _divide(self, divisor: Wide) -> SpirvValue:
         a, b = self.magnitude(), divisor.magnitude()
         packed = self.builder.once(("divide", a.refs, b.refs), lambda: _divide_unsigned(a, b))
         quotient = _unpack(self.builder, self.dtype, packed)
@@ -110,19 +113,19 @@ def _unpack(builder: Builder, dtype: str, pair: Ref) -> Wide:
 
 
 def _divide_unsigned(dividend: Wide, divisor: Wide) -> Ref:
-    """One 32-bit division where both fit, as indices do; otherwise long division."""
+    """Divide in 32 bits where both operands fit, as indices do, and otherwise by long division."""
     builder = dividend.builder
     pair, word = builder.module.type("uint32", 2), builder.module.type("uint32")
     quotient, remainder, steps = builder.variable(pair), builder.variable(pair), builder.variable(word)
 
-    def put(variable: Ref, value: Value) -> None:
+    def put(variable: Ref, value: SpirvValue) -> None:
         value = dividend.like(value)
         builder.effect(Op.Store, variable, vector([value.low, value.high]))
 
     def get(variable: Ref) -> Wide:
         return _unpack(builder, "uint64", builder.ordered(Op.Load, pair, variable))
 
-    def steps_left() -> Value:
+    def steps_left() -> SpirvValue:
         return Native(builder, "uint32", builder.ordered(Op.Load, word, steps))
 
     def next_bit() -> None:

@@ -14,7 +14,7 @@ from targets.vulkan.compiler.spirv.writer.grammar import Op, Scope, Storage
 from targets.vulkan.compiler.spirv.writer.module import bits_of
 from targets.vulkan.compiler.spirv.writer.values import (
     Native,
-    Value,
+    SpirvValue,
     component,
     constant,
     is_emulated,
@@ -30,23 +30,23 @@ class _Allocation(Memory):
         super().__init__(builder, dtype)
         self._in_words = is_emulated(builder, dtype) or is_emulated_half(builder, dtype) or dtype == "bool"
         self._cell = "uint32" if self._in_words else self.held
-        self._cells_each = 2 if is_emulated(builder, dtype) else 1
-        self._cell_count = max(1, length) * self._cells_each
+        self._cells_per_scalar = 2 if is_emulated(builder, dtype) else 1
+        self._cell_count = max(1, length) * self._cells_per_scalar
         self.nbytes = self._cell_count * bits_of(self._cell) // 8
 
     @abstractmethod
-    def _read(self, index: Sum, guard: Value | None) -> Value: ...
+    def _read(self, index: Sum, guard: SpirvValue | None) -> SpirvValue: ...
 
     @abstractmethod
-    def _write(self, index: Sum, cells: Sequence[Value]) -> None: ...
+    def _write(self, index: Sum, cells: Sequence[SpirvValue]) -> None: ...
 
-    def load(self, index: Sum, guard: Value | None) -> Value:
-        cells = [self._read(index * self._cells_each + i, guard) for i in range(self._cells_each)]
+    def load(self, index: Sum, guard: SpirvValue | None) -> SpirvValue:
+        cells = [self._read(index * self._cells_per_scalar + i, guard) for i in range(self._cells_per_scalar)]
         return from_words(cells, self.dtype) if self._in_words else cells[0]
 
-    def store(self, index: Sum, lanes: Sequence[Value]) -> None:
+    def store(self, index: Sum, lanes: Sequence[SpirvValue]) -> None:
         cells = [word for lane in lanes for word in to_words(lane)] if self._in_words else lanes
-        self._write(index * self._cells_each, cells)
+        self._write(index * self._cells_per_scalar, cells)
 
 
 class Shared(_Allocation):
@@ -65,12 +65,12 @@ class Shared(_Allocation):
         assert aligned is not None and aligned[1] == 0 and stride % self._width == 0
         return self._chain(self._element, aligned[0], None), stride // self._width
 
-    def _chain(self, type_id: int, index: Sum, guard: Value | None, *lane: Ref) -> Ref:
+    def _chain(self, type_id: int, index: Sum, guard: SpirvValue | None, *lane: Ref) -> Ref:
         position = safe_index(index, guard, constant(self.builder, "uint32", self._length))
         pointer = self.module.pointer(Storage.Workgroup, type_id)
         return self.builder.pure(Op.AccessChain, pointer, self._variable, position.ref, *lane)
 
-    def _cell_pointer(self, index: Sum, guard: Value | None = None) -> Ref:
+    def _cell_pointer(self, index: Sum, guard: SpirvValue | None = None) -> Ref:
         if self._width == 1:
             return self._chain(self._element, index, guard)
         position = index.value()
@@ -82,7 +82,7 @@ class Shared(_Allocation):
             raise UnsupportedError("atomic_add in shared memory needs int32 or uint32. Use a global buffer.")
         return self._cell_pointer(index), Scope.Workgroup
 
-    def _read(self, index: Sum, guard: Value | None) -> Value:
+    def _read(self, index: Sum, guard: SpirvValue | None) -> SpirvValue:
         builder = self.builder
         if self._width > 1 and (aligned := index.split(self._width)):
             pointer = self._chain(self._element, aligned[0], guard)
@@ -96,7 +96,7 @@ class Shared(_Allocation):
         )
         return Native(builder, self._cell, loaded)
 
-    def _write(self, index: Sum, cells: Sequence[Value]) -> None:
+    def _write(self, index: Sum, cells: Sequence[SpirvValue]) -> None:
         self.builder.known_contents.clear()
         width = self._width
         aligned = index.split(width) if width > 1 and len(cells) % width == 0 else None
@@ -111,7 +111,10 @@ class Shared(_Allocation):
 
 
 class Local(_Allocation):
-    """Separate variables if every index is a constant, which any driver keeps in registers."""
+    """A thread's private array.
+
+    If every index is a constant it becomes separate variables, which any driver keeps in registers.
+    """
 
     def __init__(self, builder: Builder, dtype: str, length: int) -> None:
         super().__init__(builder, dtype, length)
@@ -120,7 +123,7 @@ class Local(_Allocation):
         self._array: Ref | None = None
         self._fixed_cells: dict[int, Ref] = {}
 
-    def _pointer(self, index: Sum, guard: Value | None = None) -> Ref:
+    def _pointer(self, index: Sum, guard: SpirvValue | None = None) -> Ref:
         if not index.terms:
             if index.offset not in self._fixed_cells:
                 self._fixed_cells[index.offset] = Ref(self.module.new_id())
@@ -138,12 +141,12 @@ class Local(_Allocation):
                 position = self.module.constant("int32", offset)
                 self.builder.at_entry(Op.AccessChain, self._pointer_type, cell, self._array, position)
 
-    def _read(self, index: Sum, guard: Value | None) -> Value:
+    def _read(self, index: Sum, guard: SpirvValue | None) -> SpirvValue:
         pointer = self._pointer(index, guard)
         known = self.builder.known_contents.get(pointer.id)
         return Native(self.builder, self._cell, known or self.builder.ordered(Op.Load, self._type, pointer))
 
-    def _write(self, index: Sum, cells: Sequence[Value]) -> None:
+    def _write(self, index: Sum, cells: Sequence[SpirvValue]) -> None:
         for offset, cell in enumerate(cells):
             pointer = self._pointer(index + offset)
             self.builder.effect(Op.Store, pointer, cell.ref)

@@ -1,4 +1,4 @@
-"""TIR's binary operators and casts on one lane. Index arithmetic stays a sum where it can."""
+"""TIR's binary operators and casts on one lane. Index arithmetic stays an affine `Sum` where it can."""
 
 from __future__ import annotations
 
@@ -13,36 +13,36 @@ from targets.vulkan.compiler.spirv.math.elementary import fmod
 from targets.vulkan.compiler.spirv.translator.sums import SUMMED, Lane, Sum, evaluated
 from targets.vulkan.compiler.spirv.writer.grammar import Glsl
 from targets.vulkan.compiler.spirv.writer.module import bits_of
-from targets.vulkan.compiler.spirv.writer.values import Value
+from targets.vulkan.compiler.spirv.writer.values import SpirvValue
 
 
-def _remainder(a: Value, b: Value) -> Value:
+def _remainder(a: SpirvValue, b: SpirvValue) -> SpirvValue:
     return cast(fmod(at_least_single(a), at_least_single(b)), a.dtype) if a.is_float else a % b
 
 
-def _rounds_down(remainder: Value, divisor: Value) -> Value:
+def _rounds_down(remainder: SpirvValue, divisor: SpirvValue) -> SpirvValue:
     return remainder.ne(0) & ((remainder < 0) ^ (divisor < 0))
 
 
-def _floor_divide(a: Value, b: Value) -> Value:
+def _floor_divide(a: SpirvValue, b: SpirvValue) -> SpirvValue:
     return (a / b).glsl(Glsl.Floor) if a.is_float else a / b - cast(_rounds_down(a % b, b), a.dtype)
 
 
-def _floor_remainder(a: Value, b: Value) -> Value:
+def _floor_remainder(a: SpirvValue, b: SpirvValue) -> SpirvValue:
     remainder = _remainder(a, b)
     return (remainder + b).where(_rounds_down(remainder, b), remainder)
 
 
-def _shift_left(a: Value, count: Value) -> Value:
+def _shift_left(a: SpirvValue, count: SpirvValue) -> SpirvValue:
     return (a << count).where((count >= 0) & (count < bits_of(a.dtype)), 0)
 
 
-def _shift_right(a: Value, count: Value) -> Value:
+def _shift_right(a: SpirvValue, count: SpirvValue) -> SpirvValue:
     last = bits_of(a.dtype) - 1
     return (a >> count).where((count >= 0) & (count <= last), a >> last if a.is_signed else 0)
 
 
-BINARY: dict[type, Callable[[Value, Value], Value]] = {
+BINARY: dict[type, Callable[[SpirvValue, SpirvValue], SpirvValue]] = {
     tirx.Add: operator.add,
     tirx.Sub: operator.sub,
     tirx.Mul: operator.mul,
@@ -50,15 +50,15 @@ BINARY: dict[type, Callable[[Value, Value], Value]] = {
     tirx.Mod: _remainder,
     tirx.FloorDiv: _floor_divide,
     tirx.FloorMod: _floor_remainder,
-    tirx.Min: Value.minimum,
-    tirx.Max: Value.maximum,
+    tirx.Min: SpirvValue.minimum,
+    tirx.Max: SpirvValue.maximum,
     tirx.LShift: _shift_left,
     tirx.RShift: _shift_right,
     tirx.BitwiseAnd: operator.and_,
     tirx.BitwiseOr: operator.or_,
     tirx.BitwiseXor: operator.xor,
-    tirx.EQ: Value.eq,
-    tirx.NE: Value.ne,
+    tirx.EQ: SpirvValue.eq,
+    tirx.NE: SpirvValue.ne,
     tirx.LT: operator.lt,
     tirx.LE: operator.le,
     tirx.GT: operator.gt,
@@ -99,7 +99,7 @@ def binary_operation(kind: type, dtype: str) -> Callable[[Lane, Lane], Lane]:
     return apply
 
 
-def multiply_add(a: Lane, b: Lane, addend: Lane) -> Value:
+def multiply_add(a: Lane, b: Lane, addend: Lane) -> SpirvValue:
     return evaluated(a).glsl(Glsl.Fma, evaluated(b), evaluated(addend))
 
 

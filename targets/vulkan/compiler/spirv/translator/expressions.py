@@ -1,4 +1,4 @@
-"""TIR expressions to tuples of scalars, without a branch."""
+"""Translates TIR expressions to tuples of scalars, without branches."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from targets.vulkan.compiler.spirv.translator.arithmetic import (
     cast_lane,
     multiply_add,
 )
-from targets.vulkan.compiler.spirv.translator.fragments import Fragment, Fragments, Place
+from targets.vulkan.compiler.spirv.translator.fragments import Fragments, FragmentVariable, Place
 from targets.vulkan.compiler.spirv.translator.interface import Interface, element_type
 from targets.vulkan.compiler.spirv.translator.intrinsics import call_intrinsic
 from targets.vulkan.compiler.spirv.translator.memo import Evaluate, Lanes, Variables
@@ -29,11 +29,11 @@ from targets.vulkan.compiler.spirv.translator.sums import SUMMED, Sum, evaluated
 from targets.vulkan.compiler.spirv.writer.builder import Builder
 from targets.vulkan.compiler.spirv.writer.grammar import MatrixUse, Scope
 from targets.vulkan.compiler.spirv.writer.module import bits_of
-from targets.vulkan.compiler.spirv.writer.values import Value
+from targets.vulkan.compiler.spirv.writer.values import SpirvValue
 from targets.vulkan.device.info import MmaShape
 from targets.vulkan.errors import UnsupportedError
 
-# These only tell TVM something about their first argument.
+# These calls only tell TVM something about their first argument.
 _HINTS = ("likely", "tvm_thread_invariant", "ignore_loop_partition", "opaque")
 
 
@@ -50,11 +50,12 @@ class Expressions:
         self.allocations: dict[tirx.Var, Memory] = {}
         self.subgroups = Subgroups(builder, interface)
         self.fragments = Fragments(builder)
-        self._guard: Value | None = None
+        self._guard: SpirvValue | None = None
         self._buffers: dict[tirx.Var, tuple[tirx.Var, str, int]] = {}
         # By address, because literals of different types compare equal.
         self._prepared: dict[int, Evaluate] = {}
-        # The commonest nodes are read once, into a function. Reading TVM's objects is most of the time.
+        # The commonest nodes are read once, into a closure, since reading TVM's objects takes most of the
+        # time.
         self._preparers: dict[type, Callable[[Any], Evaluate]] = {
             **dict.fromkeys(BINARY, self._binary),
             tirx.Cast: self._conversion,
@@ -71,7 +72,7 @@ class Expressions:
             tirx.Let: self._let,
             tvm.ir.Call: self._call,
         }
-        # The calls that are no function of scalars, by name. Each takes the call's arguments.
+        # The calls that are not plain functions of scalars, by name. Each handler takes the call's arguments.
         self._calls: dict[str, Callable[..., Lanes]] = {
             **dict.fromkeys(_HINTS, lambda value, *_: self.lanes(value)),
             **{name: partial(self._reduce, name) for name in REDUCTIONS},
@@ -102,10 +103,10 @@ class Expressions:
         self._prepared[expr.__chandle__()] = prepared
         return prepared
 
-    def values(self, expr: tvm.ir.Expr) -> list[Value]:
+    def values(self, expr: tvm.ir.Expr) -> list[SpirvValue]:
         return [evaluated(lane) for lane in self.lanes(expr)]
 
-    def scalar(self, expr: tvm.ir.Expr) -> Value:
+    def scalar(self, expr: tvm.ir.Expr) -> SpirvValue:
         (value,) = self.values(expr)
         return value
 
@@ -125,7 +126,9 @@ class Expressions:
         return memory, [start * width + lane for start in starts for lane in range(width)]
 
     def _load(self, load: tvm.ir.TensorLoad) -> Evaluate:
-        buffer, (index,), dtype = load.source, load.indices, element_type(load.ty)[0]
+        buffer = load.source
+        (index,) = load.indices
+        dtype = element_type(load.ty)[0]
 
         def evaluate() -> Lanes:
             memory, positions = self.locate(buffer, index)
@@ -134,7 +137,8 @@ class Expressions:
         return evaluate
 
     def _conversion(self, expr: tirx.Cast) -> Evaluate:
-        value, dtype = self._prepare(expr.value), element_type(expr.ty)[0]
+        value = self._prepare(expr.value)
+        dtype = element_type(expr.ty)[0]
         return lambda: tuple(cast_lane(lane, dtype) for lane in value())
 
     def _number(self, literal: tirx.IntImm | tirx.FloatImm) -> Lanes:
@@ -144,20 +148,26 @@ class Expressions:
         return (number(self._builder, dtype, literal.value),)
 
     def _binary(self, expr: Any) -> Evaluate:
-        kind, dtype = type(expr), element_type(expr.ty)[0]
+        kind = type(expr)
+        dtype = element_type(expr.ty)[0]
         if kind is tirx.Add and dtype == "float32":
-            # CPU drivers use fused multiply-adds only where they are spelled out.
+            # CPU drivers use fused multiply-adds only where the SPIR-V asks for them.
             for product, addend in ((expr.b, expr.a), (expr.a, expr.b)):
                 if isinstance(product, tirx.Mul):
                     parts = list(map(self._prepare, (product.a, product.b, addend)))
                     return lambda: tuple(map(multiply_add, *(part() for part in parts)))
-        operation, left, right = binary_operation(kind, dtype), self._prepare(expr.a), self._prepare(expr.b)
+        operation = binary_operation(kind, dtype)
+        left = self._prepare(expr.a)
+        right = self._prepare(expr.b)
         if kind is tirx.Sub and isinstance(expr.b, tvm.ir.Call) and _callee(expr.b)[0] == "opaque":
             return lambda: self._exactly(operation, left(), right())
         return lambda: tuple(map(operation, left(), right()))
 
     def _exactly(self, operation: Callable[..., Any], left: Lanes, right: Lanes) -> Lanes:
-        """Drivers too would cancel `(x + y) - y`, with which models round."""
+        """Apply the operation without reassociation.
+
+        Drivers would cancel `(x + y) - y`, with which models round.
+        """
         with self._builder.exact():
             return tuple(map(operation, left, right))
 
@@ -165,7 +175,7 @@ class Expressions:
         return tuple(narrowed(~value, element_type(expr.ty)[0]) for value in self.values(expr.a))
 
     @contextmanager
-    def _only_if(self, condition: list[Value]) -> Iterator[None]:
+    def _only_if(self, condition: list[SpirvValue]) -> Iterator[None]:
         outer = self._guard
         if len(condition) == 1:
             self._guard = condition[0] if outer is None else outer & condition[0]
@@ -173,7 +183,8 @@ class Expressions:
         self._guard = outer
 
     def _logical(self, expr: tirx.And | tirx.Or) -> Lanes:
-        is_and, first = isinstance(expr, tirx.And), self.values(expr.a)
+        is_and = isinstance(expr, tirx.And)
+        first = self.values(expr.a)
         with self._only_if(first if is_and else [~value for value in first]):
             second = self.values(expr.b)
         return tuple(a & b if is_and else a | b for a, b in zip(first, second, strict=True))
@@ -190,7 +201,9 @@ class Expressions:
         return tuple(a.where(flag, b) for flag, a, b in zip(flags, chosen, others, strict=True))
 
     def _ramp(self, ramp: tirx.Ramp) -> Lanes:
-        (base,), (stride,), dtype = self.lanes(ramp.base), self.lanes(ramp.stride), str(ramp.base.ty)
+        (base,) = self.lanes(ramp.base)
+        (stride,) = self.lanes(ramp.stride)
+        dtype = str(ramp.base.ty)
         steps = range(int(ramp.lanes))
         if dtype in SUMMED:
             return tuple(Sum.of(base) + Sum.of(stride) * step for step in steps)
@@ -221,8 +234,8 @@ class Expressions:
     def _reduce(self, name: str, value: tvm.ir.Expr) -> Lanes:
         return (self.subgroups.reduce(name, self.scalar(value)),)
 
-    def _fragment_calls(self) -> dict[str, tuple[int, Callable[..., Value | None]]]:
-        """Each operation of the tensor cores: its number of fragments, and what takes them and the rest."""
+    def _fragment_calls(self) -> dict[str, tuple[int, Callable[..., SpirvValue | None]]]:
+        """For each tensor core operation: its number of fragments, and its handler."""
         fragments = self.fragments
         return {
             "fragment_fill": (1, lambda fragment, value: fragments.fill(fragment, self.scalar(value))),
@@ -233,13 +246,21 @@ class Expressions:
             "fragment_element": (1, fragments.element),
         }
 
-    def _on_fragments(self, count: int, operation: Callable[..., Value | None], *arguments: Any) -> Lanes:
-        """The arguments are the shape, then each fragment's use, name and number, then the operands."""
-        shape, rest = MmaShape(*(argument.value for argument in arguments[:6])), list(arguments[6:])
+    def _on_fragments(
+        self, count: int, operation: Callable[..., SpirvValue | None], *arguments: Any
+    ) -> Lanes:
+        """Run a tensor core operation.
+
+        The arguments are the shape, then each fragment's use, name and number, then the operands.
+        """
+        shape = MmaShape(*(argument.value for argument in arguments[:6]))
+        rest = list(arguments[6:])
         fragments = []
         for _ in range(count):
             use, array, number, *rest = rest
-            fragments.append(Fragment(shape, MatrixUse[use.value], array.value, self.scalar(number).known))
+            fragments.append(
+                FragmentVariable(shape, MatrixUse[use.value], array.value, self.scalar(number).known)
+            )
         result = operation(*fragments, *rest)
         return () if result is None else (result,)
 
@@ -248,13 +269,14 @@ class Expressions:
         assert isinstance(memory, Shared)
         return Place(memory, positions[0], stride.value, bool(is_column_major.value))
 
-    def _atomic_add(self, address: tvm.ir.Expr, amount: tvm.ir.Expr) -> Value:
+    def _atomic_add(self, address: tvm.ir.Expr, amount: tvm.ir.Expr) -> SpirvValue:
         if op_name(address) != "tirx.address_of":
             raise UnsupportedError("atomic_add takes T.address_of(buffer[index]) as its first argument.")
         memory, (position,) = self.locate(address.args[0].source, *address.args[0].indices)
         value = self.scalar(amount)
         if self._guard is not None:
-            position, value = Sum.of(position.value().where(self._guard, 0)), value.where(self._guard, 0)
+            position = Sum.of(position.value().where(self._guard, 0))
+            value = value.where(self._guard, 0)
         return memory.atomic_add(position, value)
 
 
@@ -264,7 +286,8 @@ def _callee(call: tvm.ir.Call) -> tuple[str, list[Any]]:
         raise UnsupportedError(
             f"a kernel cannot call the function {call.op}. Apply tirx.transform.InlinePrivateFunctions."
         )
-    name, arguments = call.op.name.rpartition(".")[2], list(call.args)
+    name = call.op.name.rpartition(".")[2]
+    arguments = list(call.args)
     if name in ("call_pure_extern", "call_extern"):
         name = arguments.pop(0).value
     return name, arguments
@@ -275,6 +298,9 @@ def _for_effect(emit: Callable[..., None], *arguments: Any, **options: Any) -> L
     return ()
 
 
-def retyped(value: Value, stored: str, wanted: str) -> Value:
-    """TVM reuses one allocation for several types of the same width."""
+def retyped(value: SpirvValue, stored: str, wanted: str) -> SpirvValue:
+    """Reinterpret a value as the wanted type.
+
+    TVM reuses one allocation for several types of the same width.
+    """
     return value if stored == wanted else reinterpreted(value, wanted)

@@ -11,11 +11,11 @@ from tvm import tirx
 from relax_passes.ir.exprs import op_name
 from targets.vulkan.compiler.spirv.emulation.conversions import cast, from_words, held_as
 from targets.vulkan.compiler.spirv.translator.simd import AddressedLoads, is_simd_kernel
-from targets.vulkan.compiler.spirv.translator.tensors import Tensor
+from targets.vulkan.compiler.spirv.translator.tensors import StorageBuffer
 from targets.vulkan.compiler.spirv.writer.builder import Builder, Ref
 from targets.vulkan.compiler.spirv.writer.grammar import BuiltIn, Capability, Decoration, Op, Storage
 from targets.vulkan.compiler.spirv.writer.module import bits_of
-from targets.vulkan.compiler.spirv.writer.values import Native, Value, as_bits, component, is_emulated
+from targets.vulkan.compiler.spirv.writer.values import Native, SpirvValue, as_bits, component, is_emulated
 from targets.vulkan.device.info import Feature
 from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.plan.kernel import GUARANTEED_GRID, Binding, Scalar
@@ -52,7 +52,7 @@ class Interface:
 
         self.pointers = [param for param in func.params if not tvm.ir.is_prim_expr(param)]
         self.reads_own_stores = not (self._read & self._written).isdisjoint(self.pointers)
-        self._tensors: dict[tirx.Var, Tensor] = {}
+        self._tensors: dict[tirx.Var, StorageBuffer] = {}
         self.workgroup_size = (self._threads("x"), self._threads("y"), self._threads("z"))
         self.takes_grid_origin = any(
             not isinstance(extent, tirx.IntImm) or extent.value > GUARANTEED_GRID
@@ -67,10 +67,10 @@ class Interface:
             if self._is_simd and pointer not in self._written:
                 self._address_offsets[pointer] = self.argument_bytes + -self.argument_bytes % 8
                 self.argument_bytes = self._address_offsets[pointer] + 8
-        self._addresses: dict[tirx.Var, Value] = {}
+        self._addresses: dict[tirx.Var, SpirvValue] = {}
         self.arguments_in_buffer = self.argument_bytes > self._module.device.max_push_constant_bytes
         self._builtins: dict[BuiltIn, Ref] = {}
-        self._grid_origin: list[Value] = []
+        self._grid_origin: list[SpirvValue] = []
         self.scalar_values = self._load_arguments()
 
     def _survey(self, body: tirx.Stmt) -> None:
@@ -83,7 +83,8 @@ class Interface:
 
         def note_call(call: tvm.ir.Call) -> None:
             name = call.args[0].value if op_name(call) == "tirx.call_extern" else None
-            # Both come before any code, since they change the memory model and the numbering of threads.
+            # Both are required before any code is emitted, since they change the memory model and the
+            # numbering of threads.
             if name == "fragment_mma":
                 self._module.require(Feature.COOPERATIVE_MATRIX, "a product on tensor cores")
             if name in ("fragment_mma", "shuffle_xor"):
@@ -102,7 +103,10 @@ class Interface:
 
     @property
     def subgroup_size(self) -> int | None:
-        """Set if the kernel takes each run of so many threads for a subgroup. They are then numbered so."""
+        """The subgroup size that the kernel relies on, if any.
+
+        Its threads are then numbered subgroup by subgroup.
+        """
         module = self._module
         return module.device.subgroup_size if Feature.SUBGROUP_SHUFFLE in module.features else None
 
@@ -131,7 +135,7 @@ class Interface:
             end = scalars[-1].offset + size
         return tuple(scalars), end
 
-    def _load_block(self, storage: Storage, fields: Sequence[tuple[str, int]]) -> list[Value]:
+    def _load_block(self, storage: Storage, fields: Sequence[tuple[str, int]]) -> list[SpirvValue]:
         if not fields:
             return []
         builder, module = self._builder, self._module
@@ -142,7 +146,7 @@ class Interface:
             variable = module.variable(storage, block)
         else:
             variable = module.storage_buffer(block, len(self.pointers))
-        values: list[Value] = []
+        values: list[SpirvValue] = []
         for position, (type_id, (dtype, _)) in enumerate(zip(types, fields, strict=True)):
             member = module.constant("int32", position)
             pointer = builder.pure(Op.AccessChain, module.pointer(storage, type_id), variable, member)
@@ -153,7 +157,7 @@ class Interface:
                 values.append(Native(builder, dtype, loaded))
         return values
 
-    def _load_arguments(self) -> list[Value]:
+    def _load_arguments(self) -> list[SpirvValue]:
         origin = [("int32", 4 * axis) for axis in range(3)] if self.takes_grid_origin else []
         fields = [(scalar.dtype, scalar.offset) for scalar in self.scalars]
         fields += [("int64", offset) for offset in self._address_offsets.values()]
@@ -168,7 +172,7 @@ class Interface:
         passed = zip(values[len(origin) : first_address], self.scalar_params, strict=True)
         return [cast(value, str(param.ty)) for value, param in passed]
 
-    def thread_index(self, tag: str) -> Value:
+    def thread_index(self, tag: str) -> SpirvValue:
         """The int32 value of a tag such as "blockIdx.x"."""
         kind, _, axis = tag.partition(".")
         if kind not in ("blockIdx", "threadIdx") or axis not in _AXES:
@@ -182,7 +186,7 @@ class Interface:
         index = self.builtin(BuiltIn.WorkgroupId, _AXES.index(axis))
         return index + self._grid_origin[_AXES.index(axis)] if self.takes_grid_origin else index
 
-    def builtin(self, builtin: BuiltIn, axis: int | None = None) -> Value:
+    def builtin(self, builtin: BuiltIn, axis: int | None = None) -> SpirvValue:
         builder, module = self._builder, self._module
         if builtin not in self._builtins:
             type_id = module.type("uint32", 1 if axis is None else 3)
@@ -197,12 +201,12 @@ class Interface:
             return as_bits(Native(builder, "uint32", loaded), "int32")
         return as_bits(component(builder, "uint32", loaded, axis), "int32")
 
-    def _lane(self, thread: Value) -> Value:
+    def _lane(self, thread: SpirvValue) -> SpirvValue:
         """Numbers the threads of one full subgroup by their lanes, which the driver knows as constants."""
         is_one_subgroup = self.builtin(BuiltIn.SubgroupSize).eq(self.workgroup_size[0])
         return self.builtin(BuiltIn.SubgroupLocalInvocationId).where(is_one_subgroup, thread)
 
-    def tensor(self, pointer: tirx.Var, dtype: str) -> Tensor:
+    def tensor(self, pointer: tirx.Var, dtype: str) -> StorageBuffer:
         if pointer not in self._tensors:
             binding = next(i for i, param in enumerate(self.pointers) if param.same_as(pointer))
             addressed = None
@@ -210,7 +214,7 @@ class Interface:
                 addressed = AddressedLoads(
                     self._addresses[pointer], self.thread_index("threadIdx.x"), self.workgroup_size[0]
                 )
-            self._tensors[pointer] = Tensor(
+            self._tensors[pointer] = StorageBuffer(
                 self._builder, dtype, binding, writes=pointer in self._written, addressed=addressed
             )
         return self._tensors[pointer]

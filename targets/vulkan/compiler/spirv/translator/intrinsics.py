@@ -16,10 +16,10 @@ from targets.vulkan.compiler.spirv.emulation.conversions import (
 from targets.vulkan.compiler.spirv.math import elementary, trigonometry
 from targets.vulkan.compiler.spirv.writer.grammar import Glsl, Op
 from targets.vulkan.compiler.spirv.writer.module import bits_of
-from targets.vulkan.compiler.spirv.writer.values import Value
+from targets.vulkan.compiler.spirv.writer.values import SpirvValue
 from targets.vulkan.errors import UnsupportedError
 
-_FLOAT_FUNCTIONS: dict[str, Callable[..., Value]] = {
+_FLOAT_FUNCTIONS: dict[str, Callable[..., SpirvValue]] = {
     "acos": trigonometry.acos,
     "acosh": elementary.acosh,
     "asin": trigonometry.asin,
@@ -63,13 +63,16 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., Value]] = {
 }
 
 
-def _count_ones(value: Value, dtype: str) -> Value:
+def _count_ones(value: SpirvValue, dtype: str) -> SpirvValue:
     words = [word & (1 << min(32, bits_of(dtype))) - 1 for word in to_words(value)]
     return sum((word.unary(Op.BitCount, "uint32") for word in words), start=words[0].like(0))
 
 
-def call_intrinsic(name: str, arguments: Sequence[Value], argument_dtype: str, dtype: str) -> Value:
-    """`name` is a TIR operator's or, as TVM lowers some, a C function's such as `expf`."""
+def call_intrinsic(name: str, arguments: Sequence[SpirvValue], argument_dtype: str, dtype: str) -> SpirvValue:
+    """Call an intrinsic on scalars.
+
+    `name` is a TIR operator's or, as TVM lowers some, a C function's such as `expf`.
+    """
     if name == "reinterpret":
         return reinterpreted(arguments[0], dtype)
     if name == "word_of":

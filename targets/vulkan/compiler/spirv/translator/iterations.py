@@ -17,7 +17,7 @@ from relax_passes.ir.exprs import op_name
 from relax_passes.ir.search import find_all
 from targets.vulkan.plan.expression import Expr
 
-# In multiply-adds: an access to a tensor, and a math function.
+# The costs of a tensor access and of a math function, in multiply-adds.
 _ACCESS_COST, _FUNCTION_COST = 4, 16
 _FREE_CALLS = ("prim.if_then_else", "tirx.reinterpret")
 _OPERATORS = {
@@ -34,12 +34,15 @@ _OPERATORS = {
 
 
 def loop_iterations(body: tirx.Stmt, scalars: Mapping[tirx.Var, str], *, unrolls: bool) -> Expr:
-    """A bound in terms of the scalars' names. A loop that only its data limits counts as one pass."""
+    """An upper bound on one invocation's loop iterations, in terms of the scalars' names.
+
+    A loop that only its data limits counts as one iteration.
+    """
     return _Counter(scalars, unrolls, lambda _: 0).count(body)
 
 
 def work(body: tirx.Stmt, scalars: Mapping[tirx.Var, str], subgroup_size: int) -> Expr:
-    """The same kind of bound on operations, each about as long as a multiply-add."""
+    """An upper bound on one invocation's operations, each about as long as a multiply-add."""
 
     def cost(node: Any) -> int:
         if isinstance(node, tirx.BufferStore | tvm.ir.TensorLoad):
@@ -70,7 +73,7 @@ class _Counter:
     def __init__(
         self, scalars: Mapping[tirx.Var, str], unrolls: bool, cost: Callable[[tirx.Stmt], int]
     ) -> None:
-        """It counts one for each iteration of a loop, and `cost` for each statement that holds no other."""
+        """Count one for each iteration of a loop, and `cost` for each leaf statement."""
         self._scalars, self._unrolls, self._cost = scalars, unrolls, cost
         self._bindings: dict[tirx.Var, tvm.ir.Expr] = {}
         self._ranges: dict[tirx.Var, tvm.sym.IntSet] = {}
@@ -87,13 +90,15 @@ class _Counter:
         if isinstance(statement, tirx.While):
             return _combine("+", self.count(statement.body), 1)
         if isinstance(statement, tirx.For):
-            passes = self._enter(statement.loop_var, statement.min, statement.extent)
-            unrolled = self._unrolls and isinstance(passes, int) and statement.kind == tirx.ForKind.UNROLLED
+            trip_count = self._enter(statement.loop_var, statement.min, statement.extent)
+            unrolled = (
+                self._unrolls and isinstance(trip_count, int) and statement.kind == tirx.ForKind.UNROLLED
+            )
             inner = self.count(statement.body)
             if unrolled:
-                return _combine("*", passes, inner)
+                return _combine("*", trip_count, inner)
             # The failing test at the end costs an iteration too.
-            return _combine("+", _combine("*", passes, _combine("+", inner, 1)), 1)
+            return _combine("+", _combine("*", trip_count, _combine("+", inner, 1)), 1)
         if isinstance(statement, tirx.AttrStmt):
             if statement.attr_key == "thread_extent":
                 self._enter(statement.node.var, statement.value * 0, statement.value)
@@ -120,12 +125,12 @@ class _Counter:
         """Note the variable's range, and give the largest extent."""
         start, extent = self._expand(start), self._expand(extent)
         if isinstance(extent, tirx.IntImm):
-            most = extent
+            max_extent = extent
         else:
-            most = tvm.sym.Analyzer().int_set(extent, self._ranges).max_value
+            max_extent = tvm.sym.Analyzer().int_set(extent, self._ranges).max_value
         self._ranges[variable] = tvm.sym.IntervalSet(start, start + extent - 1)
-        passes = self._bound(most)
-        return 1 if passes is None else passes
+        trip_count = self._bound(max_extent)
+        return 1 if trip_count is None else trip_count
 
     def _bound(self, expr: Any) -> Expr | None:
         """The value of `expr` or, where it depends on data, a limit that a `min` inside it sets."""
@@ -135,7 +140,9 @@ class _Counter:
             return self._bound(expr.value)
         if type(expr) not in _OPERATORS:
             return None
-        operator, a, b = _OPERATORS[type(expr)], self._bound(expr.a), self._bound(expr.b)
+        operator = _OPERATORS[type(expr)]
+        a = self._bound(expr.a)
+        b = self._bound(expr.b)
         if a is None or b is None:
             return (b if a is None else a) if operator == "min" else None
         by_constant = isinstance(expr.b, tirx.IntImm) and expr.b.value > 0 and operator != "%"

@@ -1,4 +1,4 @@
-"""Unrolling meets an expression many times, mostly with the same values. It is evaluated once for each."""
+"""Memoizes expressions by their variables' values, since unrolling meets the same ones many times."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from tvm import tirx
 from relax_passes.ir.search import contains
 from targets.vulkan.compiler.spirv.translator.sums import Lane
 from targets.vulkan.compiler.spirv.writer.builder import Builder
-from targets.vulkan.compiler.spirv.writer.values import Value
+from targets.vulkan.compiler.spirv.writer.values import SpirvValue
 
 Lanes: TypeAlias = tuple[Lane, ...]
 Evaluate: TypeAlias = Callable[[], Lanes]
 
 
 class _Slot:
-    """What a variable holds now. Equal values get equal numbers."""
+    """The current value of a variable. Equal values get equal numbers."""
 
     lanes: Lanes
     number: int
@@ -43,7 +43,7 @@ class Variables:
         return all(hasattr(self.slot(variable), "lanes") for variable in used)
 
     def memoized(self, expr: tvm.ir.Expr, evaluate: Evaluate) -> Evaluate:
-        """`evaluate` itself, unless the expression's variables alone decide its value."""
+        """`evaluate`, memoized if the expression's variables alone decide its value."""
         if contains(expr, (tvm.ir.TensorLoad, tvm.ir.Call)):
             return evaluate
         slots, once = list(map(self.slot, tirx.analysis.undefined_vars(expr))), self._builder.once
@@ -51,6 +51,6 @@ class Variables:
 
 
 def _identity(lane: Lane) -> object:
-    if isinstance(lane, Value):
+    if isinstance(lane, SpirvValue):
         return lane.refs
     return lane.offset, tuple((refs, factor) for refs, (_, factor) in lane.terms.items())

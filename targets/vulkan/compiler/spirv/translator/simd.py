@@ -13,10 +13,10 @@ from collections.abc import Sequence
 from targets.vulkan.compiler.spirv.translator.sums import Sum
 from targets.vulkan.compiler.spirv.writer.grammar import MemoryAccess, Op, Storage
 from targets.vulkan.compiler.spirv.writer.module import bits_of
-from targets.vulkan.compiler.spirv.writer.values import Native, Value, component
+from targets.vulkan.compiler.spirv.writer.values import Native, SpirvValue, component
 from targets.vulkan.device.info import DeviceClass, DeviceInfo, Feature
 
-_WIDEST_LOAD = 4
+_MAX_LOAD_WIDTH = 4
 
 
 def is_simd_kernel(device: DeviceInfo, workgroup_size: Sequence[int]) -> bool:
@@ -28,12 +28,12 @@ def is_simd_kernel(device: DeviceInfo, workgroup_size: Sequence[int]) -> bool:
 class AddressedLoads:
     """Reads one read-only tensor through its address."""
 
-    def __init__(self, address: Value, lane: Value, lanes: int) -> None:
+    def __init__(self, address: SpirvValue, lane: SpirvValue, lanes: int) -> None:
         self._address, self._lane, self._lanes = address, lane, lanes
         self._builder = address.builder
 
-    def load(self, dtype: str, index: Sum, guard: Value | None) -> Value | None:
-        """None unless the index is the same in all lanes but for a multiple of the lane."""
+    def load(self, dtype: str, index: Sum, guard: SpirvValue | None) -> SpirvValue | None:
+        """Load an element, or return None unless the index is uniform apart from a multiple of the lane."""
         stride = index.terms.get(self._lane.refs, (None, 0))[1]
         first = index + Sum.of(self._lane) * -stride
         if first.varies or first.from_data or (guard is not None and guard.ref.varies):
@@ -46,7 +46,7 @@ class AddressedLoads:
         if guard is not None:
             start = Sum.of(start.value().where(guard, self._address))
         # Mesa compares every pair of these loads when it builds a pipeline, so neighbours share one.
-        width = _WIDEST_LOAD if stride == 1 and self._lanes % _WIDEST_LOAD == 0 else 1
+        width = _MAX_LOAD_WIDTH if stride == 1 and self._lanes % _MAX_LOAD_WIDTH == 0 else 1
         lanes = range(0, self._lanes if stride else 1, width)
         value, *others = (
             v for lane in lanes for v in self._load_at(dtype, start + lane * stride * size, width)
@@ -55,7 +55,7 @@ class AddressedLoads:
             value = other.where(self._lane.eq(lane), value)
         return value
 
-    def _load_at(self, dtype: str, address: Sum, width: int) -> list[Value]:
+    def _load_at(self, dtype: str, address: Sum, width: int) -> list[SpirvValue]:
         builder, module = self._builder, self._builder.module
         module.require(Feature.BUFFER_ADDRESS, "a load by address")
         type_id = module.type(dtype, width)

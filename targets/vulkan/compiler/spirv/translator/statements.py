@@ -22,14 +22,14 @@ from targets.vulkan.compiler.spirv.translator.sums import SUMMED, Sum
 from targets.vulkan.compiler.spirv.writer.builder import Builder, Ref
 from targets.vulkan.compiler.spirv.writer.grammar import Op
 from targets.vulkan.compiler.spirv.writer.module import Module
-from targets.vulkan.compiler.spirv.writer.values import Native, Value
+from targets.vulkan.compiler.spirv.writer.values import Native, SpirvValue
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.plan.kernel import Kernel
 
 _JUMPS = ("tirx.break_loop", "tirx.continue_loop", "tirx.thread_return")
 # Drivers that unroll longer loops keep their loads for later loops, and run out of registers.
-_MOST_DRIVER_UNROLLING = 16
+_MAX_DRIVER_UNROLLING = 16
 
 
 def emit(name: str, func: tirx.PrimFunc, device: DeviceInfo) -> Kernel:
@@ -124,7 +124,7 @@ class _Statements:
             self._computable.add(bind.var)
             self._expressions.variables[bind.var] = self._expressions.lanes(bind.value)
 
-    def _bind_counter(self, variable: tirx.Var, value: Value) -> None:
+    def _bind_counter(self, variable: tirx.Var, value: SpirvValue) -> None:
         dtype = str(variable.ty)
         lane = Sum.of(value).as_type(dtype) if dtype in SUMMED else cast(value, dtype)
         self._expressions.variables[variable] = (lane,)
@@ -158,7 +158,8 @@ class _Statements:
             allocations[root] = Local(self._builder, dtype, length)
 
     def _store(self, store: tirx.BufferStore) -> None:
-        dtype, values = element_type(store.value.ty)[0], self._expressions.values(store.value)
+        dtype = element_type(store.value.ty)[0]
+        values = self._expressions.values(store.value)
         memory, positions = self._expressions.locate(store.buffer, *store.indices)
         values = [retyped(value, dtype, memory.dtype) for value in values]
         distances = [position + positions[0] * -1 for position in positions]
@@ -179,12 +180,13 @@ class _Statements:
             self._run(otherwise)
 
     def _for(self, loop: tirx.For) -> None:
-        """Counts iterations from 0 in 32 bits, whatever the type of the loop's variable."""
+        """Emit a loop. It counts iterations from 0 in 32 bits, whatever the type of the loop's variable."""
         builder, expressions, body = self._builder, self._expressions, loop.body
-        start, extent = Sum.of(expressions.lanes(loop.min)[0]), cast(expressions.scalar(loop.extent), "int32")
+        start = Sum.of(expressions.lanes(loop.min)[0])
+        extent = cast(expressions.scalar(loop.extent), "int32")
         step = extent.like(1) if loop.step is None else cast(expressions.scalar(loop.step), "int32")
 
-        def iterate(count: Value) -> None:
+        def iterate(count: SpirvValue) -> None:
             position = start + Sum.of(count)
             is_summed = str(loop.loop_var.ty) in SUMMED
             expressions.variables[loop.loop_var] = (position if is_summed else position.value(),)
@@ -199,9 +201,9 @@ class _Statements:
         int32 = builder.module.type("int32")
         counter = builder.variable(int32)
         builder.effect(Op.Store, counter, extent.like(0).ref)
-        counts: list[Value] = []
+        counts: list[SpirvValue] = []
 
-        def goes_on() -> Ref:
+        def condition() -> Ref:
             loaded = builder.ordered(
                 Op.Load, int32, counter, from_data=extent.ref.from_data, varies=step.ref.varies
             )
@@ -209,10 +211,10 @@ class _Statements:
             return (counts[0] < extent).ref
 
         builder.loop(
-            goes_on,
+            condition,
             lambda: iterate(counts[0]),
             lambda: builder.effect(Op.Store, counter, (counts[0] + step).ref),
-            keep_rolled=(extent.known or 0) > _MOST_DRIVER_UNROLLING or _prefetches(body),
+            keep_rolled=(extent.known or 0) > _MAX_DRIVER_UNROLLING or _prefetches(body),
         )
 
     def _while(self, loop: tirx.While) -> None:

@@ -1,4 +1,4 @@
-"""Integer expressions kept as sums of scaled terms until their value is needed.
+"""Integer expressions kept in affine form, as sums of scaled terms, until their value is needed.
 
 This shows an index's alignment, lets unrolled accesses share a base, adds loop-invariant terms
 first, and does the arithmetic of a 64-bit index in 32 bits. Wrapping arithmetic makes it all exact.
@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from targets.vulkan.compiler.spirv.emulation.conversions import cast, number
 from targets.vulkan.compiler.spirv.writer.builder import Builder, Ref
-from targets.vulkan.compiler.spirv.writer.values import Value, wrap
+from targets.vulkan.compiler.spirv.writer.values import SpirvValue, wrap
 
 # The types whose expressions are kept as sums.
 SUMMED = ("int32", "int64")
@@ -22,11 +22,11 @@ class Sum:
     builder: Builder
     dtype: str
     # Each term's value and factor. A term may be narrower than the sum, and is then extended.
-    terms: dict[tuple[Ref, ...], tuple[Value, int]]
+    terms: dict[tuple[Ref, ...], tuple[SpirvValue, int]]
     offset: int = 0
 
     @classmethod
-    def of(cls, value: Value | Sum) -> Sum:
+    def of(cls, value: SpirvValue | Sum) -> Sum:
         if isinstance(value, Sum):
             return value
         if value.known is not None:
@@ -66,8 +66,8 @@ class Sum:
     def varies(self) -> bool:
         return any(ref.varies for key in self.terms for ref in key)
 
-    def value(self) -> Value:
-        total: Value | None = None
+    def value(self) -> SpirvValue:
+        total: SpirvValue | None = None
         for key in sorted(self.terms, key=lambda refs: (max(ref.depth for ref in refs), refs)):
             value, factor = self.terms[key]
             term = cast(value, self.dtype) * factor
@@ -76,8 +76,8 @@ class Sum:
 
 
 # One scalar of an expression's value.
-Lane: TypeAlias = Value | Sum
+Lane: TypeAlias = SpirvValue | Sum
 
 
-def evaluated(lane: Lane) -> Value:
+def evaluated(lane: Lane) -> SpirvValue:
     return lane.value() if isinstance(lane, Sum) else lane

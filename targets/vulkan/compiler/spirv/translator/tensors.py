@@ -15,7 +15,7 @@ from targets.vulkan.compiler.spirv.writer.grammar import Decoration, Op, Scope, 
 from targets.vulkan.compiler.spirv.writer.module import bits_of
 from targets.vulkan.compiler.spirv.writer.values import (
     Native,
-    Value,
+    SpirvValue,
     component,
     constant,
     is_emulated,
@@ -26,14 +26,16 @@ from targets.vulkan.device.info import Feature
 _VECTOR = 4
 
 
-class Tensor(Memory):
+class StorageBuffer(Memory):
     """A storage buffer, declared once for each element type that it is accessed by."""
 
     def __init__(
         self, builder: Builder, dtype: str, binding: int, *, writes: bool, addressed: AddressedLoads | None
     ) -> None:
         super().__init__(builder, dtype)
-        self.binding, self.writes, self.reads = binding, writes, False
+        self.binding = binding
+        self.writes = writes
+        self.reads = False
         self._addressed = addressed
         self._scope = Scope.QueueFamily if self.module.has_vulkan_memory_model else Scope.Device
         self._views: dict[tuple[str, int], Ref] = {}
@@ -63,9 +65,9 @@ class Tensor(Memory):
             for view in self._views.values():
                 self.module.decorate(view.id, Decoration.Aliased)
 
-    def _pointer(self, dtype: str, lanes: int, index: Sum, guard: Value | None = None) -> Ref:
+    def _pointer(self, dtype: str, lanes: int, index: Sum, guard: SpirvValue | None = None) -> Ref:
         builder, view = self.builder, self._view(dtype, lanes)
-        length: Value = constant(builder, "uint32", 0)
+        length: SpirvValue = constant(builder, "uint32", 0)
         if index.from_data:
             length = Native(
                 builder, "uint32", builder.pure(Op.ArrayLength, self.module.type("uint32"), view, 0)
@@ -78,7 +80,7 @@ class Tensor(Memory):
         self.reads = True
         return self._pointer(dtype, 1, index), self._scope
 
-    def _read(self, dtype: str, index: Sum, guard: Value | None) -> Value:
+    def _read(self, dtype: str, index: Sum, guard: SpirvValue | None) -> SpirvValue:
         if self.writes:
             return self._fetch(dtype, index, guard)
         # An element that was read unconditionally needs no second, guarded read.
@@ -89,7 +91,7 @@ class Tensor(Memory):
             return Native(self.builder, dtype, loaded)
         return self._fetch(dtype, index, guard)
 
-    def _fetch(self, dtype: str, index: Sum, guard: Value | None) -> Value:
+    def _fetch(self, dtype: str, index: Sum, guard: SpirvValue | None) -> SpirvValue:
         builder = self.builder
         if (
             self._addressed
@@ -99,7 +101,8 @@ class Tensor(Memory):
             return value
 
         def load(lanes: int, position: Sum) -> Ref:
-            pointer, type_id = self._pointer(dtype, lanes, position, guard), self.module.type(dtype, lanes)
+            pointer = self._pointer(dtype, lanes, position, guard)
+            type_id = self.module.type(dtype, lanes)
             if self.writes:
                 return builder.ordered(Op.Load, type_id, pointer)
             return builder.once((Op.Load, pointer), lambda: builder.load_constant(type_id, pointer))
@@ -110,7 +113,7 @@ class Tensor(Memory):
                 return component(builder, dtype, load(lanes, aligned[0]), aligned[1])
         return Native(builder, dtype, load(1, index))
 
-    def _place_in_word(self, index: Sum) -> tuple[Sum, Value]:
+    def _place_in_word(self, index: Sum) -> tuple[Sum, SpirvValue]:
         """The word that holds a narrow element, and the element's lowest bit in it."""
         bits = bits_of(self.dtype)
         per_word = 32 // bits
@@ -119,7 +122,7 @@ class Tensor(Memory):
         position = index.value()
         return Sum.of(position >> per_word.bit_length() - 1), (position & per_word - 1) * bits
 
-    def load(self, index: Sum, guard: Value | None) -> Value:
+    def load(self, index: Sum, guard: SpirvValue | None) -> SpirvValue:
         self.reads = True
         if self._is_packed and (aligned := index.split(32 // bits_of(self.dtype))):
             return Packed(self._read("uint32", aligned[0], guard), self.dtype, aligned[1])
@@ -134,7 +137,7 @@ class Tensor(Memory):
             words = [self._read("uint32", position, guard) >> shift]
         return from_words(words, self.dtype)
 
-    def store(self, index: Sum, lanes: Sequence[Value]) -> None:
+    def store(self, index: Sum, lanes: Sequence[SpirvValue]) -> None:
         bits = bits_of(self.dtype)
         aligned = index.split(len(lanes)) if len(lanes) in (_VECTOR, 2 * _VECTOR) else None
         if not aligned or aligned[1] != 0 or bits > 32:
@@ -147,22 +150,22 @@ class Tensor(Memory):
             starts = range(0, len(lanes), 32 // bits)
             self._store_vectors("uint32", aligned[0], [self._word(lanes[i : i + 32 // bits]) for i in starts])
 
-    def _word(self, lanes: Sequence[Value]) -> Value:
+    def _word(self, lanes: Sequence[SpirvValue]) -> SpirvValue:
         if self._is_native_half:
             return word_of(lanes)
         bits = bits_of(self.dtype)
         low, *rest = ((to_words(value)[0] & (1 << bits) - 1) << bits * i for i, value in enumerate(lanes))
         return sum(rest, start=low)
 
-    def _store_vectors(self, dtype: str, position: Sum, values: Sequence[Value]) -> None:
-        """`position` counts runs of as many as there are `values`."""
+    def _store_vectors(self, dtype: str, position: Sum, values: Sequence[SpirvValue]) -> None:
+        """Store consecutive values as vectors. `position` is in units of `len(values)` elements."""
         width = min(len(values), _VECTOR)
         for part in range(count := len(values) // width):
             own = list(values[part * width : (part + 1) * width])
             pointer = self._pointer(dtype, width, position * count + part)
             self.builder.effect(Op.Store, pointer, vector(own) if width > 1 else own[0].ref)
 
-    def _store_scalar(self, index: Sum, value: Value) -> None:
+    def _store_scalar(self, index: Sum, value: SpirvValue) -> None:
         bits = bits_of(self.dtype)
         if self._element:
             if self._element != self.held:
@@ -174,7 +177,8 @@ class Tensor(Memory):
         else:
             # Other invocations may be storing to the same word.
             position, shift = self._place_in_word(index)
-            pointer, word = self._pointer("uint32", 1, position), to_words(value)[0]
+            pointer = self._pointer("uint32", 1, position)
+            word = to_words(value)[0]
             mask = word.like((1 << bits) - 1)
             self._atomic(Op.AtomicAnd, "uint32", pointer, self._scope, ~(mask << shift))
             self._atomic(Op.AtomicOr, "uint32", pointer, self._scope, (word & mask) << shift)

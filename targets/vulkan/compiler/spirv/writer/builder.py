@@ -25,9 +25,9 @@ class Ref(NamedTuple):
     id: int
     # How many regions enclose the definition.
     depth: int = 0
-    # Depends on tensor contents, and so cannot be trusted as an index.
+    # Whether it depends on tensor contents, and so cannot be trusted as an index.
     from_data: bool = False
-    # May differ between the invocations of a workgroup.
+    # Whether it may differ between the invocations of a workgroup.
     varies: bool = False
 
 
@@ -37,7 +37,7 @@ class _Region:
     results: dict[object, Ref] = field(default_factory=dict)
     # The keys that `once` knows only while this region is open.
     keys: list[object] = field(default_factory=list)
-    # After `prefetch`: what follows `words` and cannot move ahead of it, and the results defined there.
+    # After `prefetch`: the instructions that must stay behind the prefetched loads, and their results.
     later: list[int] | None = None
     later_ids: set[int] = field(default_factory=set)
 
@@ -70,7 +70,7 @@ class Builder:
         self._made: dict[object, Any] = {}
         self._loops: list[_Loop] = []
         self._exact = False
-        # Some invocations of the workgroup may be idle here.
+        # Whether some invocations of the workgroup may be inactive here.
         self.is_divergent = False
 
     def pure(self, op: Op, type_id: int, *operands: Ref | int) -> Ref:
@@ -102,7 +102,10 @@ class Builder:
         return result
 
     def prefetch(self) -> None:
-        """Issue here the `load_constant`s in the rest of this region. What uses their values stays behind."""
+        """Hoist to this point the `load_constant`s in the rest of this region.
+
+        Their uses stay where they are.
+        """
         region = self._regions[-1]
         region.words += region.later or []
         region.later, region.later_ids = [], set()
@@ -187,23 +190,23 @@ class Builder:
     ) -> None:
         header, test, start, next_iteration, merge = (self.module.new_id() for _ in range(5))
         with self._region():
-            self._go_on_at(header)
+            self._continue_at(header)
             self.effect(Op.LoopMerge, merge, next_iteration, _DONT_UNROLL if keep_rolled else 0)
-            self._go_on_at(test)
-            goes_on = condition()
-            self.is_divergent |= goes_on.varies
-            self.effect(Op.BranchConditional, goes_on, start, merge)
+            self._continue_at(test)
+            keeps_looping = condition()
+            self.is_divergent |= keeps_looping.varies
+            self.effect(Op.BranchConditional, keeps_looping, start, merge)
             self.effect(Op.Label, start)
             self._loops.append(_Loop(next_iteration, merge))
             body()
             self._loops.pop()
-            self._go_on_at(next_iteration)
+            self._continue_at(next_iteration)
             if step:
                 step()
             self.effect(Op.Branch, header)
             self.effect(Op.Label, merge)
 
-    def _go_on_at(self, label: int) -> None:
+    def _continue_at(self, label: int) -> None:
         self.effect(Op.Branch, label)
         self.effect(Op.Label, label)
 

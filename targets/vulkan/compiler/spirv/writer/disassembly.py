@@ -26,7 +26,9 @@ def disassemble(spirv: bytes) -> str:
 
 
 def _line(op: Op, words: list[int]) -> str:
-    kinds, texts, result = OPERANDS[op].split(), [], ""
+    kinds = OPERANDS[op].split()
+    texts = []
+    result = ""
     while words:
         # The words past the last operand are its parameters, or the rest of a wide number.
         kind = "LiteralInteger" if not kinds else kinds[0][:-1] if kinds[0].endswith("*") else kinds.pop(0)

@@ -78,7 +78,7 @@ class Module:
     def __init__(self, device: DeviceInfo) -> None:
         self.device = device
         self.features: set[Feature] = set()
-        # Beyond those that come with `features`.
+        # The capabilities beyond those that come with `features`.
         self.capabilities = {Capability.Shader}
         self._last_id = 0
         self._interned: dict[object, int] = {}
@@ -96,7 +96,10 @@ class Module:
 
     @property
     def has_vulkan_memory_model(self) -> bool:
-        """Cooperative matrices need it. It asks each access to say whether other threads take part."""
+        """Whether the module uses the Vulkan memory model, as cooperative matrices require.
+
+        Each access must then say whether other threads take part.
+        """
         return Feature.COOPERATIVE_MATRIX in self.features
 
     @property
@@ -164,7 +167,7 @@ class Module:
         return block
 
     def constant(self, dtype: str, value: float) -> int:
-        # Keyed by spelling, since 0.0 == -0.0 and NaN != NaN.
+        # Keyed by repr, since 0.0 == -0.0 and NaN != NaN.
         key = (dtype, repr(value))
         if key not in self._interned:
             type_id, self._interned[key] = self.type(dtype), self.new_id()
@@ -177,7 +180,8 @@ class Module:
         return self._interned[key]
 
     def variable(self, storage: Storage, pointee: int) -> int:
-        pointer, variable = self.pointer(storage, pointee), self.new_id()
+        pointer = self.pointer(storage, pointee)
+        variable = self.new_id()
         self._declarations += instruction(Op.Variable, pointer, variable, storage)
         if storage == Storage.Input:
             self._inputs.append(variable)
@@ -191,7 +195,8 @@ class Module:
 
     def assemble(self, body: Sequence[int], workgroup_size: Sequence[int]) -> bytes:
         void = self.declare_type(Op.TypeVoid)
-        signature, main = self.declare_type(Op.TypeFunction, void), self.new_id()
+        signature = self.declare_type(Op.TypeFunction, void)
+        main = self.new_id()
         modes = instruction(Op.ExecutionMode, main, ExecutionMode.LocalSize, *workgroup_size)
         if "float16" in self._interned and self.half_rounding:
             self.features.add(self.half_rounding)

@@ -17,7 +17,7 @@ from targets.vulkan.compiler.spirv.writer.grammar import Glsl, Op
 from targets.vulkan.compiler.spirv.writer.module import bits_of
 from targets.vulkan.device.info import Feature
 
-# Operation: its fold on constants, then its instruction for signed, unsigned, float and bool operands.
+# For each operation: its constant fold, then its instruction for signed, unsigned, float and bool operands.
 _BINARY: dict[str, tuple[Callable[[Any, Any], Any], Op | None, Op | None, Op | None, Op | None]] = {
     "+": (operator.add, Op.IAdd, Op.IAdd, Op.FAdd, Op.LogicalOr),
     "-": (operator.sub, Op.ISub, Op.ISub, Op.FSub, Op.LogicalNotEqual),
@@ -44,7 +44,7 @@ def wrap(value: int, dtype: str) -> int:
     return value - modulus if dtype[0] == "i" and 2 * value >= modulus else value
 
 
-class Value(ABC):
+class SpirvValue(ABC):
     """A bool, or an integer or float of a width that kernels compute in."""
 
     builder: Builder
@@ -58,14 +58,14 @@ class Value(ABC):
         """The SPIR-V results that hold the value."""
 
     @abstractmethod
-    def like(self, other: Value | float) -> Value:
+    def like(self, other: SpirvValue | float) -> SpirvValue:
         """`other`, where a Python number becomes a constant of this type."""
 
     @abstractmethod
-    def apply(self, operation: str, other: Value) -> Value: ...
+    def apply(self, operation: str, other: SpirvValue) -> SpirvValue: ...
 
     @abstractmethod
-    def where(self, condition: Value, otherwise: Value | float) -> Value: ...
+    def where(self, condition: SpirvValue, otherwise: SpirvValue | float) -> SpirvValue: ...
 
     @property
     def ref(self) -> Ref:
@@ -80,106 +80,107 @@ class Value(ABC):
     def is_signed(self) -> bool:
         return self.dtype[0] == "i"
 
-    def __add__(self, other: Value | float) -> Value:
+    def __add__(self, other: SpirvValue | float) -> SpirvValue:
         return self.apply("+", self.like(other))
 
-    def __sub__(self, other: Value | float) -> Value:
+    def __sub__(self, other: SpirvValue | float) -> SpirvValue:
         return self.apply("-", self.like(other))
 
-    def __rsub__(self, other: float) -> Value:
+    def __rsub__(self, other: float) -> SpirvValue:
         return self.like(other) - self
 
-    def __mul__(self, other: Value | float) -> Value:
+    def __mul__(self, other: SpirvValue | float) -> SpirvValue:
         return self.apply("*", self.like(other))
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __truediv__(self, other: Value | float) -> Value:
-        """Integers round toward zero, and give 0 for a divisor of 0."""
+    def __truediv__(self, other: SpirvValue | float) -> SpirvValue:
+        """Divide. Integers round toward zero, and give 0 for a divisor of 0."""
         divisor = self.like(other)
         if self.is_float or (divisor.known or 0) > 0:
             return self.apply("/", divisor)
         # The lowest integer over -1 overflows, which traps on some CPU drivers.
-        by_zero, by_minus_one = divisor.eq(0), divisor.eq(-1) & self.is_signed
+        by_zero = divisor.eq(0)
+        by_minus_one = divisor.eq(-1) & self.is_signed
         quotient = self.apply("/", divisor.where(~(by_zero | by_minus_one), 1))
         return (-self).where(by_minus_one, quotient).where(~by_zero, 0)
 
-    def __rtruediv__(self, other: float) -> Value:
+    def __rtruediv__(self, other: float) -> SpirvValue:
         return self.like(other) / self
 
-    def __mod__(self, other: Value | int) -> Value:
+    def __mod__(self, other: SpirvValue | int) -> SpirvValue:
         """The integer remainder with the dividend's sign."""
         divisor = self.like(other)
         return (self - self / divisor * divisor).where(divisor.ne(0), 0)
 
-    def __and__(self, other: Value | int) -> Value:
+    def __and__(self, other: SpirvValue | int) -> SpirvValue:
         return self.apply("&", self.like(other))
 
-    def __or__(self, other: Value | int) -> Value:
+    def __or__(self, other: SpirvValue | int) -> SpirvValue:
         return self.apply("|", self.like(other))
 
-    def __xor__(self, other: Value | int) -> Value:
+    def __xor__(self, other: SpirvValue | int) -> SpirvValue:
         return self.apply("^", self.like(other))
 
-    def __lshift__(self, other: Value | int) -> Value:
+    def __lshift__(self, other: SpirvValue | int) -> SpirvValue:
         return self.apply("<<", self.like(other))
 
-    def __rshift__(self, other: Value | int) -> Value:
+    def __rshift__(self, other: SpirvValue | int) -> SpirvValue:
         return self.apply(">>", self.like(other))
 
-    def __invert__(self) -> Value:
+    def __invert__(self) -> SpirvValue:
         return self ^ -1
 
-    def __neg__(self) -> Value:
+    def __neg__(self) -> SpirvValue:
         return self * -1 if self.is_float else 0 - self
 
-    def __lt__(self, other: Value | float) -> Value:
+    def __lt__(self, other: SpirvValue | float) -> SpirvValue:
         return self.apply("<", self.like(other))
 
-    def __le__(self, other: Value | float) -> Value:
+    def __le__(self, other: SpirvValue | float) -> SpirvValue:
         return self.apply("<=", self.like(other))
 
-    def __gt__(self, other: Value | float) -> Value:
+    def __gt__(self, other: SpirvValue | float) -> SpirvValue:
         return self.like(other).apply("<", self)
 
-    def __ge__(self, other: Value | float) -> Value:
+    def __ge__(self, other: SpirvValue | float) -> SpirvValue:
         return self.like(other).apply("<=", self)
 
-    def eq(self, other: Value | float) -> Value:
+    def eq(self, other: SpirvValue | float) -> SpirvValue:
         return self.apply("==", self.like(other))
 
-    def ne(self, other: Value | float) -> Value:
+    def ne(self, other: SpirvValue | float) -> SpirvValue:
         return self.apply("!=", self.like(other))
 
-    def __abs__(self) -> Value:
+    def __abs__(self) -> SpirvValue:
         return self.glsl(Glsl.FAbs) if self.is_float else (-self).where(self < 0, self)
 
-    def is_nan(self) -> Value:
+    def is_nan(self) -> SpirvValue:
         if not self.is_float or self.known is not None:
             return constant(self.builder, "bool", self.known != self.known)
         return self.unary(Op.IsNan, "bool")
 
-    def minimum(self, other: Value | float) -> Value:
-        """NaN in either operand comes through."""
+    def minimum(self, other: SpirvValue | float) -> SpirvValue:
+        """The smaller value. NaN in either operand propagates."""
         return self.like(other).where(self._yields_to(other, self > other), self)
 
-    def maximum(self, other: Value | float) -> Value:
+    def maximum(self, other: SpirvValue | float) -> SpirvValue:
         return self.like(other).where(self._yields_to(other, self < other), self)
 
-    def _yields_to(self, other: Value | float, is_beaten: Value) -> Value:
+    def _yields_to(self, other: SpirvValue | float, is_beaten: SpirvValue) -> SpirvValue:
         return is_beaten | self.like(other).is_nan()
 
-    def unary(self, op: Op, dtype: str) -> Value:
+    def unary(self, op: Op, dtype: str) -> SpirvValue:
         return Native(self.builder, dtype, self.builder.pure(op, self.builder.module.type(dtype), self.ref))
 
-    def glsl(self, function: Glsl, *others: Value) -> Value:
+    def glsl(self, function: Glsl, *others: SpirvValue) -> SpirvValue:
         module = self.builder.module
         operands = (value.ref for value in (self, *others))
         result = self.builder.pure(Op.ExtInst, module.type(self.dtype), module.glsl, function, *operands)
         return Native(self.builder, self.dtype, result)
 
 
-class Native(Value):
+class Native(SpirvValue):
     """A value of a type that the device has."""
 
     def __init__(self, builder: Builder, dtype: str, ref: Ref, known: Any = None) -> None:
@@ -189,10 +190,10 @@ class Native(Value):
     def refs(self) -> tuple[Ref, ...]:
         return (self._ref,)
 
-    def like(self, other: Value | float) -> Value:
-        return other if isinstance(other, Value) else constant(self.builder, self.dtype, other)
+    def like(self, other: SpirvValue | float) -> SpirvValue:
+        return other if isinstance(other, SpirvValue) else constant(self.builder, self.dtype, other)
 
-    def apply(self, operation: str, other: Value) -> Value:
+    def apply(self, operation: str, other: SpirvValue) -> SpirvValue:
         fold, *instructions = _BINARY[operation]
         dtype = "bool" if operation in _COMPARISONS else self.dtype
         if not self.is_float:
@@ -211,8 +212,8 @@ class Native(Value):
         ref = self.builder.pure(op, self.builder.module.type(dtype), self.ref, other.ref)
         return Native(self.builder, dtype, ref)
 
-    def _unfolded(self, operation: str, other: Value) -> Value | None:
-        """Float arithmetic that lavapipe folds to a constant, even where it is asked to keep NaN."""
+    def _unfolded(self, operation: str, other: SpirvValue) -> SpirvValue | None:
+        """Explicit results for float arithmetic that lavapipe folds, even when asked to preserve NaN."""
         if operation == "/" and other.known == 0:
             infinity = self.like(math.copysign(math.inf, other.known))
             return (-infinity).where(self < 0, infinity.where(self > 0, math.nan))
@@ -225,7 +226,7 @@ class Native(Value):
             return self.like(0).where(abs(self) < math.inf, math.nan)
         return None
 
-    def _shortcut(self, operation: str, other: Value) -> Value | None:
+    def _shortcut(self, operation: str, other: SpirvValue) -> SpirvValue | None:
         if self.dtype == "bool" and operation in "&|":
             for flag, rest in ((self, other), (other, self)):
                 if flag.known is not None:
@@ -234,7 +235,7 @@ class Native(Value):
             return self
         return None
 
-    def where(self, condition: Value, otherwise: Value | float) -> Value:
+    def where(self, condition: SpirvValue, otherwise: SpirvValue | float) -> SpirvValue:
         other = self.like(otherwise)
         if condition.known is not None:
             return self if condition.known else other
@@ -259,7 +260,7 @@ def is_emulated(builder: Builder, dtype: str) -> bool:
     return dtype in ("int64", "uint64") and not builder.module.offers(Feature.INT64)
 
 
-def as_bits(value: Value, dtype: str) -> Value:
+def as_bits(value: SpirvValue, dtype: str) -> SpirvValue:
     """The same bits under another native type of the same width."""
     if value.dtype == dtype:
         return value
@@ -268,7 +269,7 @@ def as_bits(value: Value, dtype: str) -> Value:
     return value.unary(Op.Bitcast, dtype)
 
 
-def vector(lanes: list[Value] | tuple[Value, ...]) -> Ref:
+def vector(lanes: list[SpirvValue] | tuple[SpirvValue, ...]) -> Ref:
     builder = lanes[0].builder
     type_id = builder.module.type(lanes[0].dtype, len(lanes))
     return builder.pure(Op.CompositeConstruct, type_id, *(lane.ref for lane in lanes))
