@@ -27,7 +27,7 @@ _QUICK_TARGET = {"kind": "llvm", "opt-level": 1}
 
 
 def pipeline() -> tvm.transform.Pass:
-    """For `tvm.compile(mod, "llvm", relax_pipeline=cpu.pipeline())`. It keeps every signature."""
+    """The passes for `tvm.compile(mod, "llvm", relax_pipeline=cpu.pipeline())`. All signatures stay."""
     return tvm.transform.Sequential([rp.optimize(), *_lowering()], name="cpu.pipeline")
 
 
@@ -59,7 +59,10 @@ def run(mod: tvm.IRModule, function_name: str, args: Sequence[np.ndarray]) -> li
 
 
 def _require_host_memory(size: int) -> None:
-    """A system that overcommits would grant it, and then end the process."""
+    """Refuse a size beyond the host's memory.
+
+    A system that overcommits would grant it, and then end the process.
+    """
     if hasattr(os, "sysconf") and size > (held := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
         raise rp.Error(
             f"preparing the weights needs at least {size >> 20} MiB, but the host has {held >> 20} MiB. "

@@ -1,4 +1,4 @@
-"""TVM sets a reduction's initial value in its first step, which a reduction over nothing never takes."""
+"""Hoists reductions' initial values. TVM sets one in the first step, which an empty reduction never takes."""
 
 from contextlib import suppress
 

@@ -23,14 +23,14 @@ def mend_scalars(func: tirx.PrimFunc, *_: object) -> tirx.PrimFunc:
 
 
 def _bools_as_integers(operation: Scalar) -> Scalar:
-    """TVM takes an operation on bools for one on floats."""
+    """Compute an operation on bools with integers, since TVM takes it for one on floats."""
     if str(operation.a.ty) != "bool":
         return operation
     return type(operation)(operation.a.astype("int8"), operation.b.astype("int8")).astype("bool")
 
 
 def _divide_without_trapping(division: Scalar) -> Scalar:
-    """A processor traps on a divisor of 0, and on the lowest integer over -1. The results are NumPy's."""
+    """Divide with NumPy's results. A processor traps on a divisor of 0, and on the lowest integer over -1."""
     dtype = str(division.ty)
     if "float" in dtype:
         return _in_wide_floats(type(division), division.a, division.b)
@@ -38,7 +38,8 @@ def _divide_without_trapping(division: Scalar) -> Scalar:
         return division
     # Named, so that nested divisions do not grow exponentially.
     a, b = tirx.Var("dividend", dtype), tirx.Var("divisor", dtype)
-    # What turns those two divisors into 1. TVM would simplify a select away, or fail on its condition.
+    # An offset that turns those two divisors into 1. TVM would simplify a select away, or fail on its
+    # condition.
     shift = b.equal(tirx.const(0, dtype)).astype(dtype)
     if not dtype.startswith("u"):
         shift += b.equal(tirx.const(-1, dtype)).astype(dtype) * tirx.const(2, dtype)
@@ -49,7 +50,10 @@ def _divide_without_trapping(division: Scalar) -> Scalar:
 
 
 def _extreme_with_nan(extreme: Scalar) -> Scalar:
-    """TVM compares and selects, which passes on only the second operand's NaN."""
+    """A min or max that propagates NaN.
+
+    TVM compares and selects, which passes on only the second operand's NaN.
+    """
     if "float" not in str(extreme.ty):
         return _bools_as_integers(extreme)
     name = "llvm.maximum" if isinstance(extreme, tirx.Max) else "llvm.minimum"
@@ -59,7 +63,7 @@ def _extreme_with_nan(extreme: Scalar) -> Scalar:
 
 
 def _buildable_function(call: Scalar) -> Scalar:
-    """TVM has no `fmod` here, and most of its other functions take no float16."""
+    """Replace calls that TVM cannot build: it has no `fmod` here, and few functions for float16."""
     if getattr(call.op, "name", "") == "tirx.fmod":
         return _in_wide_floats(tirx.Mod, *call.args)
     if not all(str(part.ty) == "float16" for part in (call, *call.args)):

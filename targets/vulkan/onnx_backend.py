@@ -25,7 +25,7 @@ class _Prepared(base.BackendRep):
         self._model, self._names = model, output_names
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """`inputs` is a list in the model's order, a dict by name, or one array."""
+        """Run the model. `inputs` is a list in the model's order, a dict by name, or one array."""
         if isinstance(inputs, Mapping):
             by_name = self._model.run(inputs)
             outputs = [by_name[name] for name in self._names]
@@ -53,7 +53,10 @@ def is_compatible(model: onnx.ModelProto, device: str = "VULKAN", **kwargs: Any)
 
 
 def prepare(model: onnx.ModelProto, device: str = "VULKAN", **kwargs: Any) -> base.BackendRep:
-    """`shapes`, `values` and `precision` are passed on to `vulkan.compile`; other options are ignored."""
+    """Compile the model.
+
+    `shapes`, `values` and `precision` are passed on to `vulkan.compile`; other options are ignored.
+    """
     if (index := _index(device)) is None:
         raise InputError(f"The device {device!r} is unknown. Use 'VULKAN', or 'VULKAN:1' for the second.")
     options = {name: kwargs[name] for name in ("shapes", "values", "precision") if name in kwargs}
@@ -73,7 +76,10 @@ def run_node(
     outputs_info: Any = None,
     **kwargs: Any,
 ) -> tuple[Any, ...]:
-    """`inputs` has an array for each input that the node names. `opset_version` is by default the newest."""
+    """Run one node.
+
+    `inputs` has an array for each input that the node names. `opset_version` is by default the newest.
+    """
     names = [name for name in node.input if name]
     if len(inputs) != len(names):
         raise InputError(f"The node takes {len(names)} inputs ({', '.join(names)}), but got {len(inputs)}.")

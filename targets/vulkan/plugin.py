@@ -28,7 +28,10 @@ MODULE_VERSION = 2
 
 
 def register(replace: bool = False) -> None:
-    """A TVM build that has its own Vulkan back end keeps it, unless `replace` is set."""
+    """Register the back end.
+
+    A TVM build that has its own Vulkan back end keeps it, unless `replace` is set.
+    """
     if not replace and tvm_ffi.get_global_func("device_api.vulkan", allow_missing=True) is not None:
         return
     versions.require_tvm()

@@ -24,7 +24,7 @@ from targets.vulkan.plan.request import Request, is_torch_program
 from targets.vulkan.plan.steps import Compiled
 from targets.vulkan.support import cache
 
-# How protobuf spells the key under which a tensor names the file that holds its data.
+# The protobuf encoding of the key under which a tensor names the file that holds its data.
 _EXTERNAL_DATA = b"\n\x08location"
 
 
@@ -53,7 +53,10 @@ def compile_cached(
 def cached_together(
     identity: bytes, settings: list[Any], device: DeviceInfo, build: Callable[[], list[Compiled]]
 ) -> list[Compiled]:
-    """Two plans. The arrays that they share are stored once, and are shared again when they are read."""
+    """Two plans, from the cache or from `build`.
+
+    The arrays that they share are stored once, and are shared again when they are read.
+    """
     if not _may_cache():
         return build()
     name = _name(identity, settings, device)
@@ -85,7 +88,7 @@ def _decode_pair(stored: bytes, name: str) -> list[Compiled]:
 
 
 def _entry_name(request: Request, device: DeviceInfo) -> str | None:
-    """None where what decides the result cannot be told."""
+    """The name of the request's cache entry, or None if not everything that decides the result is known."""
     is_file_alone = (
         isinstance(request.model, str | os.PathLike) and request.weights is None and not request.values
     )
@@ -104,7 +107,7 @@ def _entry_name(request: Request, device: DeviceInfo) -> str | None:
 
 
 def _name(content: bytes, settings: list[Any], device: DeviceInfo) -> str:
-    """It stands for everything that decides the result."""
+    """A cache entry's name, which is a digest of everything that decides the result."""
     text = json.dumps([settings, device.to_json(), records.load(device)], sort_keys=True)
     return cache.entry_name("model", content, text.encode(), *_compiler_identity())
 

@@ -122,7 +122,8 @@ def tune_request(
     request: Request, device: int, seconds: float, progress: Callable[[str], None]
 ) -> list[Outcome]:
     progress("Reading the model")
-    mod, info = door.importing.import_request(request).module, device_info(device)
+    mod = door.importing.import_request(request).module
+    info = device_info(device)
     with door.driver.explaining_tvm_errors():
         return door.search.tune(
             mod, info, device, seconds, progress, request.precision, request.typical, request.winograd

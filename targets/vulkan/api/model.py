@@ -15,7 +15,7 @@ from targets.vulkan.errors import InputError
 from targets.vulkan.plan.file import write_model
 from targets.vulkan.plan.steps import Plan, Port, Source
 from targets.vulkan.runtime import open_device, refuse_if_forked
-from targets.vulkan.runtime.executor import Executor, Memory
+from targets.vulkan.runtime.executor import Executor, MemoryUsage
 from targets.vulkan.runtime.inputs import bind_inputs
 from targets.vulkan.runtime.tensor import Tensor
 
@@ -27,25 +27,31 @@ class DispatchTime:
     seconds: float
     # The position of `source` in the plan, which the dispatches of one call share.
     call: int
-    # The sizes of its tensors.
+    # The total size of the dispatch's tensors.
     bytes: int
 
 
 class Model(ABC):
-    """Made by `vulkan.compile` and `vulkan.load`. Threads may share it; their calls take turns."""
+    """A compiled model, made by `vulkan.compile` or `vulkan.load`.
+
+    Threads may share it; their calls run one at a time.
+    """
 
     @property
     @abstractmethod
     def inputs(self) -> tuple[Port, ...]:
-        """Each has a `name`, a `dtype` and a `shape`, in which a string is a symbolic size."""
+        """The inputs. Each has a `name`, a `dtype` and a `shape`, in which a string is a symbolic size."""
 
     @property
     @abstractmethod
     def outputs(self) -> tuple[Port, ...]:
-        """Described as the inputs are."""
+        """The outputs, described as the inputs are."""
 
     def __call__(self, *inputs: Any) -> Any:
-        """Inputs in the model's order. Returns one array, or a tuple if the model has several outputs."""
+        """Run on inputs in the model's order.
+
+        Returns one array, or a tuple if the model has several outputs.
+        """
         if len(inputs) != len(self.inputs):
             raise InputError(
                 f"The model takes {len(self.inputs)} inputs, but got {len(inputs)}. "
@@ -55,7 +61,7 @@ class Model(ABC):
         return outputs[0][1] if len(outputs) == 1 else tuple(value for _, value in outputs)
 
     def run(self, inputs: Mapping[str, Any], into: Mapping[str, Tensor] | None = None) -> dict[str, Any]:
-        """Inputs by name, outputs by name. No later run changes an array that was returned.
+        """Run on named inputs, and return named outputs. No later run changes an array that was returned.
 
         An output that `into` names stays on the device, in that tensor.
         """
@@ -78,7 +84,7 @@ class Model(ABC):
         """Measure the device time of each dispatch, in one run in which they do not overlap."""
 
     @abstractmethod
-    def _memory(self) -> Memory:
+    def _memory(self) -> MemoryUsage:
         """Measure the memory that the last run took."""
 
 
@@ -133,7 +139,7 @@ class CompiledModel(Model):
             for replay, launch, seconds in timed
         ]
 
-    def _memory(self) -> Memory:
+    def _memory(self) -> MemoryUsage:
         with self._lock:
             return self._open().memory()
 

@@ -14,16 +14,19 @@ from targets.vulkan.api.model import CompiledModel, DispatchTime, Model
 from targets.vulkan.errors import InputError, ModelError
 from targets.vulkan.plan.request import Request
 from targets.vulkan.plan.steps import Port
-from targets.vulkan.runtime.executor import Memory
+from targets.vulkan.runtime.executor import MemoryUsage
 from targets.vulkan.runtime.inputs import bind_inputs
 from targets.vulkan.runtime.tensor import Tensor
 
-# Each holds a copy of the weights.
+# The limit on specializations that are kept, since each holds a copy of the weights.
 _KEPT_MODELS = 4
 
 
 def values_wanted(error: Exception) -> list[str]:
-    """The inputs that an importer asks to have fixed. Importing one to find out would import TVM."""
+    """The inputs that an importer's error asks to have fixed.
+
+    This avoids importing the error's class, which would import TVM.
+    """
     frontends = sys.modules.get("relax_passes.frontends")
     return list(error.names) if frontends and isinstance(error, frontends.NeedsValues) else []  # type: ignore[attr-defined]
 
@@ -38,7 +41,10 @@ class SpecializingModel(Model):
         inputs: Sequence[Port],
         build: Callable[[Request], CompiledModel],
     ) -> None:
-        self._request, self._names, self._inputs, self._build = request, list(names), tuple(inputs), build
+        self._request = request
+        self._names = list(names)
+        self._inputs = tuple(inputs)
+        self._build = build
         self._models: OrderedDict[str, CompiledModel] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -48,7 +54,7 @@ class SpecializingModel(Model):
 
     @property
     def outputs(self) -> tuple[Port, ...]:
-        """Those of the last call."""
+        """The outputs of the last call."""
         return self._latest().outputs
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -67,7 +73,7 @@ class SpecializingModel(Model):
         model, others = self._specialized(inputs)
         return model._dispatch_times(others)
 
-    def _memory(self) -> Memory:
+    def _memory(self) -> MemoryUsage:
         return self._latest()._memory()
 
     def _dependence(self) -> str:
@@ -90,7 +96,7 @@ class SpecializingModel(Model):
         return model, {port.name: arrays[port.name] for port in model.inputs}
 
     def _try(self, arrays: Mapping[str, Any]) -> CompiledModel | None:
-        """None if these values showed that more inputs must be fixed."""
+        """The model for these values, or None if they showed that more inputs must be fixed."""
         fixed = {
             n: arrays[n].numpy() if isinstance(arrays[n], Tensor) else arrays[n].copy() for n in self._names
         }

@@ -30,7 +30,7 @@ class Feature(str, Enum):
     SUBGROUP_ARITHMETIC = "subgroupArithmetic"
     # Shuffles in compute shaders, with full subgroups of a known size.
     SUBGROUP_SHUFFLE = "subgroupShuffle"
-    # Tensor cores. With the Vulkan memory model and all that shuffles need.
+    # Tensor cores. This implies the Vulkan memory model and all that shuffles need.
     COOPERATIVE_MATRIX = "cooperativeMatrix"
 
 
@@ -80,9 +80,9 @@ class DeviceInfo:
     # Loop iterations that one invocation may run before the driver silently leaves its loops.
     loop_budget: int | None = None
     mma_shapes: tuple[MmaShape, ...] = ()
-    # Of a profile: the shapes that some of its devices have, at the profile's subgroup size.
+    # For a profile: the shapes that only some of its devices have, at the profile's subgroup size.
     optional_mma_shapes: tuple[MmaShape, ...] = ()
-    # The most that it could hold. A profile states none.
+    # The most memory that the device could hold. A profile states none.
     memory_bytes: int | None = None
 
     @property
@@ -91,12 +91,15 @@ class DeviceInfo:
         return tuple(shape[:3] for shape in self.mma_shapes if shape == MmaShape(*shape[:3]))
 
     def with_tensor_cores(self, shape: MmaShape) -> DeviceInfo:
-        """Those of a profile's devices that have this one of its optional shapes."""
+        """The record for those of a profile's devices that have `shape`, one of its optional shapes."""
         features = self.features | _TENSOR_CORE_FEATURES
         return replace(self, features=features, mma_shapes=(shape,), optional_mma_shapes=())
 
     def require_room(self, size: int) -> None:
-        """Drivers that overcommit would grant such memory, and the system would then end the process."""
+        """Refuse a size beyond the device's memory.
+
+        Drivers that overcommit would grant it, and the system would then end the process.
+        """
         if self.memory_bytes is not None and size > self.memory_bytes:
             raise UnsupportedError(
                 f"The model needs at least {size >> 20} MiB, but {self.name} has "

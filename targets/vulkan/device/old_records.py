@@ -24,7 +24,7 @@ def migrated(signature: str, old: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _product(signature: str, old: Mapping[str, Any]) -> dict[str, Any]:
-    """Its `depth` counted vectors of four elements, or of four words of bytes."""
+    """Migrate a GEMM config. The old `depth` counted vectors of four elements, or of four words of bytes."""
     workers = (2, 2) if old["matrix"] else (old["threads_m"], old["threads_n"])
     return {
         "block_m": old["threads_m"] * old["rows"],
@@ -40,7 +40,7 @@ def _product(signature: str, old: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def distance(record: Mapping[str, Any], config: Mapping[str, Any]) -> float:
-    """In doublings, over the fields that both have."""
+    """How far a config is from a record, in doublings, over the fields that both have."""
     total = 0.0
     for name in record.keys() & config.keys():
         wanted, offered = record[name], config[name]

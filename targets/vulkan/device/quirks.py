@@ -16,18 +16,21 @@ _AMD_DRIVERS, _INTEL_DRIVERS, _QUALCOMM_DRIVER = (1, 2), (5, 6), 8
 
 
 def _is_old_lavapipe(report: Report) -> bool:
-    """Its faults were seen on Mesa 22.3 and not on 26.2. The versions between are assumed to have them."""
+    """Whether the driver is lavapipe before Mesa 26.
+
+    Its faults were seen on Mesa 22.3 and not on 26.2. The versions between are assumed to have them.
+    """
     return report["driverName"] == "llvmpipe" and bool(re.match(r"Mesa (1\d|2[0-5])\.", report["driverInfo"]))
 
 
 def _is_amds_own_before_rdna3(report: Report) -> bool:
-    """RDNA3 was the first to have a dot product of signed by unsigned bytes."""
+    """Whether AMD's own driver runs a chip before RDNA3, the first with a mixed-sign byte dot product."""
     is_rdna3 = report["integerDotProduct4x8BitPackedMixedSignednessAccelerated"]
     return report["driverID"] in _AMD_DRIVERS and not is_rdna3
 
 
 def _is_intel_before_xe2(report: Report) -> bool:
-    """Xe2 was the first to have no subgroups of 8."""
+    """Whether the chip is Intel's and older than Xe2, the first to have no subgroups of 8."""
     return report["driverID"] in _INTEL_DRIVERS and report["minSubgroupSize"] < 16
 
 
@@ -37,7 +40,7 @@ def _without_tensor_cores(device: DeviceInfo) -> DeviceInfo:
 
 # Which devices have the fault, and the correction.
 QUIRKS: list[tuple[Callable[[Report], bool], Callable[[DeviceInfo], DeviceInfo]]] = [
-    # It counts loop iterations, and silently leaves at this limit.
+    # Old lavapipe counts loop iterations, and silently leaves loops at this limit.
     (_is_old_lavapipe, lambda device: replace(device, loop_budget=65535)),
     # `int64(thread index) < constant` takes the wrong branch. Emulated int64 is exact.
     (_is_old_lavapipe, lambda device: replace(device, features=device.features - {Feature.INT64})),
@@ -48,7 +51,7 @@ QUIRKS: list[tuple[Callable[[Report], bool], Callable[[DeviceInfo], DeviceInfo]]
     (lambda report: report["driverID"] == _QUALCOMM_DRIVER, _without_tensor_cores),
     # These drivers report cooperative matrices on chips that have no tensor cores (ggml).
     (_is_amds_own_before_rdna3, _without_tensor_cores),
-    # They are slower than plain multiply-adds there (ggml).
+    # Cooperative matrices are slower than plain multiply-adds on these chips (ggml).
     (_is_intel_before_xe2, _without_tensor_cores),
 ]
 

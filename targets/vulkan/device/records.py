@@ -66,7 +66,7 @@ def store(device: DeviceInfo, new: Records) -> None:
 
 
 def _read(path: Path) -> Records:
-    """A damaged file counts as empty, since tuning again rebuilds it."""
+    """The records in a file. A damaged file counts as empty, since tuning again rebuilds it."""
     try:
         stored = json.loads(path.read_bytes())
         if stored["version"] > _FORMAT_VERSION:

@@ -41,7 +41,7 @@ def place(tensors: Sequence[Lifetime]) -> tuple[list[int], int]:
 
 
 def least_bytes(plan: Plan, weights: Mapping[str, np.ndarray]) -> int:
-    """What every run needs, whatever its inputs."""
+    """A lower bound on the device memory that every run needs, whatever its inputs."""
     allocated = [s.size for s in plan.steps if isinstance(s, Allocate) and isinstance(s.size, int)]
     return weight_bytes(weights) + max([port_bytes(plan.inputs), *allocated])
 
@@ -51,7 +51,7 @@ def weight_bytes(weights: Mapping[str, np.ndarray]) -> int:
 
 
 def port_bytes(ports: Iterable[Port]) -> int:
-    """Of those whose sizes are all numbers."""
+    """The total bytes of the ports whose shapes are fixed."""
     shapes: list[tuple[Any, str]] = [(port.shape, port.dtype) for port in ports]
     return sum(
         math.prod(shape) * numpy_dtype(dtype).itemsize

@@ -64,8 +64,8 @@ def names_in(expr: Expr) -> set[str]:
     return {expr} if isinstance(expr, str) else set()
 
 
-def spell(expr: Expr) -> str:
+def format_expr(expr: Expr) -> str:
     if not isinstance(expr, tuple):
         return str(expr)
-    name, *operands = map(spell, expr)
+    name, *operands = map(format_expr, expr)
     return f"{name}({', '.join(operands)})" if name.isalpha() else f"({f' {name} '.join(operands)})"

@@ -48,7 +48,7 @@ def encode_model(plan: Plan, weights: Mapping[str, np.ndarray]) -> list[bytes]:
 
 
 def is_model_file(path: Path) -> bool:
-    """By its name or its first bytes, so that a damaged file is still reported as one of ours."""
+    """Whether the name or the first bytes are a model file's, so that a damaged one is recognized too."""
     if path.suffix == ".rvk":
         return True
     try:
@@ -67,9 +67,10 @@ def read_model(path: str | os.PathLike[str]) -> tuple[Plan, dict[str, np.ndarray
 
 
 def decode_model(file: BufferedIOBase, name: str) -> tuple[Plan, dict[str, np.ndarray]]:
-    """The model lies between the file's position and its end."""
+    """Decode the model that lies between the file's position and its end."""
     remedy = "Copy it again, or compile the model again."
-    start, header = file.tell(), file.read(_HEADER.size)
+    start = file.tell()
+    header = file.read(_HEADER.size)
     if not header.startswith(MAGIC):
         raise ModelError(f"{name} is not a relax-vulkan model. Make one with `relax-vulkan compile`.")
     _, version, text_size, tensors_size, digest = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
@@ -84,12 +85,14 @@ def decode_model(file: BufferedIOBase, name: str) -> tuple[Plan, dict[str, np.nd
         raise ModelError(f"{name} {problem}: it has {found} bytes, not {expected}. {remedy}")
     file.seek(start + _HEADER.size)
     # NumPy asks for huge pages, which fill sooner than those of a `bytes`.
-    text, tensors = file.read(text_size), np.empty(tensors_size, np.uint8).data
+    text = file.read(text_size)
+    tensors = np.empty(tensors_size, np.uint8).data
     file.readinto(tensors)
     if _digest(version, text, tensors) != digest:
         raise ModelError(f"{name} is damaged: its checksum does not match. {remedy}")
     try:
-        plan, weights = _plan(json.loads(text)), decode_weights(tensors)
+        plan = _plan(json.loads(text))
+        weights = decode_weights(tensors)
         validate(plan, weights)
     except _MALFORMED as error:
         fault = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
@@ -98,7 +101,10 @@ def decode_model(file: BufferedIOBase, name: str) -> tuple[Plan, dict[str, np.nd
 
 
 def _digest(version: int, text: bytes, tensors: bytes | memoryview) -> bytes:
-    """From version 2 it covers the version too, which could otherwise change to another valid one."""
+    """The file's checksum.
+
+    From version 2 it covers the version too, which could otherwise change to another valid one.
+    """
     digest = hashlib.sha256(struct.pack("<I", version) if version > 1 else b"")
     digest.update(text)
     digest.update(tensors)

@@ -15,7 +15,7 @@ from targets.vulkan.support.json_data import frozen
 
 # Workgroups along one grid axis that every device can launch at once.
 GUARANTEED_GRID = 65535
-# Of SPIR-V arithmetic, about.
+# The approximate size of a SPIR-V arithmetic instruction.
 _BYTES_PER_INSTRUCTION = 20
 
 
@@ -101,7 +101,7 @@ class Kernel:
             )
         pushed = 0 if self.arguments_in_buffer else self.argument_bytes
         needs = [
-            (math.prod(self.workgroup_size), device.max_invocations, "invocations a workgroup"),
+            (math.prod(self.workgroup_size), device.max_invocations, "invocations per workgroup"),
             (self.shared_bytes, device.max_shared_bytes, "bytes of shared memory"),
             (pushed, device.max_push_constant_bytes, "bytes of push constants"),
             (len(self.bindings) + self.arguments_in_buffer, device.max_storage_buffers, "storage buffers"),
@@ -109,7 +109,7 @@ class Kernel:
         for axis, size, limit in zip("xyz", self.workgroup_size, device.max_workgroup_size, strict=True):
             needs.append((size, limit, f"invocations along {axis}"))
         if device.loop_budget is not None and isinstance(self.loop_iterations, int):
-            needs.append((self.loop_iterations, device.loop_budget, "loop iterations an invocation"))
+            needs.append((self.loop_iterations, device.loop_budget, "loop iterations per invocation"))
         for needed, limit, what in needs:
             if needed > limit:
                 raise UnsupportedError(

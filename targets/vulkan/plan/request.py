@@ -28,7 +28,7 @@ class Precision(str, Enum):
 
     @property
     def weight_bits(self) -> int | None:
-        """Of each code, where weights are quantized."""
+        """The bits of each quantized weight, or None where weights are not quantized."""
         return {"int8": 8, "int4": 4}.get(self.value.partition("-")[0])
 
     @property
@@ -45,7 +45,7 @@ class Precision(str, Enum):
 
 @dataclass(frozen=True)
 class Request:
-    """The arguments of `vulkan.compile`, but for the device."""
+    """The arguments of `vulkan.compile`, except the device."""
 
     model: Any
     shapes: Shapes | None = None
@@ -57,7 +57,7 @@ class Request:
 
 
 def checked_hints(typical: Any) -> dict[str, int]:
-    """`typical` as a user gave it."""
+    """Check the `typical` argument as a user gave it, and return it as a plain dict."""
     if typical is not None and not isinstance(typical, Mapping):
         raise InputError(f"`typical` is a {type(typical).__name__}. Pass a dict, as in {{'batch': 8}}.")
     for name, size in (typical or {}).items():

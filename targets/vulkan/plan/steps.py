@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from targets.vulkan.device.info import DeviceInfo
-from targets.vulkan.plan.expression import Expr, spell
+from targets.vulkan.plan.expression import Expr, format_expr
 from targets.vulkan.plan.kernel import Kernel
 
 
@@ -33,7 +33,7 @@ class Port:
     numbers: tuple[Expr, ...] = ()
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.dtype}[{', '.join(map(spell, self.shape))}]"
+        return f"{self.name}: {self.dtype}[{', '.join(map(format_expr, self.shape))}]"
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,10 @@ class Read:
 
 @dataclass(frozen=True)
 class Dispatch:
-    """`kernel` and `source` are positions in the plan's lists. `numbers` are scalars, then extents."""
+    """One kernel launch.
+
+    `kernel` and `source` are positions in the plan's lists. `numbers` are scalars, then extents.
+    """
 
     kernel: int
     buffers: tuple[str, ...]
@@ -119,7 +122,7 @@ class Branch:
 
 @dataclass(frozen=True)
 class Prefer:
-    """Two ways to one result. A device that can run every kernel of `body` takes that one."""
+    """Two ways to compute one result. A device takes `body` if it can run all its kernels."""
 
     body: tuple[Step, ...]
     otherwise: tuple[Step, ...]
@@ -130,7 +133,7 @@ Step = Let | Require | Allocate | Flag | Alias | Read | Dispatch | Loop | Branch
 
 
 def all_steps(steps: Iterable[Step]) -> Iterator[Step]:
-    """With those in loops and on both sides of branches."""
+    """Every step, including those in loops and on both sides of branches."""
     for step in steps:
         yield step
         yield from all_steps((*getattr(step, "body", ()), *getattr(step, "otherwise", ())))
@@ -152,7 +155,10 @@ class Source:
 
 @dataclass(frozen=True)
 class Plan:
-    """A buffer that is neither an input nor allocated by a step is the weight of that name."""
+    """A compiled model's kernels and steps.
+
+    A buffer that is neither an input nor allocated by a step is the weight of that name.
+    """
 
     compiled_for: str
     inputs: tuple[Port, ...]

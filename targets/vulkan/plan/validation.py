@@ -31,12 +31,12 @@ from targets.vulkan.plan.steps import (
 
 _SCALAR_BYTES = {"int32": 4, "uint32": 4, "float32": 4, "int64": 8, "uint64": 8, "float64": 8}
 _LAUNCH_PARAMS = {f"{level}Idx.{axis}" for level in ("block", "thread") for axis in "xyz"}
-_MOST_ARGUMENT_BYTES = 1 << 16
+_MAX_ARGUMENT_BYTES = 1 << 16
 _SPIRV_MAGIC, _SPIRV_HEADER_WORDS, _FUNCTION_END = 0x07230203, 5, 56
 
 
 def validate(plan: Plan, weights: Iterable[str]) -> None:
-    """Raises a `ValueError` that names the first fault."""
+    """Raise a `ValueError` that names the plan's first fault, if it has one."""
     _check_record(plan)
     for kernel in plan.kernels:
         _check_kernel(kernel)
@@ -71,7 +71,8 @@ def _annotations(record: type) -> dict[str, Any]:
 
 
 def _is_a(value: Any, annotation: Any) -> bool:
-    origin, arguments = get_origin(annotation), get_args(annotation)
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
     if annotation is Any or origin is frozenset:
         return True
     if origin is Literal:
@@ -96,7 +97,7 @@ def _check_kernel(kernel: Kernel) -> None:
     _need(all(s.dtype in _SCALAR_BYTES for s in kernel.scalars), f"{about} has a scalar of an unknown type")
     places = [(scalar.offset, _SCALAR_BYTES[scalar.dtype]) for scalar in kernel.scalars]
     places += [(b.address_offset, 8) for b in kernel.bindings if b.address_offset is not None]
-    _need(0 <= kernel.argument_bytes <= _MOST_ARGUMENT_BYTES, f"{about} has an impossible argument block")
+    _need(0 <= kernel.argument_bytes <= _MAX_ARGUMENT_BYTES, f"{about} has an impossible argument block")
     inside = all(0 <= offset <= kernel.argument_bytes - size for offset, size in places)
     _need(inside, f"{about} has an argument outside its block")
     scalars = {scalar.name for scalar in kernel.scalars}
@@ -182,7 +183,7 @@ class _Walk:
 
 
 def _check_dtype(name: str) -> None:
-    """A tensor of objects would have the device write Python's pointers."""
+    """Require a numeric dtype. A tensor of objects would have the device write Python's pointers."""
     try:
         dtype = numpy_dtype(name)
     except (TypeError, SyntaxError):
@@ -192,7 +193,7 @@ def _check_dtype(name: str) -> None:
 
 
 def _names_in(expr: Any) -> set[str]:
-    """Those that an expression reads. Its operators are tried on ones, which shows that they exist."""
+    """The names that an expression reads. Its operators are evaluated on ones, to check that they exist."""
     if not isinstance(expr, tuple):
         _need(isinstance(expr, str | int | float), f"{expr!r:.60} is no expression")
         return {expr} if isinstance(expr, str) else set()

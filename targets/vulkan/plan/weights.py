@@ -22,7 +22,10 @@ def encode_weights(weights: Mapping[str, np.ndarray]) -> bytes:
 
 
 def decode_weights(data: memoryview) -> dict[str, np.ndarray]:
-    """Views of `data`. The safetensors package would copy them, which takes longer than reading the file."""
+    """The weights as views of `data`.
+
+    The safetensors package would copy them, which takes longer than reading the file.
+    """
     start = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
     entries, body = json.loads(bytes(data[_LENGTH_BYTES:start])), data[start:]
     weights = {}

@@ -9,17 +9,20 @@ from targets.vulkan.errors import InputError
 from targets.vulkan.plan.steps import Port, numpy_dtype
 from targets.vulkan.runtime import Buffer, Device
 from targets.vulkan.runtime.tensor import Tensor
-from targets.vulkan.runtime.trace import Trace
+from targets.vulkan.runtime.trace import PlanTrace
 
 
 @dataclass(frozen=True)
-class Attached:
-    # By buffer name, and by output name.
+class BoundTensors:
+    # The inputs by buffer name, and the outputs by output name.
     sources: Mapping[str, Tensor]
     into: Mapping[str, Tensor]
 
     def key(self) -> list[dict[str, int]]:
-        """Unique for as long as this object, which holds the tensors, is alive."""
+        """A key for recordings.
+
+        It is unique for as long as this object, which holds the tensors, is alive.
+        """
         return [{name: id(tensor) for name, tensor in side.items()} for side in (self.sources, self.into)]
 
     def check(self, outputs: Sequence[Port], device: Device) -> None:
@@ -40,7 +43,7 @@ class Attached:
         if any(tensor._buffer.device is not device for tensor in used):
             raise InputError("A tensor is on another device than the model, or on a lost one. Make it again.")
 
-    def destinations(self, outputs: Sequence[Port], trace: Trace) -> list[tuple[str, Buffer]]:
+    def destinations(self, outputs: Sequence[Port], trace: PlanTrace) -> list[tuple[str, Buffer]]:
         """For each output that stays on the device, its buffer's name and the memory that takes it."""
         found = []
         for port in outputs:

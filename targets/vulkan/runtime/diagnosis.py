@@ -1,4 +1,4 @@
-"""Looks at the drivers that the Vulkan loader is told of, for why one gives no device."""
+"""Examines the drivers that the Vulkan loader knows of, to explain why one gives no device."""
 
 from __future__ import annotations
 
@@ -54,7 +54,8 @@ def _manifests(listed: str) -> list[Path]:
 def _examine(manifest: Path) -> str:
     try:
         driver = json.loads(manifest.read_bytes())["ICD"]
-        library, version = os.fspath(driver["library_path"]), driver["api_version"].split(".")
+        library = os.fspath(driver["library_path"])
+        version = driver["api_version"].split(".")
         is_too_old = (int(version[0]), int(version[1])) < (1, 1)
     except OSError as error:
         return f"it cannot be read ({error.strerror}). Correct the path."

@@ -74,7 +74,10 @@ def find_device(index: int) -> PhysicalDevice:
 
 
 def refuse_if_forked() -> None:
-    """Call it before taking a lock, which a thread that the fork left behind may hold."""
+    """Raise in a forked process.
+
+    Call it before taking a lock, which a thread that the fork left behind may hold.
+    """
     native.function("refuse_if_forked")()
 
 
@@ -95,7 +98,7 @@ def _discover() -> tuple[PhysicalDevice, ...]:
 
 
 def _memory(report: Report) -> int:
-    """Software drivers state a nominal heap, and use the host's."""
+    """The device's memory in bytes. Software drivers state a nominal heap, and use the host's."""
     if report["deviceType"] == _CPU and hasattr(os, "sysconf"):
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     is_discrete = report["deviceType"] == _DISCRETE

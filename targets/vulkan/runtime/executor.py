@@ -13,23 +13,24 @@ from targets.vulkan.plan.arena import Lifetime, least_bytes, place, weight_bytes
 from targets.vulkan.plan.expression import evaluate
 from targets.vulkan.plan.steps import Plan, Port, dispatched_kernels, numpy_dtype
 from targets.vulkan.runtime import Buffer, Device, Recording
-from targets.vulkan.runtime.bound_tensors import Attached
+from targets.vulkan.runtime.bound_tensors import BoundTensors
 from targets.vulkan.runtime.flags import Flags
 from targets.vulkan.runtime.tensor import Tensor
-from targets.vulkan.runtime.trace import Trace
+from targets.vulkan.runtime.trace import PlanTrace
 
 KEPT_RECORDINGS = 16
-# Each costs the driver memory, and on lavapipe one of the 65 530 mappings that a process may have.
+# The limit on dispatches in all kept recordings. Each costs the driver memory, and on lavapipe one of the 65
+# 530 mappings that a process may have.
 KEPT_DISPATCHES = 8192
 
 
 @dataclass
 class Replay:
-    """A plan's steps from its start or a read, to the next read or its end."""
+    """One recorded segment of a plan: from its start or a host read, to the next read or its end."""
 
     recording: Recording
-    trace: Trace
-    attached: Attached
+    trace: PlanTrace
+    bound: BoundTensors
     # Every tensor on the device, by buffer name.
     tensors: dict[str, Buffer]
     lifetimes: dict[str, Lifetime]
@@ -40,7 +41,7 @@ class Replay:
     outputs: dict[str, Buffer]
     output_shapes: list[tuple[int, ...]]
     flags: Flags | None
-    # What the last run read, and the stretch that followed from it.
+    # The values that the last run read, and the segment that was recorded for them.
     following: tuple[list[int], Replay] | None = None
 
     @property
@@ -49,8 +50,8 @@ class Replay:
 
 
 @dataclass(frozen=True)
-class Memory:
-    """Bytes of prepared weights, of the most tensors alive at once, and of all the process's blocks."""
+class MemoryUsage:
+    """Device memory in bytes: the prepared weights, the peak of live tensors, and all reserved blocks."""
 
     weights: int
     live: int
@@ -58,7 +59,10 @@ class Memory:
 
 
 class Executor:
-    """One thread at a time may use it. Its recordings share one arena, which no other model touches."""
+    """Runs one plan, for one thread at a time.
+
+    Its recordings share one arena, which no other model touches.
+    """
 
     def __init__(
         self,
@@ -67,7 +71,10 @@ class Executor:
         device: Device,
         uploaded: dict[int, Buffer] | None = None,
     ) -> None:
-        """Executors with one `uploaded` share the device's copy of each array that they have in common."""
+        """Put a plan on a device.
+
+        Executors with the same `uploaded` share the device's copy of each array that they have in common.
+        """
         self.plan, self.device = plan.resolved_for(device.info), device
         self._weight_bytes = weight_bytes(weights)
         device.info.require_room(least_bytes(plan, weights))
@@ -91,13 +98,16 @@ class Executor:
         into: Mapping[str, Tensor] | None = None,
         timed: bool = False,
     ) -> tuple[list[Any], list[Replay]]:
-        """An output that `into` names is computed in that tensor. The others come back as arrays."""
+        """Run the plan once.
+
+        An output that `into` names is computed in that tensor. The others come back as arrays.
+        """
         if self._interrupted is not None:
             self._interrupted.wait()
         self._last_run = []
         given = {p.buffer: a for p, a in zip(self.plan.inputs, arrays, strict=True) if p.buffer is not None}
-        attached = Attached({n: a for n, a in given.items() if isinstance(a, Tensor)}, dict(into or {}))
-        replay = self._first_replay(values, attached, timed)
+        bound = BoundTensors({n: a for n, a in given.items() if isinstance(a, Tensor)}, dict(into or {}))
+        replay = self._first_replay(values, bound, timed)
         for name, array in given.items():
             if not isinstance(array, Tensor):
                 replay.inputs[name].write(array)
@@ -108,13 +118,15 @@ class Executor:
                 break
             replay = self._next_replay(replay, timed)
         outputs = zip(self.plan.outputs, replay.output_shapes, strict=True)
-        results = [attached.into.get(port.name) or _read(port, shape, replay) for port, shape in outputs]
+        results = [bound.into.get(port.name) or _read(port, shape, replay) for port, shape in outputs]
         return results, self._last_run
 
-    def memory(self) -> Memory:
-        """After a run."""
-        live = max(map(_most_alive, self._last_run))
-        return Memory(sum(buffer.size for buffer in self._weights.values()), live, self.device.reserved_bytes)
+    def memory(self) -> MemoryUsage:
+        """The device memory that the last run used. There must have been one."""
+        live = max(map(_peak_live_bytes, self._last_run))
+        return MemoryUsage(
+            sum(buffer.size for buffer in self._weights.values()), live, self.device.reserved_bytes
+        )
 
     def _submit(self, replay: Replay) -> None:
         if replay.flags:
@@ -125,15 +137,15 @@ class Executor:
         if replay.flags:
             replay.flags.raise_if_set()
 
-    def _first_replay(self, values: Mapping[str, Any], attached: Attached, timed: bool) -> Replay:
-        # Keyed by spelling, since 0.0 == -0.0 and NaN != NaN.
-        key = repr([timed, values, attached.key()])
+    def _first_replay(self, values: Mapping[str, Any], bound: BoundTensors, timed: bool) -> Replay:
+        # Keyed by repr, since 0.0 == -0.0 and NaN != NaN.
+        key = repr([timed, values, bound.key()])
         if key not in self._replays:
-            attached.check(self.plan.outputs, self.device)
-            trace = Trace(self.plan.steps, values)
-            present = {name: tensor._buffer for name, tensor in attached.sources.items()}
+            bound.check(self.plan.outputs, self.device)
+            trace = PlanTrace(self.plan.steps, values)
+            present = {name: tensor._buffer for name, tensor in bound.sources.items()}
             inputs = trace.tensor_sizes([port for port in self.plan.inputs if port.buffer not in present])
-            self._replays[key] = self._record(trace, attached, present, inputs, timed)
+            self._replays[key] = self._record(trace, bound, present, inputs, timed)
             self._forget_old_replays()
         self._replays.move_to_end(key)
         return self._replays[key]
@@ -154,22 +166,27 @@ class Executor:
             replay.following = None
             replay.following = (
                 numbers,
-                self._record(trace.after(numbers), replay.attached, replay.carried, {}, timed),
+                self._record(trace.after(numbers), replay.bound, replay.carried, {}, timed),
             )
         return replay.following[1]
 
     def _record(
         self,
-        trace: Trace,
-        attached: Attached,
+        trace: PlanTrace,
+        bound: BoundTensors,
         present: Mapping[str, Buffer],
         inputs: Mapping[str, int],
         timed: bool,
     ) -> Replay:
-        """`present` are already on the device, and `inputs` are the sizes of those that the host writes."""
+        """Record one segment.
+
+        `present` are the tensors already on the device, and `inputs` are the sizes of those that the host
+        writes.
+        """
         ports = () if trace.read else self.plan.outputs
-        output_shapes, destinations = list(map(trace.shape, ports)), attached.destinations(ports, trace)
-        outputs = trace.tensor_sizes([port for port in ports if port.name not in attached.into])
+        output_shapes = list(map(trace.shape, ports))
+        destinations = bound.destinations(ports, trace)
+        outputs = trace.tensor_sizes([port for port in ports if port.name not in bound.into])
         needed, sizes = trace.needed_later(self.plan.outputs), {**inputs, **trace.sizes}
         # A kernel's result goes straight to the first tensor that asks for it.
         apart = {
@@ -205,7 +222,7 @@ class Executor:
         return Replay(
             recording,
             trace,
-            attached,
+            bound,
             tensors,
             lifetimes,
             carried,
@@ -218,7 +235,7 @@ class Executor:
     def _record_launches(
         self,
         recording: Recording,
-        trace: Trace,
+        trace: PlanTrace,
         tensors: Mapping[str, Buffer],
         lifetimes: Mapping[str, Lifetime],
     ) -> None:
@@ -233,7 +250,7 @@ class Executor:
     def _lay_out(
         self, lifetimes: Mapping[str, Lifetime], staging: bool, beside: int = 0
     ) -> dict[str, Buffer]:
-        """`beside` are the bytes that the device must hold as well."""
+        """Place tensors in an arena. `beside` is the bytes that the device must hold as well."""
         offsets, size = place(list(lifetimes.values()))
         self.device.info.require_room(size + beside)
         if staging not in self._arenas or self._arenas[staging].size < size:
@@ -245,8 +262,8 @@ class Executor:
         return {name: self._arenas[staging].view(offset, tensor.size) for (name, tensor), offset in places}
 
 
-def _lifetimes(trace: Trace, inputs: Mapping[str, int], outputs: Iterable[str]) -> dict[str, Lifetime]:
-    """Of the inputs, and of the allocated buffers that are used."""
+def _lifetimes(trace: PlanTrace, inputs: Mapping[str, int], outputs: Iterable[str]) -> dict[str, Lifetime]:
+    """The lifetimes of the inputs, and of the allocated buffers that are used."""
     first, last = dict.fromkeys(inputs, -1), dict.fromkeys(inputs, -1)
     uses = [launch.buffers for launch in trace.launches] + [tuple(outputs)]
     for position, names in enumerate(uses):
@@ -257,7 +274,7 @@ def _lifetimes(trace: Trace, inputs: Mapping[str, int], outputs: Iterable[str]) 
     return {name: Lifetime(size, first[name], last[name]) for name, size in sizes.items() if name in first}
 
 
-def _most_alive(replay: Replay) -> int:
+def _peak_live_bytes(replay: Replay) -> int:
     lifetimes = replay.lifetimes.values()
     return max(
         (sum(t.size for t in lifetimes if t.first <= at.first <= t.last) for at in lifetimes), default=0

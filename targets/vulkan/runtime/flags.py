@@ -15,7 +15,10 @@ _WORD_BYTES = 4
 
 
 class Flags:
-    """They lie in host memory, so that reading them needs neither a copy nor a wait of its own."""
+    """A recording's error flags.
+
+    They lie in host memory, so that reading them needs neither a copy nor a wait of its own.
+    """
 
     def __init__(self, flags: Sequence[Flag], device: Device) -> None:
         self._flags = flags

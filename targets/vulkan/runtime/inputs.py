@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from targets.vulkan.errors import InputError
-from targets.vulkan.plan.expression import Expr, evaluate, spell
+from targets.vulkan.plan.expression import Expr, evaluate, format_expr
 from targets.vulkan.plan.steps import Port, numpy_dtype
 from targets.vulkan.runtime.tensor import Tensor
 
@@ -33,7 +33,9 @@ def bind_inputs(ports: Sequence[Port], given: Mapping[str, Any]) -> tuple[list[A
                 claims.append((port, array, expr, actual))
     for port, array, expr, actual in claims:
         if (wanted := evaluate(expr, values)) != actual:
-            detail = "" if isinstance(expr, int) else f", where {spell(expr)} is {wanted} and not {actual}"
+            detail = (
+                "" if isinstance(expr, int) else f", where {format_expr(expr)} is {wanted} and not {actual}"
+            )
             raise _wrong_shape(port, array, detail)
     return arrays, values
 
@@ -54,13 +56,13 @@ def _wrong_shape(port: Port, array: np.ndarray, detail: str) -> InputError:
     wanted = port.numbers if port.buffer is None and port.shape else port.shape
     return InputError(
         f"The input {port.name!r} has the shape {given}, "
-        f"but the model takes [{', '.join(map(spell, wanted))}]{detail}. "
+        f"but the model takes [{', '.join(map(format_expr, wanted))}]{detail}. "
         "Reshape it, or compile the model for this shape."
     )
 
 
 def convert_input(port: Port, value: Any) -> Any:
-    """Floats may be rounded to the port's type. No other conversion changes a value."""
+    """Convert a value to the port's type. Floats may be rounded; no other conversion changes a value."""
     wanted = numpy_dtype(port.dtype)
     if isinstance(value, Tensor):
         if port.buffer is None or value.dtype != wanted:
@@ -106,7 +108,10 @@ def _fitted(port: Port, integers: np.ndarray) -> np.ndarray:
 
 
 def _from_dlpack(value: Any) -> np.ndarray:
-    """NumPy reads neither a tensor that tracks gradients, nor one on a GPU, nor bfloat16."""
+    """A DLPack tensor as an array.
+
+    NumPy itself reads neither a tensor that tracks gradients, nor one on a GPU, nor bfloat16.
+    """
     value = value.detach() if getattr(value, "requires_grad", False) else value
     value = value.cpu() if hasattr(value, "cpu") else value
     # PyTorch may hold a negation as a flag, which DLPack drops.

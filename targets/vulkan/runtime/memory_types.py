@@ -40,7 +40,10 @@ def _usable(report: Report, required: Property) -> list[_MemoryType]:
 
 
 def tensor_memory_types(report: Report, unified: bool) -> list[int]:
-    """Unified memory must be mapped. Otherwise the host's memory is the last resort."""
+    """The memory types for tensors, best first.
+
+    Unified memory must be mapped. Otherwise the host's memory is the last resort.
+    """
 
     def rank(memory: _MemoryType) -> tuple[bool, ...]:
         is_local = not memory.lacks(Property.LOCAL)
@@ -54,7 +57,7 @@ def tensor_memory_types(report: Report, unified: bool) -> list[int]:
 
 
 def staging_memory_types(report: Report) -> list[int]:
-    """Cached types come first, since outputs are read from them."""
+    """The memory types for staging, best first. Cached ones lead, since outputs are read from them."""
 
     def rank(memory: _MemoryType) -> tuple[bool, ...]:
         is_local = not memory.lacks(Property.LOCAL)

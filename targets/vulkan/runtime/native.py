@@ -34,10 +34,10 @@ class _NoTorch:
 
 @cache
 def _ffi() -> Any:
-    """tvm-ffi imports PyTorch wherever it can, which takes seconds, for shortcuts that we do not use.
+    """Import tvm-ffi without letting it import PyTorch.
 
-    One that is imported already stays in its sight. So does any on Windows, where the two must load in that
-    order.
+    It would do so wherever it can, which takes seconds, for shortcuts that we do not use. It still sees a
+    PyTorch that is already imported, and any on Windows, where the two must load in that order.
     """
     finders: list[Any] = [] if sys.platform == "win32" else [_NoTorch()]
     # New lists, since another thread may be walking the present one.
@@ -74,21 +74,22 @@ def load(name: str) -> ctypes.CDLL:
 
 
 def packed_function(name: str) -> Callable[..., Any]:
-    """For C++ to call."""
+    """The C++ function of this name as a bare packed function, for other C++ code to call."""
     load(CORE)
     return _ffi().get_global_func(f"relax_vulkan.{name}")
 
 
 @cache
 def function(name: str) -> Callable[..., Any]:
-    """For Python to call."""
+    """The C++ function of this name for Python to call, guarded against the interpreter's exit."""
     return partial(_calls.make, packed_function(name))
 
 
 class _Calls:
-    """Python ends a daemon thread that returns from C++ during its exit in a way that aborts the process.
+    """Tracks the calls into C++ that are under way, so that the process exits cleanly.
 
-    So the exit waits for the calls under way, and a thread that starts another ends there.
+    Python ends a daemon thread that returns from C++ during its exit in a way that aborts the process. So the
+    exit waits for the calls under way, and a thread that starts another ends there.
     """
 
     def __init__(self) -> None:

@@ -24,13 +24,16 @@ from targets.vulkan.support import cache
 # Operations that a submit may hold for each core. A slow core does these in about 30 ms, and drivers reset
 # a GPU after about two seconds.
 _WORK_PER_CORE = 1e9
-_MOST_SUBMIT_WORK = 1e11
+_MAX_SUBMIT_WORK = 1e11
 
 
 def submit_budget(device: DeviceInfo, shares_host_memory: bool) -> float:
-    """A device that does not report its cores is taken for a small one of its kind."""
+    """The operations allowed in one submit.
+
+    A device that does not report its cores counts as a small one of its kind.
+    """
     assumed = {DeviceClass.DESKTOP: 2 if shares_host_memory else 8, DeviceClass.MOBILE: 1, DeviceClass.CPU: 8}
-    return min(_WORK_PER_CORE * (device.cores or assumed[device.device_class]), _MOST_SUBMIT_WORK)
+    return min(_WORK_PER_CORE * (device.cores or assumed[device.device_class]), _MAX_SUBMIT_WORK)
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,10 @@ class Buffer:
 
     @property
     def is_read_in_place(self) -> bool:
-        """Otherwise it is quicker, or necessary, to copy it to staging memory first."""
+        """Whether the host reads the buffer directly.
+
+        Otherwise it is quicker, or necessary, to copy it to staging memory first.
+        """
         return native.function("reads_in_place")(self.device.handle, self.handle)
 
     def write(self, array: np.ndarray) -> None:
@@ -75,7 +81,7 @@ class Recording:
     handle: Any
 
     def dispatch(self, pipeline: Pipeline, tensors: Sequence[Buffer], numbers: Sequence[int | float]) -> None:
-        """`numbers` are the kernel's scalars, then one extent for each of its launch parameters."""
+        """Record a dispatch. `numbers` are the kernel's scalars, then one extent per launch parameter."""
         handles = [tensor.handle for tensor in tensors]
         # tvm-ffi has no unsigned type, so a uint64 travels as the int64 with the same bits.
         signed = list(numbers)
@@ -149,7 +155,10 @@ class Device:
         return buffer
 
     def build(self, kernel: Kernel) -> Pipeline:
-        """What the driver keeps of a pipeline is cached on disk. It ignores another driver's data itself."""
+        """Build a kernel's pipeline.
+
+        The driver's pipeline cache data is kept on disk; a driver itself ignores another driver's data.
+        """
         record = self._interface(kernel)
         name = cache.entry_name("pipeline", repr(self.info.to_json()).encode(), kernel.spirv)
         known = cache.read(name)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from targets.vulkan.errors import InputError
-from targets.vulkan.plan.expression import evaluate, names_in, spell
+from targets.vulkan.plan.expression import evaluate, format_expr, names_in
 from targets.vulkan.plan.steps import (
     Alias,
     Allocate,
@@ -33,9 +33,9 @@ class Launch:
     numbers: tuple[int | float, ...]
 
 
-class Trace:
+class PlanTrace:
     def __init__(
-        self, steps: Sequence[Step], values: Mapping[str, Any], earlier: Trace | None = None
+        self, steps: Sequence[Step], values: Mapping[str, Any], earlier: PlanTrace | None = None
     ) -> None:
         self.values = dict(values)
         self._aliases: dict[str, str] = dict(earlier._aliases) if earlier else {}
@@ -45,15 +45,15 @@ class Trace:
         self.launches: list[Launch] = []
         # Bytes of each buffer that a step allocates. One in a loop takes its largest size.
         self.sizes: dict[str, int] = {}
-        # The read at which it stopped, and the steps that wait for it.
+        # The read at which this segment ends, and the steps that wait for it.
         self.read: Read | None = None
         self._rest: list[Step] = []
         self._follow(steps)
 
-    def after(self, numbers: Sequence[int]) -> Trace:
-        """The next stretch, given what was read."""
+    def after(self, numbers: Sequence[int]) -> PlanTrace:
+        """The next segment, given the values that were read."""
         assert self.read is not None
-        return Trace(self._rest, self.values | dict(zip(self.read.names, numbers, strict=True)), self)
+        return PlanTrace(self._rest, self.values | dict(zip(self.read.names, numbers, strict=True)), self)
 
     def buffer(self, name: str) -> str:
         return self._aliases.get(name, name)
@@ -79,7 +79,7 @@ class Trace:
         return shape
 
     def tensor_sizes(self, ports: Sequence[Port]) -> dict[str, int]:
-        """Bytes, by buffer."""
+        """The bytes of the ports' tensors, by buffer name."""
         return {
             self.buffer(port.buffer): math.prod(self.shape(port)) * numpy_dtype(port.dtype).itemsize
             for port in ports
@@ -121,7 +121,7 @@ class Trace:
             return
         if not step.message:
             raise InputError(
-                f"The model needs {spell(step.left)} to equal {spell(step.right)}, but with "
+                f"The model needs {format_expr(step.left)} to equal {format_expr(step.right)}, but with "
                 f"these inputs they are {left} and {right}. Change the inputs' shapes."
             )
         sizes = [f"{name} is {self.values[name]}" for name in sorted(names_in(step.left) & self._given)]

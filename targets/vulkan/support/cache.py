@@ -13,7 +13,7 @@ from targets.vulkan.errors import ModelError
 from targets.vulkan.support.files import replacing
 
 VERSION = 1
-# Past this many bytes, the entries that were used longest ago go.
+# Past this many bytes, the least recently used entries are evicted.
 CAPACITY = 2 << 30
 _DIGEST_BYTES = 32
 
@@ -35,7 +35,7 @@ def entry_name(kind: str, *parts: bytes) -> str:
 
 
 def read(name: str) -> bytes | None:
-    """None if the entry is missing or damaged."""
+    """An entry's data, or None if it is missing or damaged."""
     if (root := folder()) is None:
         return None
     try:
@@ -49,7 +49,7 @@ def read(name: str) -> bytes | None:
 
 
 def write(name: str, data: bytes) -> None:
-    """An entry that alone would pass the capacity is not kept, since it would push all the others out."""
+    """Store an entry, unless it alone would pass the capacity and so evict all the others."""
     if (root := folder()) is None or _DIGEST_BYTES + len(data) > CAPACITY:
         return
     with suppress(OSError, ModelError):

@@ -33,18 +33,18 @@ def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
 
 
 def largest_error(actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]) -> float:
-    """Of a model's outputs, by name."""
+    """The largest relative error among a model's outputs, which are given by name."""
     return max(relative_error(actual[name], array) for name, array in expected.items())
 
 
 def cosine_similarity(actual: np.ndarray, expected: np.ndarray) -> float:
-    """How rounded weights are judged: they move every output a little, and none may move far."""
+    """The measure for rounded weights, which move every output a little but should move none far."""
     a, b = (array.astype(np.float64).ravel() for array in (actual, expected))
     return float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b) or 1.0))
 
 
 def json_number(value: float) -> float | None:
-    """JSON has no infinity."""
+    """The value, or None if it is not finite, since JSON has no infinity."""
     return value if math.isfinite(value) else None
 
 
@@ -66,7 +66,7 @@ def seconds_of(function: Callable[[], object]) -> float:
 
 
 def race(challenger: Callable[[], float], holder: Callable[[], float], rounds: int) -> tuple[float, float]:
-    """The least time that each reports, as they take turns."""
+    """The best time that each function reports, over interleaved samples."""
     new, old = map(min, zip(*((challenger(), holder()) for _ in range(rounds)), strict=True))
     return new, old
 
@@ -76,7 +76,7 @@ def is_gain(new: float, old: float) -> bool:
 
 
 def interleave(functions: Mapping[str, Callable[[], object]], runs: int) -> dict[str, Timing]:
-    """Wall times of warm functions. They take turns, so that a busy machine slows them alike."""
+    """Wall times of warm functions. The samples are interleaved, so that a busy machine slows all alike."""
     samples: dict[str, list[float]] = {name: [] for name in functions}
     for _ in range(runs):
         for name, function in functions.items():

@@ -22,7 +22,7 @@ def require(module: ModuleType) -> None:
 
 
 def require_tvm() -> None:
-    """Call it before importing the compiler, which fails obscurely with another TVM."""
+    """Check TVM's version. Call it before importing the compiler, which fails obscurely with another TVM."""
     try:
         import tvm  # noqa: PLC0415
     except ImportError as error:

@@ -36,7 +36,7 @@ def optional(package: str) -> Any:
 
 class Checkpoint:
     def __init__(self, source: str | os.PathLike[str]) -> None:
-        """`source` is a folder, or else the name of a model on the hub."""
+        """Open a checkpoint. `source` is a folder, or else the name of a model on the hub."""
         self.folder = Path(source) if Path(source).is_dir() else _download(os.fspath(source))
         self.weight_files = sorted(self.folder.glob("model*.safetensors"))
         has_settings = all((self.folder / name).is_file() for name in ("config.json", "tokenizer.json"))
@@ -66,7 +66,11 @@ class Checkpoint:
         return min(limits)
 
     def encode(self, prompt: str, chat: bool | None) -> list[int]:
-        """With `chat`, the prompt is a user's turn. None means: if the checkpoint has a template."""
+        """The prompt's tokens.
+
+        With `chat`, the prompt is a user's turn in the chat template. None means: if the checkpoint has a
+        template.
+        """
         settings, file = self._settings("tokenizer_config.json"), self.folder / "chat_template.jinja"
         try:
             template = file.read_text(encoding="utf-8") if file.is_file() else settings.get("chat_template")
@@ -81,7 +85,7 @@ class Checkpoint:
         return self.tokenizer.encode(_rendered(template, prompt, settings), add_special_tokens=False).ids
 
     def read_weights(self) -> dict[str, np.ndarray]:
-        """In float32, under their names without the prefix of the model class."""
+        """The weights in float32, under their names without the prefix of the model class."""
         weights = {}
         for path in self.weight_files:
             try:
@@ -96,7 +100,7 @@ class Checkpoint:
         return weights
 
     def identity(self) -> bytes:
-        """Changes when the weights or settings do, without the time that reading the weights takes."""
+        """A cache key that changes with the weights or settings, without reading the weights."""
         stamps = [(str(p.resolve()), p.stat().st_size, p.stat().st_mtime_ns) for p in self.weight_files]
         return json.dumps([self.config, stamps], sort_keys=True).encode()
 
@@ -109,7 +113,7 @@ class Checkpoint:
 
 
 def _checked(config: dict[str, Any]) -> dict[str, Any]:
-    """A null, or a size of 0, counts as a setting that is absent."""
+    """The config with its settings' types checked. A null, or a size of 0, counts as absent."""
     for key, kind in _SETTING_TYPES.items():
         value = config.get(key)
         if value is None or (kind is int and value == 0):
@@ -138,7 +142,7 @@ def _rendered(template: str, prompt: str, settings: dict[str, Any]) -> str:
     def refuse(message: str) -> None:
         raise InputError(f"The chat template refuses the prompt: {message}")
 
-    # A template is a stranger's program.
+    # A template is untrusted code.
     environment = optional("jinja2.sandbox").ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )

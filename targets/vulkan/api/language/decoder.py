@@ -1,4 +1,4 @@
-"""Runs a compiled checkpoint: one copy of its weights, and a cache of keys and values, on the device."""
+"""Runs a compiled checkpoint, with one copy of its weights and a KV cache on the device."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from targets.vulkan.runtime.executor import Executor
 from targets.vulkan.runtime.inputs import bind_inputs
 from targets.vulkan.runtime.tensor import Tensor
 
-# A longer prompt goes in pieces of this many tokens, which bounds the memory of a run.
+# A longer prompt is prefilled in chunks of this many tokens, which bounds the memory of a run.
 CHUNK = 256
 
 
@@ -42,7 +42,7 @@ class Decoder:
         self._open()
 
     def feed(self, tokens: Sequence[int], position: int) -> Iterator[np.ndarray]:
-        """Puts `tokens` into the cache from `position` on, and gives the logits of each piece."""
+        """Put `tokens` into the KV cache from `position` on, and yield the logits of each chunk."""
         if position == 0 and self._decode.device.lost:
             self._open()
         for start in range(0, len(tokens), CHUNK):

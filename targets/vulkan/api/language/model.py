@@ -19,14 +19,14 @@ _USUAL_CAPACITY = 2048
 
 
 class Generation:
-    """Pieces of text, made as they are asked for. Its figures grow with it."""
+    """An iterable of text pieces, generated on demand. Its tokens and rates are updated as it runs."""
 
     def __init__(self, prompt_tokens: list[int], run: Callable[[Generation], Iterator[str]]) -> None:
         self.prompt_tokens = prompt_tokens
         self.tokens: list[int] = []
         # Why it stopped: "end", "max_tokens" or "capacity". None until then.
         self.stop_reason: str | None = None
-        # Of the prompt, and then of each token that was fed back.
+        # The time of the prefill, and then of each decode step.
         self._seconds: list[float] = []
         self._pieces = run(self)
 
@@ -79,8 +79,12 @@ class LanguageModel:
         seed: int | None = None,
         chat: bool | None = None,
     ) -> Generation:
-        """`chat` puts the prompt into the checkpoint's chat template. The default is to, if it has one."""
-        sample, tokens = Sampler(temperature, top_p, seed), self._checkpoint.encode(prompt, chat)
+        """Stream an answer to `prompt`.
+
+        `chat` puts the prompt into the checkpoint's chat template, which is the default if it has one.
+        """
+        sample = Sampler(temperature, top_p, seed)
+        tokens = self._checkpoint.encode(prompt, chat)
         if not tokens or max_tokens < 1:
             raise InputError(
                 f"The prompt has {len(tokens)} tokens, and max_tokens is {max_tokens}. Neither may be 0."

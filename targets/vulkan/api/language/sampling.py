@@ -10,7 +10,10 @@ from targets.vulkan.errors import InputError, UnsupportedError
 
 
 class Sampler:
-    """Greedy at temperature 0. Otherwise it draws from the fewest likeliest tokens that add up to `top_p`."""
+    """Nucleus (top-p) sampling, or greedy at temperature 0.
+
+    It draws from the smallest set of likeliest tokens whose probabilities add up to `top_p`.
+    """
 
     def __init__(self, temperature: float, top_p: float, seed: int | None) -> None:
         if not 0 <= temperature < math.inf or not 0 < top_p <= 1 or (seed or 0) < 0:
@@ -18,7 +21,9 @@ class Sampler:
                 f"Cannot sample with the temperature {temperature}, top-p {top_p} and seed {seed}. "
                 "Give a temperature and a seed of 0 or more, and a top-p above 0 and at most 1."
             )
-        self._temperature, self._top_p, self._generator = temperature, top_p, np.random.default_rng(seed)
+        self._temperature = temperature
+        self._top_p = top_p
+        self._generator = np.random.default_rng(seed)
 
     def __call__(self, logits: np.ndarray) -> int:
         if not np.isfinite(logits).all():

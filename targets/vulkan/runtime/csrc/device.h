@@ -5,7 +5,7 @@
 
 namespace relax_vulkan {
 
-// Any thread may call it.
+// Any thread may call its methods.
 class Device {
  public:
   Device(const PhysicalDevice& physical, Options options);

@@ -82,7 +82,7 @@ Table MmaShapes(const PhysicalDevice& device) {
   return shapes;
 }
 
-// The property flags and the heap of each.
+// The property flags and the heap of each memory type.
 Table MemoryTypes(const VkPhysicalDeviceMemoryProperties& memory) {
   Table types;
   for (uint32_t i = 0; i < memory.memoryTypeCount; ++i) {
@@ -91,7 +91,7 @@ Table MemoryTypes(const VkPhysicalDeviceMemoryProperties& memory) {
   return types;
 }
 
-// The flags and the size of each.
+// The flags and the size of each heap.
 Table MemoryHeaps(const VkPhysicalDeviceMemoryProperties& memory) {
   Table heaps;
   for (uint32_t i = 0; i < memory.memoryHeapCount; ++i) {

@@ -10,7 +10,7 @@ namespace relax_vulkan {
 
 // No device asks for a coarser alignment of a storage buffer.
 constexpr uint64_t kAlignment = 256;
-// As every byte of a float of any width, this makes a NaN.
+// A float of any width is a NaN when all its bytes have this value.
 constexpr uint32_t kPoison = 0xFFFFFFFF;
 
 struct Block {

@@ -35,7 +35,7 @@ def compare_reports(first: Path, second: Path, as_json: bool) -> None:
 
 
 def _rows(a: dict[str, float], b: dict[str, float]) -> list[dict[str, Any]]:
-    """What one side lacks is None there."""
+    """One row for each name in either report, with None on the side that lacks it."""
     return [
         {
             "name": name,

@@ -34,8 +34,10 @@ def compile(
     options.require_source(path, "compiling")
     output = output or path.with_suffix(".rvk")
     options.check_output(output, path)
-    sizes, fixed = options.parse_shapes(shapes), options.parse_values(values)
-    chosen, hints = options.parse_precision(precision), options.parse_typical(typical)
+    sizes = options.parse_shapes(shapes)
+    fixed = options.parse_values(values)
+    chosen = options.parse_precision(precision)
+    hints = options.parse_typical(typical)
     request = Request(path, sizes, values=fixed, precision=chosen, typical=hints, winograd=winograd)
     info = device_info(profile or device)
 
@@ -44,7 +46,8 @@ def compile(
         plan, weights = compile_cached(request, info, progress)
         progress("Writing the file")
         write_model(output, plan, weights)
-    seconds, size = time.perf_counter() - start, output.stat().st_size
+    seconds = time.perf_counter() - start
+    size = output.stat().st_size
 
     if as_json:
         inputs, outputs = ([str(port) for port in ports] for ports in (plan.inputs, plan.outputs))

@@ -36,7 +36,8 @@ def explain(
         raise InputError(
             "--diff is about the passes, and --kernel and --kernels are not. Give one at a time."
         )
-    sizes, stored_as = options.parse_shapes(shapes), options.parse_precision(precision)
+    sizes = options.parse_shapes(shapes)
+    stored_as = options.parse_precision(precision)
     info = device_info(profile or device) if compiles else None
     with display.progress() as progress:
         progress("Reading the model")
@@ -68,7 +69,10 @@ def explain(
 
 
 def _registers(kernel: dict[str, Any]) -> str:
-    """Each driver has its own names for these, and many report nothing."""
+    """The kernel's register and spill counts.
+
+    Each driver has its own names for these, and many report nothing.
+    """
     shown = (f"{name} {n}" for name, n in kernel["statistics"].items() if _REGISTER_WORDS.search(name))
     return ", ".join(shown) or "not reported"
 

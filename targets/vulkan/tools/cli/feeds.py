@@ -62,7 +62,8 @@ def with_random_feeds(
         if isinstance(symbol, str) and isinstance(size, int)
     }
     sizes = {symbol: 1 for port in ports for symbol in port.shape if isinstance(symbol, str)} | sizes
-    generator, result = np.random.default_rng(0), dict(feeds)
+    generator = np.random.default_rng(0)
+    result = dict(feeds)
     for port in ports:
         if port.name not in feeds:
             wanted = known.get(port.name, port.shape)

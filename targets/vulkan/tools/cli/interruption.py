@@ -14,13 +14,13 @@ from contextlib import contextmanager
 from rich.console import Console
 
 _STATUS = 128 + signal.SIGINT
-# For the command to unwind, and so to remove its partial files.
+# The time that the command gets to unwind, and so to remove its partial files.
 _GRACE_SECONDS = 1.5
 
 
 @contextmanager
 def ending_on_interrupt() -> Iterator[None]:
-    """After Ctrl-C the process ends, when the block does or when the grace is over."""
+    """End the process after Ctrl-C, as soon as the block ends or the grace period is over."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -19,7 +19,10 @@ from targets.vulkan.tools.cli.options import parse_precision, parse_shapes, requ
 
 
 class Job:
-    """Everything that can be checked quickly is checked here, before any compiling."""
+    """A model file with its inputs and device.
+
+    Everything that can be checked quickly is checked here, before any compiling.
+    """
 
     def __init__(
         self,
@@ -52,7 +55,7 @@ class Job:
         )
 
     def model(self, progress: Callable[[str], None], baseline: bool = False) -> Model:
-        """An ONNX or .pt2 file is compiled for exactly the shapes of the inputs."""
+        """The model, ready to run. An ONNX or .pt2 file is compiled for exactly the shapes of the inputs."""
         if self._loaded:
             return self._loaded
         shapes = {name: array.shape for name, array in self.feeds.items()}
@@ -68,7 +71,7 @@ class Job:
         )
 
     def model_with_tir(self, progress: Callable[[str], None]) -> tuple[CompiledModel, dict[str, str]]:
-        """And the TIR of each function by name, which a model file does not hold."""
+        """The model, and the TIR of each function by name, which a model file does not hold."""
         if self._loaded:
             return self._loaded, {}
         imported = door.importing.import_for_feeds(self._path, self.feeds)

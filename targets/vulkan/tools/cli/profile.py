@@ -45,7 +45,8 @@ def profile(
         with replacing(trace) as file:
             file.write(json.dumps(profiler.trace(times)).encode())
 
-    rows, memory = profiler.by_function(times), model._memory()
+    rows = profiler.by_function(times)
+    memory = model._memory()
     if output:
         assert isinstance(model, CompiledModel)
         with replacing(output) as file:

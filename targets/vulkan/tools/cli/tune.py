@@ -23,11 +23,12 @@ def tune(
 ) -> None:
     """Search for faster kernel configs on this device. Later compiles use what is found."""
     options.require_source(path, "tuning")
-    sizes, chosen = options.parse_shapes(shapes), options.parse_precision(precision)
-    request, info = (
-        Request(path, sizes, precision=chosen, typical=options.parse_typical(typical), winograd=winograd),
-        device_info(device),
+    sizes = options.parse_shapes(shapes)
+    chosen = options.parse_precision(precision)
+    request = Request(
+        path, sizes, precision=chosen, typical=options.parse_typical(typical), winograd=winograd
     )
+    info = device_info(device)
     with display.progress() as progress:
         outcomes = tune_request(request, device, budget, progress)
 

@@ -29,7 +29,7 @@ class Fault:
     operator: str
     tensor: str
     error: float
-    # The result is right when every operator has a kernel of its own.
+    # Whether the result is right when every operator has a kernel of its own.
     only_when_fused: bool
 
     def __str__(self) -> str:
@@ -69,12 +69,15 @@ class LayerSearch:
         self._expected = {name: array for name, array in results.items() if isinstance(array, np.ndarray)}
 
     def first_fault(self) -> Fault | None:
-        """From one run in which every result is an output."""
+        """The first wrong operator, found in one run in which every result is an output."""
         self._progress("Comparing every layer")
         return self._fault_among(self._expected, only_when_fused=False)
 
     def first_fused_fault(self) -> Fault | None:
-        """Outputs keep operators from fusing. So this bisects, with only what crosses each cut as outputs."""
+        """The first operator that is wrong only when fused.
+
+        Outputs keep operators from fusing, so this bisects, with only what crosses each cut as outputs.
+        """
         faults: dict[int, Fault | None] = {}
 
         def is_wrong(last: int) -> bool:

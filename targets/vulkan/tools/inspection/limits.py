@@ -11,23 +11,26 @@ from targets.vulkan.support.measure import seconds_of
 from targets.vulkan.tools.inspection import probes
 
 _FMA_GROUPS = 2048
-FMA_PROBE_FLOPS = _FMA_GROUPS * probes.THREADS * probes.FLOPS_A_THREAD
-# Larger than the last cache of most devices, and within the smallest limit on a binding.
+FMA_PROBE_FLOPS = _FMA_GROUPS * probes.THREADS * probes.FLOPS_PER_THREAD
+# The copy is larger than the last cache of most devices, and within the smallest limit on a binding.
 _COPY_GROUPS = 8192
-_COPY_FLOATS = _COPY_GROUPS * probes.THREADS * probes.VECTORS_A_THREAD * 4
-_SECONDS_A_RUN, _RUNS = 0.05, 5
+_COPY_FLOATS = _COPY_GROUPS * probes.THREADS * probes.VECTORS_PER_THREAD * 4
+_SECONDS_PER_RUN, _RUNS = 0.05, 5
 
 
 @dataclass(frozen=True)
 class Limits:
-    # float32; a multiply-add counts as two.
+    # The float32 rate, in which a multiply-add counts as two operations.
     gflops: float
     # Bytes read and written, by a kernel or by a copy command, whichever is faster.
     gigabytes_per_second: float
 
 
 def measure_limits(index: int = 0) -> Limits:
-    """The best of several runs. It takes a few seconds."""
+    """Measure the device's peak arithmetic and bandwidth, as the best of several runs.
+
+    It takes a few seconds.
+    """
     device = open_device(index)
     a, b = (device.upload(np.zeros(_COPY_FLOATS, np.float32)) for _ in range(2))
     copy_seconds = min(
@@ -53,10 +56,10 @@ def _launcher(
 
 
 def _best_seconds(device: Device, record: Callable[[Recording], None]) -> float:
-    """Of one command, repeated until the cost of a submit no longer shows."""
+    """The best time of one command, repeated until the cost of a submit no longer shows."""
     once = device.record()
     record(once)
-    repeats = max(1, round(_SECONDS_A_RUN / min(seconds_of(once.run) for _ in range(2))))
+    repeats = max(1, round(_SECONDS_PER_RUN / min(seconds_of(once.run) for _ in range(2))))
     many = device.record()
     for _ in range(repeats):
         record(many)

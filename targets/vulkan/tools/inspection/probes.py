@@ -9,54 +9,56 @@ from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.plan.kernel import Binding, Kernel
 
 THREADS = 128
-# Enough independent sums to hide an FMA's latency, and enough FMAs a pass to hide the loop's own cost.
-_SUMS, _UNROLLED, _PASSES = 12, 64, 16
-FLOPS_A_THREAD = 2 * _PASSES * _UNROLLED * _SUMS
-VECTORS_A_THREAD = 7
+# Enough independent accumulators to hide an FMA's latency, and enough FMAs per iteration to hide the loop's
+# own cost.
+_ACCUMULATORS, _UNROLLED, _ITERATIONS = 12, 64, 16
+FLOPS_PER_THREAD = 2 * _ITERATIONS * _UNROLLED * _ACCUMULATORS
+VECTORS_PER_THREAD = 7
 
 
 def multiply_add(device: DeviceInfo) -> Kernel:
-    """Each thread does `FLOPS_A_THREAD` on one float of its one tensor."""
+    """The arithmetic probe. Each thread does `FLOPS_PER_THREAD` on one float of its one tensor."""
     probe = _Probe(device, lanes=1, writes=[True])
     module, builder, real = probe.module, probe.builder, probe.element
     place = probe.pointer(0, probe.index(1, 0))
     factor = builder.ordered(Op.Load, real, place)
-    variables, count = [builder.variable(real) for _ in range(_SUMS)], builder.variable(probe.integer)
+    variables = [builder.variable(real) for _ in range(_ACCUMULATORS)]
+    count = builder.variable(probe.integer)
     for i, variable in enumerate(variables):
         builder.effect(Op.Store, variable, builder.pure(Op.FAdd, real, factor, module.constant("float32", i)))
     builder.effect(Op.Store, count, probe.number(0))
 
-    def goes_on() -> Ref:
+    def condition() -> Ref:
         done = builder.ordered(Op.Load, probe.integer, count)
-        return builder.pure(Op.ULessThan, module.type("bool"), done, probe.number(_PASSES))
+        return builder.pure(Op.ULessThan, module.type("bool"), done, probe.number(_ITERATIONS))
 
-    def one_pass() -> None:
-        sums = [builder.ordered(Op.Load, real, variable) for variable in variables]
-        for i in list(range(_SUMS)) * _UNROLLED:
+    def one_iteration() -> None:
+        accumulators = [builder.ordered(Op.Load, real, variable) for variable in variables]
+        for i in list(range(_ACCUMULATORS)) * _UNROLLED:
             # Reading a neighbour stops compilers from running the chains one after another.
-            operands = sums[(i + 1) % _SUMS], factor, sums[i]
-            sums[i] = builder.pure(Op.ExtInst, real, module.glsl, Glsl.Fma, *operands)
-        for variable, value in zip(variables, sums, strict=True):
+            operands = accumulators[(i + 1) % _ACCUMULATORS], factor, accumulators[i]
+            accumulators[i] = builder.pure(Op.ExtInst, real, module.glsl, Glsl.Fma, *operands)
+        for variable, value in zip(variables, accumulators, strict=True):
             builder.effect(Op.Store, variable, value)
         done = builder.ordered(Op.Load, probe.integer, count)
         builder.effect(Op.Store, count, builder.pure(Op.IAdd, probe.integer, done, probe.number(1)))
 
-    builder.loop(goes_on, one_pass)
+    builder.loop(condition, one_iteration)
     total, *others = (builder.ordered(Op.Load, real, variable) for variable in variables)
     for other in others:
         total = builder.pure(Op.FAdd, real, total, other)
     builder.effect(Op.Store, place, total)
-    return probe.kernel("multiply_add_probe", _PASSES, FLOPS_A_THREAD // 2)
+    return probe.kernel("multiply_add_probe", _ITERATIONS, FLOPS_PER_THREAD // 2)
 
 
 def copy(device: DeviceInfo) -> Kernel:
-    """Each thread copies `VECTORS_A_THREAD` vectors of four floats from the first tensor to the second."""
+    """The bandwidth probe. Each thread copies `VECTORS_PER_THREAD` vec4s from one tensor to the other."""
     probe = _Probe(device, lanes=4, writes=[False, True])
-    for turn in range(VECTORS_A_THREAD):
-        index = probe.index(VECTORS_A_THREAD, turn)
+    for iteration in range(VECTORS_PER_THREAD):
+        index = probe.index(VECTORS_PER_THREAD, iteration)
         vector = probe.builder.ordered(Op.Load, probe.element, probe.pointer(0, index))
         probe.builder.effect(Op.Store, probe.pointer(1, index), vector)
-    return probe.kernel("copy_probe", 0, 32 * VECTORS_A_THREAD)
+    return probe.kernel("copy_probe", 0, 32 * VECTORS_PER_THREAD)
 
 
 class _Probe:
@@ -76,11 +78,14 @@ class _Probe:
     def number(self, value: int) -> int:
         return self.module.constant("uint32", value)
 
-    def index(self, turns: int, turn: int) -> Ref:
-        """Of this thread's element in one of its turns. Neighbouring threads take neighbouring elements."""
-        start = self.builder.pure(Op.IMul, self.integer, self._group, self.number(turns * THREADS))
+    def index(self, iterations: int, iteration: int) -> Ref:
+        """The index of this thread's element in one iteration.
+
+        Neighbouring threads take neighbouring elements.
+        """
+        start = self.builder.pure(Op.IMul, self.integer, self._group, self.number(iterations * THREADS))
         first = self.builder.pure(Op.IAdd, self.integer, start, self._thread)
-        return self.builder.pure(Op.IAdd, self.integer, first, self.number(turn * THREADS))
+        return self.builder.pure(Op.IAdd, self.integer, first, self.number(iteration * THREADS))
 
     def pointer(self, tensor: int, index: Ref) -> Ref:
         pointer = self.module.pointer(Storage.StorageBuffer, self.element)

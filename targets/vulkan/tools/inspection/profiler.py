@@ -19,14 +19,17 @@ class Row:
     operators: tuple[str, ...]
     dispatches: int
     seconds: float
-    # Of the direct algorithm, so Winograd may seem to pass the device's limit. 0 where unknown.
+    # The FLOPs of the direct algorithm, so Winograd may seem to pass the device's limit. 0 where unknown.
     flops: int
-    # Each tensor of each dispatch, once.
+    # The bytes of each dispatch's tensors, each counted once per dispatch.
     bytes: int
 
 
 def median_times(model: Model, inputs: Mapping[str, Any], runs: int) -> list[DispatchTime]:
-    """The first run, in which a driver may still be compiling, is left out."""
+    """The median time of each dispatch.
+
+    The first run, in which a driver may still be compiling, is left out.
+    """
     samples = [model._dispatch_times(inputs) for _ in range(runs + 1)][1:]
     return [
         replace(same[0], seconds=statistics.median(entry.seconds for entry in same))
@@ -35,7 +38,7 @@ def median_times(model: Model, inputs: Mapping[str, Any], runs: int) -> list[Dis
 
 
 def by_function(times: Sequence[DispatchTime]) -> list[Row]:
-    """The slowest first."""
+    """One row for each function, the slowest first."""
     rows = []
     for name, group in groupby(sorted(times, key=lambda t: t.source.name), key=lambda t: t.source.name):
         entries = list(group)
@@ -46,7 +49,7 @@ def by_function(times: Sequence[DispatchTime]) -> list[Row]:
 
 
 def trace(times: Sequence[DispatchTime]) -> dict[str, Any]:
-    """The Chrome trace format, which Perfetto opens. The dispatches are laid end to end."""
+    """The times in the Chrome trace format, which Perfetto opens. The dispatches are laid end to end."""
     events, start = [], 0
     for entry in times:
         nanoseconds = round(1e9 * entry.seconds)

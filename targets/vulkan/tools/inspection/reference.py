@@ -20,7 +20,7 @@ def reference_name(model: Any) -> str:
 
 
 def run_reference(model: Any, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """`model` is an ONNX path or `ModelProto`, or an `ExportedProgram` or its path."""
+    """Run the reference. `model` is an ONNX path or `ModelProto`, or an `ExportedProgram` or its path."""
     if is_torch_program(model):
         from relax_passes.frontends.torch.program import as_exported, read_program  # noqa: PLC0415
 

@@ -1,1 +1,1 @@
-"""Timing kernel configs on a device. The winners go into `kernels.records`, for later compiles."""
+"""Timing kernel configs on a device. The winners go into `device.records`, for later compiles."""

@@ -51,16 +51,17 @@ def tune(
     winograd: bool = True,
 ) -> list[Outcome]:
     """Search for `budget` seconds at most, plus the trial then running. Each gain is stored at once."""
-    deadline, recorded = time.monotonic() + budget, records.load(device)
+    deadline = time.monotonic() + budget
+    recorded = records.load(device)
     progress("Finding the kernels")
     waiting = sorted(tasks_of(mod, device, precision, typical, recorded, winograd), key=_expected_share)
     searches: list[_Search] = []
-    # New kernels and further configs take turns, so that a short budget still tries some on the largest.
-    for is_newcomers_turn in itertools.cycle((True, False)):
+    # New kernels alternate with further configs, so that a short budget still tries some on the largest.
+    for prefers_new_kernel in itertools.cycle((True, False)):
         unfinished = [search for search in searches if search.untried]
         if time.monotonic() >= deadline or not (waiting or unfinished):
             break
-        if waiting and (is_newcomers_turn or not unfinished):
+        if waiting and (prefers_new_kernel or not unfinished):
             progress(f"Timing {waiting[-1].subjects[0].kernel.name}")
             task = waiting.pop()
             try:

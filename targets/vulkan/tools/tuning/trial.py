@@ -22,7 +22,7 @@ from targets.vulkan.runtime import open_device
 from targets.vulkan.runtime.executor import Executor
 from targets.vulkan.support.measure import TOLERANCE
 
-# Where halves are multiplied or stored, another order of sums rounds some of them the other way.
+# With float16 operands or results, another order of summation rounds some values the other way.
 _HALF_TOLERANCE = 1e-2
 
 
@@ -32,7 +32,7 @@ class Subject:
 
     kernel: GroupKernel
     scenario: Scenario
-    # Otherwise it is a variant for sizes far from the typical ones.
+    # False for a variant whose sizes are far from the typical ones.
     is_typical: bool = True
 
     @cached_property
@@ -45,12 +45,15 @@ class Subject:
 
     @property
     def tolerance(self) -> float:
-        """For the difference between two configs' results."""
+        """The largest relative error allowed between two configs' results."""
         has_halves = self.kernel.anchor.multiplies_halves or dtype_of(self.kernel.result) == "float16"
         return _HALF_TOLERANCE if has_halves else TOLERANCE
 
     def sample_inputs(self) -> list[np.ndarray]:
-        """Floats are positive, so that logarithms and roots stay finite. Codes are any bits."""
+        """Random inputs.
+
+        Floats are positive, so that logarithms and roots stay finite. Codes are any bits.
+        """
         rng, hints = np.random.default_rng(0), self.scenario.hints
         integers = self.kernel.anchor.typical_integers()
         for tensor in (*self.kernel.tensors, self.kernel.result):
@@ -61,7 +64,8 @@ class Subject:
                 )
 
         def sample(tensor: relax.Expr) -> np.ndarray:
-            shape, dtype = self._shape(tensor), dtype_of(tensor)
+            shape = self._shape(tensor)
+            dtype = dtype_of(tensor)
             if tensor in integers:
                 return np.full(shape, hints.of(integers[tensor]), dtype)
             if dtype in ("int8", "uint8", "uint32"):

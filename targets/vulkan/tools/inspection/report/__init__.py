@@ -14,7 +14,7 @@ from typing import Any
 from targets.vulkan.api.model import DispatchTime
 from targets.vulkan.compiler.spirv.writer.disassembly import disassemble
 from targets.vulkan.plan.steps import Plan
-from targets.vulkan.runtime.executor import Memory
+from targets.vulkan.runtime.executor import MemoryUsage
 from targets.vulkan.tools.inspection import profiler
 from targets.vulkan.tools.inspection.limits import Limits
 
@@ -24,10 +24,13 @@ def page(
     plan: Plan,
     times: Sequence[DispatchTime],
     limits: Limits,
-    memory: Memory,
+    memory: MemoryUsage,
     tir: Mapping[str, str],
 ) -> str:
-    """`about` names the model, the device and the driver. `tir` is by function, and may be empty."""
+    """The page's HTML.
+
+    `about` names the model, the device and the driver. `tir` is by function, and may be empty.
+    """
     launched: dict[str, dict[str, None]] = {}
     for entry in times:
         launched.setdefault(entry.source.name, {})[entry.kernel] = None
