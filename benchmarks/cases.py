@@ -36,7 +36,7 @@ def small_case(
     weights: Mapping[str, np.ndarray] | None = None,
     flops: int = 0,
 ) -> Case:
-    """`nodes` is in ONNX's text syntax. Each result that no node reads is an output."""
+    """Build a case from `nodes` in ONNX's text syntax. Each result that no node reads is an output."""
     model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 20]> case () => () {{ {nodes} }}')
     graph = model.graph
     for name, array in feeds.items():

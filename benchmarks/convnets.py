@@ -37,7 +37,7 @@ class _Graph:
         return name
 
     def seeded(self, *shape: int, gain: float = 1.0) -> str:
-        """Scaled by the fan-in, so that activations neither die out nor grow."""
+        """A seeded weight, scaled by the fan-in so that activations neither die out nor grow."""
         return self.constant(self._rng.standard_normal(shape) * gain / math.sqrt(math.prod(shape[1:])))
 
     def around(self, value: float, size: int) -> str:
@@ -96,7 +96,7 @@ def resnet(checkpoint: Mapping[str, np.ndarray]) -> onnx.ModelProto:
 
 
 def mobilenet_v2() -> onnx.ModelProto:
-    """Width 1.0, with seeded weights."""
+    """MobileNetV2 of width 1.0, with seeded weights."""
     graph = _Graph()
     limits = graph.constant(0), graph.constant(6)
 

@@ -12,7 +12,7 @@ from benchmarks.cases import Case, normal, small_case
 from targets.vulkan.device.profiles import PROFILES
 from targets.vulkan.tools.cli.display import print_table
 
-_DEEPER, _MOST_RATIO, _WIDTH = 10, 15, 128
+_DEEPER, _MAX_RATIO, _WIDTH = 10, 15, 128
 # A transformer's block, in which @ is its number.
 _BLOCK = """
     n@ = LayerNormalization (x@, scale@)
@@ -53,8 +53,8 @@ def main() -> None:
     ratios = [deep / max(shallow, 1e-9) for shallow, deep in zip(*costs.values(), strict=True)]
     rows = [(str(depth), f"{seconds:.1f}", f"{size / 2**20:.0f}") for depth, (seconds, size) in costs.items()]
     print_table(["blocks", "CPU s", "added MiB"], [*rows, ("ratio", *(f"{r:.1f}" for r in ratios))])
-    if max(ratios) > _MOST_RATIO:
-        sys.exit(f"error: a ratio is above {_MOST_RATIO}")
+    if max(ratios) > _MAX_RATIO:
+        sys.exit(f"error: a ratio is above {_MAX_RATIO}")
 
 
 if __name__ == "__main__":

@@ -14,12 +14,12 @@ from targets.vulkan.api.compile_cache import compile_cached
 from targets.vulkan.device.profiles import PROFILES
 from targets.vulkan.plan.request import Precision, Request
 
-# Between them they take both classes of GPU configs, tensor cores, Winograd and quantized weights.
+# Between them, these builds cover both classes of GPU configs, tensor cores, Winograd and quantized weights.
 _BUILDS = {"mobile": "fp32", "nvidia": "int8-fp16"}
 
 
 def digests(name: str, profile: str) -> list[str]:
-    """One for each kernel, after its name."""
+    """Each kernel's name and the digest of its SPIR-V."""
     network = NETWORKS[name]()
     request = Request(network.path, network.shapes, precision=Precision(_BUILDS[profile]))
     plan, _ = compile_cached(request, PROFILES[profile])

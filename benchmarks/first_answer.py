@@ -36,7 +36,7 @@ _NCNN = "from benchmarks.peers.ncnn_peer import ENGINE\nrun = ENGINE.load({}, fo
 
 
 def _seconds_to_answer(program: str, folder: Path, expected: np.ndarray) -> float:
-    """From before the process starts until its answer arrives."""
+    """The seconds from before the process starts until its answer arrives."""
     # An installed package has its bytecode, so a checkout may write its own.
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
     command, start = [sys.executable, "-c", _PROGRAM.format(program), str(folder)], time.perf_counter()
@@ -61,11 +61,11 @@ def main() -> None:
         workload = Workload(network.name, network.path, network.feeds)
         theirs = converted(workload, ncnn_peer.ENGINE, _TIMEOUT, stack)
         contenders = {"relax-vulkan": (_OURS, folder), "ncnn": (_NCNN, theirs)}
-        # The first turn warms the caches.
-        turns = [
+        # The first sample warms the caches.
+        rounds = [
             [_seconds_to_answer(*each, expected) for each in contenders.values()] for _ in range(runs + 1)
         ]
-    samples = dict(zip(contenders, zip(*turns[1:], strict=True), strict=True))
+    samples = dict(zip(contenders, zip(*rounds[1:], strict=True), strict=True))
     rows = [(name, f"{statistics.median(s):.2f} ({min(s):.2f}-{max(s):.2f})") for name, s in samples.items()]
     print_table(["", "median s (range)"], rows)
     ratio = statistics.median(samples["relax-vulkan"]) / statistics.median(samples["ncnn"])

@@ -18,10 +18,10 @@ def matmul(m: int, n: int, k: int, batch: tuple[int, ...] = (), weight: bool = F
 
 
 def conv(channels: int, filters: int, size: int, window: int, stride: int = 1, groups: int = 1) -> Case:
-    pads, depth = [window // 2] * 4, channels // groups * window**2
+    pads, k_size = [window // 2] * 4, channels // groups * window**2
     nodes = f"c = Conv <pads = {pads}, strides = {[stride] * 2}, group = {groups}> (x, w, b)  y = Relu (c)"
-    weights = normal({"w": (filters, channels // groups, window, window), "b": (filters,)}, depth**-0.5)
-    flops = 2 * filters * depth * math.ceil(size / stride) ** 2
+    weights = normal({"w": (filters, channels // groups, window, window), "b": (filters,)}, k_size**-0.5)
+    flops = 2 * filters * k_size * math.ceil(size / stride) ** 2
     return small_case(nodes, normal({"x": (1, channels, size, size)}), weights, flops)
 
 

@@ -65,7 +65,7 @@ def _layer(builder: relax.BlockBuilder, x: Expr, params: list[Expr]) -> Expr:
 
 
 def measure(bindings: int, repeats: int) -> list[dict[str, Any]]:
-    """The best of `repeats` CPU times for each size, the two sizes taking turns."""
+    """The best of `repeats` CPU times for each size, with the two sizes interleaved."""
     modules = [deep_module(bindings // 10), deep_module(bindings)]
     rows = []
     for name, make_pass in _PASSES.items():

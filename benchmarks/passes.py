@@ -22,7 +22,7 @@ from targets.vulkan.compiler.spirv.writer.disassembly import instructions
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.plan.steps import Plan
 from targets.vulkan.runtime.inputs import bind_inputs
-from targets.vulkan.runtime.trace import Trace
+from targets.vulkan.runtime.trace import PlanTrace
 from targets.vulkan.support.measure import TOLERANCE, interleave, largest_error
 from targets.vulkan.tools.cli.display import print_table, progress
 from targets.vulkan.tools.inspection.reference import run_reference
@@ -96,7 +96,7 @@ def measure(name: str, case: Case, device: DeviceInfo, index: int, runs: int) ->
 
 
 def _counts(plan: Plan, weights: dict[str, np.ndarray], feeds: dict[str, np.ndarray]) -> dict[str, int]:
-    trace = Trace(plan.steps, bind_inputs(plan.inputs, feeds)[1])
+    trace = PlanTrace(plan.steps, bind_inputs(plan.inputs, feeds)[1])
     sizes: dict[str | None, int] = {port.buffer: feeds[port.name].nbytes for port in plan.inputs}
     sizes.update({**trace.sizes, **{name: array.nbytes for name, array in weights.items()}}.items())
     return {

@@ -1,4 +1,4 @@
-"""A large matmul by a weight as a share of the device's FMA limit. The two take turns."""
+"""A large matmul by a weight as a share of the device's FMA limit. The two are timed interleaved."""
 
 import argparse
 

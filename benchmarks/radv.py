@@ -25,13 +25,13 @@ _MULTIPLY_ADDS_PER_WMMA = 16 * 16 * 16
 
 @dataclass(frozen=True)
 class Loop:
-    """Its instructions, each as a list of words."""
+    """A loop's instructions, each as a list of words."""
 
     code: list[list[str]]
 
     @property
     def products(self) -> list[int]:
-        """The places of its tensor-core instructions or, if it has none, of its FMAs."""
+        """The positions of the tensor-core instructions or, if there are none, of the FMAs."""
         wmma = [i for i, words in enumerate(self.code) if words[0].startswith("v_wmma")]
         return wmma or [i for i, words in enumerate(self.code) if _FMA.match(words[0])]
 
@@ -41,7 +41,7 @@ class Loop:
 
     @property
     def prefetched_share(self) -> float:
-        """Of its products, those between its first load from device memory and the first wait for one."""
+        """The share of the products between the first load from device memory and the first wait for one."""
         loads = [
             i for i, words in enumerate(self.code) if words[0].startswith(("buffer_load", "global_load"))
         ]

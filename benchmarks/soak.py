@@ -19,14 +19,14 @@ from targets.vulkan.runtime import open_device
 from targets.vulkan.tools.cli.display import print_table
 
 # The first tenth of the rounds is left out, in which allocators and drivers fill their pools.
-_MOST_GROWTH = 2 << 20
+_MAX_GROWTH = 2 << 20
 _NODES = (
     "c = Conv <pads = [1, 1, 1, 1]> (x, k)  r = Relu (c)  f = Flatten (r)  p = MatMul (f, w)  y = Softmax (p)"
 )
 
 
 def _memory() -> tuple[int, int]:
-    """Bytes on the host, and on the device."""
+    """The bytes in use on the host, and on the device."""
     gc.collect()
     # glibc keeps freed memory, in steps of several MiB that would look like growth.
     if platform.libc_ver()[0] == "glibc":
@@ -70,7 +70,7 @@ def main() -> None:
     ]
     print_table(["", "host MiB", "device MiB"], rows)
     print(f"On {open_device().info.name}, {open_device().info.driver}")
-    if any(after[0] - before[0] > _MOST_GROWTH or after[1] > before[1] for before, after in results.values()):
+    if any(after[0] - before[0] > _MAX_GROWTH or after[1] > before[1] for before, after in results.values()):
         sys.exit("error: memory grew")
 
 

@@ -33,7 +33,7 @@ for _kind in (errors.InternalError, relax_passes.errors.InternalError):
 
 @pytest.fixture
 def internal_errors():
-    """Those of this test. One that expects any clears the list."""
+    """The internal errors of this test. A test that expects any clears the list."""
     return _internal_errors
 
 

@@ -13,7 +13,7 @@ from benchmarks.conformance.sweep import read_verdicts, sweep
 from benchmarks.conformance.table import operator_table
 from targets import vulkan
 
-_LEAST_SHARE = 0.9
+_MIN_SHARE = 0.9
 
 
 def main() -> int:
@@ -53,7 +53,7 @@ def main() -> int:
         device = vulkan.devices()[0]
         args.table.write_text(operator_table(everything, verdicts, f"{device.name} ({device.driver})"))
     is_sound = set(counts) <= {"passed", "refused"}
-    return int(not is_sound or counts["passed"] < _LEAST_SHARE * len(cases))
+    return int(not is_sound or counts["passed"] < _MIN_SHARE * len(cases))
 
 
 if __name__ == "__main__":

@@ -13,13 +13,16 @@ _PATIENCE_SECONDS = 120
 
 
 def read_verdicts(path: Path) -> dict[str, Verdict]:
-    """The last for each case."""
+    """The last recorded verdict for each case."""
     rows = map(json.loads, path.read_text().splitlines()) if path.exists() else ()
     return {row["name"]: (row["status"], row["reason"]) for row in rows if row["version"] == _VERSION}
 
 
 def sweep(jobs: Mapping[str, Callable[[], Verdict]], path: Path, seconds: float) -> None:
-    """Appends to `path`. No job starts after `seconds`. The caller must not have opened a device."""
+    """Run the cases, appending verdicts to `path`.
+
+    No job starts after `seconds`. The caller must not have opened a device.
+    """
     pending, deadline, context = list(jobs), time.monotonic() + seconds, multiprocessing.get_context("fork")
 
     def work(pipe: Connection) -> None:

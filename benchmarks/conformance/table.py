@@ -1,4 +1,4 @@
-"""docs/operators.md."""
+"""Writes docs/operators.md."""
 
 import collections
 import re

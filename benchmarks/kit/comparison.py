@@ -1,4 +1,4 @@
-"""Checks the peers' answers, and times them in turns with our fastest variant.
+"""Checks the peers' answers, and times them interleaved with our fastest variant.
 
 Each peer runs in a process of its own, so its crash or hang is only a result.
 """
@@ -46,7 +46,7 @@ class Contest:
     _found: dict[str, Result] = field(default_factory=dict, init=False)
 
     def probe(self, chosen: Collection[str]) -> dict[str, Result]:
-        """For each peer the device that it will use, or why it will not run. It comes before `compare`."""
+        """For each peer, the device that it will use or why it will not run. Call it before `compare`."""
         for name, peer in self.peers.items():
             if name not in chosen:
                 self._found[name] = {"status": "absent", "message": "--peers leaves it out"}
@@ -73,7 +73,7 @@ class Contest:
                 if process:
                     calls[name] = process.seconds
             results[OURS] = _fastest({name: our_results[name] for name in comparison["variants"][precision]})
-            # With no peer to take turns with, the time from the case stands.
+            # With no peer to interleave with, the time from the case stands.
             if calls and results[OURS]["status"] == "passed":
                 try:
                     model = our_models[results[OURS]["variant"]]()

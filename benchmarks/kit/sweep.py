@@ -84,7 +84,7 @@ PROBLEMS = dict(_large_problems())
 
 
 def swept_kernels(names: Sequence[str], profile: DeviceInfo) -> dict[str, Subject]:
-    """The distinct kernels of those that are kernel benchmarks or `PROBLEMS`, by signature."""
+    """The distinct kernels of the cases that are kernel benchmarks or `PROBLEMS`, by signature."""
     found: dict[str, Subject] = {}
     for name in names:
         if name in PROBLEMS:

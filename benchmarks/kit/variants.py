@@ -17,13 +17,13 @@ class Variant:
 
     @property
     def tolerance(self) -> float:
-        """Another order of sums rounds some float16 tensors the other way."""
+        """The allowed error. Another order of summation rounds some float16 tensors the other way."""
         return 1e-2 if self.precision.multiplies_halves else TOLERANCE
 
 
 _DESKTOP, _NVIDIA = PROFILES["desktop"], PROFILES["nvidia"]
 _PLAIN = {"desktop": Variant(_DESKTOP), "mobile": Variant(PROFILES["mobile"])}
-# Those that multiply halves take the device's tensor cores if it has them.
+# The variants with float16 products use the device's tensor cores if it has them.
 _NARROW = {
     name: Variant(_DESKTOP, precision=Precision(name)) for name in ("fp16", "int8", "int4", "int4-fp16")
 }

@@ -22,14 +22,17 @@ TYPES = {
 
 @dataclass(frozen=True)
 class Rates:
-    """Tokens a second."""
+    """Rates in tokens per second."""
 
     prefill: float
     decode: float
 
 
 def write_gguf(checkpoint: Checkpoint, precision: Precision, path: Path) -> None:
-    """Only for timing: it has no vocabulary, and llama.cpp orders each head's rows in another way."""
+    """Write the checkpoint for llama.cpp.
+
+    It serves only for timing: it has no vocabulary, and llama.cpp orders each head's rows in another way.
+    """
     import gguf
 
     config, writer = checkpoint.config, gguf.GGUFWriter(path, "llama")
@@ -56,7 +59,7 @@ def write_gguf(checkpoint: Checkpoint, precision: Precision, path: Path) -> None
 
 
 def measure(program: str, path: Path, prompt: int, answer: int, flash_attention: bool) -> tuple[Rates, str]:
-    """The rates after its own warm-up, and what it says of its build and of where its layers ran."""
+    """The rates after llama-bench's warm-up, and what it says of its build and where its layers ran."""
     options = {
         "-m": path,
         "-p": prompt,

@@ -36,7 +36,7 @@ def perplexity(logits_of: Callable[[Sequence[int]], np.ndarray], tokens: Sequenc
 
 
 def _plainly_rounded(weight: torch.Tensor) -> torch.Tensor:
-    """To the nearest of 16 even steps between the extremes of each group."""
+    """Round to the nearest of 16 even steps between the extremes of each group."""
     groups = weight.reshape(-1, _GROUP)
     lowest = groups.amin(1, keepdim=True)
     step = ((groups.amax(1, keepdim=True) - lowest) / 15).clamp(min=1e-30)

@@ -1,4 +1,4 @@
-"""Prefill and decode beside llama.cpp's Vulkan back end, on one device, in turns."""
+"""Prefill and decode beside llama.cpp's Vulkan back end, on one device, with interleaved samples."""
 
 import argparse
 import shutil
@@ -20,7 +20,10 @@ from targets.vulkan.tools.cli.display import print_table, progress
 
 
 def _our_rates(decoder: Decoder, prompt: int, answer: int) -> Rates:
-    """As llama-bench does: random tokens, no sampling, and each part from an empty cache after a warm-up."""
+    """Our rates, measured as llama-bench does.
+
+    It uses random tokens and no sampling, and starts each part from an empty cache after a warm-up.
+    """
     tokens = np.random.default_rng(0).integers(1000, size=max(prompt, answer)).tolist()
 
     def prefill() -> object:
@@ -33,8 +36,8 @@ def _our_rates(decoder: Decoder, prompt: int, answer: int) -> Rates:
     return Rates(prompt / seconds_of(prefill), answer / seconds_of(lambda: decode(answer)))
 
 
-def _median(turns: list[Rates], part: str) -> float:
-    return statistics.median(getattr(rates, part) for rates in turns)
+def _median(samples: list[Rates], part: str) -> float:
+    return statistics.median(getattr(rates, part) for rates in samples)
 
 
 def main() -> None:
@@ -60,11 +63,11 @@ def main() -> None:
             theirs: dict[bool, list[Rates]] = {False: [], True: []}
             for _ in range(arguments.runs):
                 ours.append(_our_rates(decoder, *lengths))
-                for flash_attention, turns in theirs.items():
+                for flash_attention, samples in theirs.items():
                     rates, remark = llama_cpp.measure(program, path, *lengths, flash_attention)
-                    turns.append(rates)
+                    samples.append(rates)
             for part in ("prefill", "decode"):
-                own, best = _median(ours, part), max(_median(turns, part) for turns in theirs.values())
+                own, best = _median(ours, part), max(_median(samples, part) for samples in theirs.values())
                 kind = llama_cpp.TYPES[precision][0]
                 rows.append([part, precision.value, f"{own:.1f}", kind, f"{best:.1f}", f"{own / best:.1f}x"])
     print_table(["", "ours", "tokens/s", "llama.cpp", "tokens/s", "lead"], rows)

@@ -1,4 +1,4 @@
-"""One workload through several engines: convert, check the answer, then time them in turns."""
+"""One workload through several engines: convert, check the answer, then take interleaved timed samples."""
 
 import hashlib
 import inspect

@@ -42,7 +42,7 @@ def _load_cpu(feeds: dict[str, np.ndarray], folder: Path) -> Run:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    # Threads that spin after a run would slow the engine whose turn is next.
+    # Threads that spin after a run would slow the engine that is timed next.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
     return lambda: session.run(None, feeds)

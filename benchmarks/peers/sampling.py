@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-_MOST_CALLS = 200
+_MAX_CALLS = 200
 
 
 def warm_sample(timed_call: Callable[[], float], warming_seconds: float) -> float:
     """The seconds of the last of several calls. Those before it wake up cores that idled between samples."""
     seconds = [timed_call()]
-    while sum(seconds) < warming_seconds and len(seconds) < _MOST_CALLS:
+    while sum(seconds) < warming_seconds and len(seconds) < _MAX_CALLS:
         seconds.append(timed_call())
     return seconds[-1]

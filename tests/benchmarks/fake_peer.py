@@ -19,7 +19,7 @@ class FakePeer:
         return Installation("1.0", list(self.devices))
 
     def load(self, graph, feeds, device, precision):
-        """It multiplies its input by each of the graph's factors in turn, and crashes at a zero."""
+        """A graph that multiplies its input by each of the factors in order, and crashes at a zero."""
         assert self.on_cpu or self.devices[device] == "our card"
         factors = iter(graph["factors"])
         return lambda: [(next(factors, -1) or os._exit(3)) * feeds["x"]]

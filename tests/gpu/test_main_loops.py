@@ -12,7 +12,7 @@ from targets.vulkan.compiler import driver
 from targets.vulkan.compiler.importing import import_model
 from targets.vulkan.plan.request import Precision
 from targets.vulkan.plan.steps import dispatched_kernels
-from targets.vulkan.runtime.trace import Trace
+from targets.vulkan.runtime.trace import PlanTrace
 from tests.vulkan.graphs import make_module
 
 pytestmark = pytest.mark.radv
@@ -27,7 +27,7 @@ def launched(radv, function, inputs, weights, precision, dtype="float32", **size
     plan, _ = driver.compile_plan(imported, replace(radv.info, cores=84), precision=Precision(precision))
     reports = [describe(radv, kernel) for kernel in plan.kernels]
     assert not any(report["spills"] or report["scratch_bytes"] for report in reports)
-    kernels = [launch.step.kernel for launch in Trace(plan.steps, sizes).launches]
+    kernels = [launch.step.kernel for launch in PlanTrace(plan.steps, sizes).launches]
     return [(plan.kernels[i], reports[i]) for i in kernels]
 
 

@@ -57,7 +57,7 @@ def module_of(name):
 
 
 def workgroups(subject):
-    """Of the dispatch that multiplies. Winograd's comes after its transform of the input."""
+    """The workgroups of the GEMM dispatch. Winograd's comes after its input transform."""
     func, _ = subject.kernel.build(subject.configs[0])
     launches = [launch for launch in find_all(func.body, tirx.AttrStmt) if launch.attr_key == "thread_extent"]
     grids = []

@@ -26,7 +26,7 @@ FLAT_K = "R.reshape(R.permute_dims(key, [0, 2, 1, 3]), [6, k, 4])"
 K_BY_RANK_3 = f"R.reshape(R.permute_dims({FLAT_K}, [0, 2, 1]), [2, 3, 4, k])"
 
 
-def spelled(logits, weights="p"):
+def decomposed(logits, weights="p"):
     return f"p = R.nn.softmax({logits}); R.permute_dims(R.matmul({weights}, {V}), [0, 2, 1, 3])"
 
 
@@ -37,12 +37,12 @@ def fused(scale, bias=None):
 
 GUARD = "R.where(R.isnan(p), c(0), p)"
 FORMS = {
-    spelled(SCORES): fused(1),
-    spelled(f"{SCORES} / c(2) + bias"): fused(0.5, "bias"),
-    spelled(f"flat + c(0.25) * {SCORES}"): fused(0.25, "R.reshape(flat, [1, 1, n, k])"),
-    spelled(f"R.matmul({Q} * c(0.5), {K_BY_RANK_3} * c(0.25))", GUARD): fused(0.125),
-    spelled(f"R.where(mask, {SCORES}, c(-3e38)) + bias"): fused(1, "R.where(mask, c(0), c(-3e38)) + bias"),
-    spelled(f"R.where(mask, c(-3e38), {SCORES} + bias)"): fused(1, "R.where(mask, c(-3e38), bias)"),
+    decomposed(SCORES): fused(1),
+    decomposed(f"{SCORES} / c(2) + bias"): fused(0.5, "bias"),
+    decomposed(f"flat + c(0.25) * {SCORES}"): fused(0.25, "R.reshape(flat, [1, 1, n, k])"),
+    decomposed(f"R.matmul({Q} * c(0.5), {K_BY_RANK_3} * c(0.25))", GUARD): fused(0.125),
+    decomposed(f"R.where(mask, {SCORES}, c(-3e38)) + bias"): fused(1, "R.where(mask, c(0), c(-3e38)) + bias"),
+    decomposed(f"R.where(mask, c(-3e38), {SCORES} + bias)"): fused(1, "R.where(mask, c(-3e38), bias)"),
     f"R.matmul(R.nn.softmax({SCORES}), {V})": f"R.permute_dims({fused(1)}, [0, 2, 1, 3])",
 }
 
@@ -63,7 +63,7 @@ def test_one_batch_axis(bias, backend):
 
 
 def test_a_wholly_masked_row_still_gives_zeros(our_backend):
-    before = main(spelled(f"{SCORES} + bias", GUARD), **PARAMS)
+    before = main(decomposed(f"{SCORES} + bias", GUARD), **PARAMS)
     expected = main(f"a = {fused(1, 'bias')}; R.where(R.isnan(a), c(0), a)", **PARAMS)
     args = random_arguments(before["main"])
     args[3][0] = -np.inf
@@ -75,12 +75,12 @@ def test_a_wholly_masked_row_still_gives_zeros(our_backend):
     [
         (f"p = R.nn.softmax({SCORES}); (R.matmul(p, {V}), p)", "softmax's result is also an output"),
         (f"R.matmul(R.nn.softmax({SCORES}, axis=2), {V})", "not over the keys"),
-        (spelled(f"R.where(mask, {SCORES}, c(-10))"), "not low enough"),
+        (decomposed(f"R.where(mask, {SCORES}, c(-10))"), "not low enough"),
         (
             f"R.matmul(R.nn.softmax({SCORES}), R.sum({V}, [1], keepdims=True))",
             "the same one or two batch axes",
         ),
-        (spelled(f"{SCORES} * bias"), None),
+        (decomposed(f"{SCORES} * bias"), None),
     ],
 )
 def test_a_near_miss_is_left_alone_and_explained(body, reason):

@@ -17,26 +17,28 @@ def mean(value, axes):
     return f"R.mean({value}, {axes}, keepdims=True)"
 
 
-def spelled(result, axes=(-1,), square="R.power(d, c(2))"):
+def decomposed(result, axes=(-1,), square="R.power(d, c(2))"):
     return f"d = x - {mean('x', list(axes))}; v = {mean(square, list(axes))} + c(0.125); {result}"
 
 
 RMS = f"v = {mean('x * x', [-1])} + c(0.125)"
 CHANNELS = "R.reshape(h, [3, 1, 1])"
 FORMS = {
-    spelled("d / R.sqrt(v) * g + b"): "R.nn.layer_norm(x, g, b, [3], 0.125)",
-    spelled("b + (g * R.rsqrt(v)) * d", square="d * d"): "R.nn.layer_norm(x, g, b, [3], 0.125)",
-    spelled(
+    decomposed("d / R.sqrt(v) * g + b"): "R.nn.layer_norm(x, g, b, [3], 0.125)",
+    decomposed("b + (g * R.rsqrt(v)) * d", square="d * d"): "R.nn.layer_norm(x, g, b, [3], 0.125)",
+    decomposed(
         "g * d / R.power(v, c(0.5))", square="R.square(d)"
     ): "R.nn.layer_norm(x, g, c([0] * 5), [3], 0.125)",
-    spelled("d * (c(1) / R.sqrt(v))"): "R.nn.layer_norm(x, c([1] * 5), c([0] * 5), [3], 0.125)",
-    spelled("d / R.sqrt(v) * g + y"): "R.nn.layer_norm(x, g, c([0] * 5), [3], 0.125) + y",
-    spelled("d / R.sqrt(v) * p + p", axes=(3, 2)): "R.nn.layer_norm(x, p, p, [2, 3], 0.125)",
+    decomposed("d * (c(1) / R.sqrt(v))"): "R.nn.layer_norm(x, c([1] * 5), c([0] * 5), [3], 0.125)",
+    decomposed("d / R.sqrt(v) * g + y"): "R.nn.layer_norm(x, g, c([0] * 5), [3], 0.125) + y",
+    decomposed("d / R.sqrt(v) * p + p", axes=(3, 2)): "R.nn.layer_norm(x, p, p, [2, 3], 0.125)",
     f"(x - {mean('x', [2, 3])}) / R.sqrt(R.variance(x, [2, 3], True) + c(0.125)) * {CHANNELS} + {CHANNELS}": (
         "R.nn.instance_norm(x, h, h, 1, [2, 3], 0.125)"
     ),
-    spelled("d / R.sqrt(v)", axes=(2, 3)): "R.nn.instance_norm(x, c([1] * 3), c([0] * 3), 1, [2, 3], 0.125)",
-    spelled("d / R.sqrt(v) * g + b", axes=(1, 2)): "R.nn.instance_norm(x, g, b, 3, [1, 2], 0.125)",
+    decomposed(
+        "d / R.sqrt(v)", axes=(2, 3)
+    ): "R.nn.instance_norm(x, c([1] * 3), c([0] * 3), 1, [2, 3], 0.125)",
+    decomposed("d / R.sqrt(v) * g + b", axes=(1, 2)): "R.nn.instance_norm(x, g, b, 3, [1, 2], 0.125)",
     f"{RMS}; g * (x * R.rsqrt(v))": "R.nn.rms_norm(x, g, [3], 0.125)",
     f"{RMS}; x / R.sqrt(v)": "R.nn.rms_norm(x, c([1] * 5), [3], 0.125)",
 }
@@ -49,7 +51,7 @@ def test_each_form_is_fused(form, backend):
 
 
 def test_a_symbolic_width(backend):
-    before = main(spelled("d / R.sqrt(v) * g"), x=f32(2, "k"), g=f32("k"))
+    before = main(decomposed("d / R.sqrt(v) * g"), x=f32(2, "k"), g=f32("k"))
     expected = main("R.nn.layer_norm(x, g, R.full([k], c(0)), [1], 0.125)", x=f32(2, "k"), g=f32("k"))
     backend.check(before, assert_rewrites(rp.FuseNorms(), before, expected))
 
@@ -57,9 +59,9 @@ def test_a_symbolic_width(backend):
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        (spelled("(d / R.sqrt(v), v)"), "add's result is also an output"),
-        (spelled("d / R.sqrt(v)", axes=(1,)), "neither the last ones nor the spatial ones"),
-        (spelled("d / R.sqrt(v)", square="R.power(d, c(4))"), "the constant 4 is not 2"),
+        (decomposed("(d / R.sqrt(v), v)"), "add's result is also an output"),
+        (decomposed("d / R.sqrt(v)", axes=(1,)), "neither the last ones nor the spatial ones"),
+        (decomposed("d / R.sqrt(v)", square="R.power(d, c(4))"), "the constant 4 is not 2"),
         (f"{RMS}; y * R.rsqrt(v)", "the two x differ"),
         (f"x * R.rsqrt({mean('x * x', [1])} + c(0.125))", "not the last ones"),
         ("p * R.rsqrt(R.mean(p * p, [0]) + c(0.125))", "drops its axes"),

@@ -41,7 +41,7 @@ PLACES = {
         inner(x)
     """,
 }
-# For each family, a spelled-out form and what it becomes.
+# For each family, a decomposed form and what it becomes.
 REWRITES = {
     "activation": ("{0} * R.sigmoid({0})", "R.nn.silu({0})"),
     "norm": (
@@ -67,7 +67,7 @@ def test_rewrites_reach_every_scope(place, family):
 
 @pytest.mark.parametrize("place", PLACES)
 def test_every_scope_gives_what_numpy_gives(place, our_backend):
-    before = in_place(place, " + ".join(spelled for spelled, _ in REWRITES.values()))
+    before = in_place(place, " + ".join(decomposed for decomposed, _ in REWRITES.values()))
     for flag in (True, False):
         our_backend.check(before, rp.optimize()(before), [np.float32([[1, -2, 3, 0.5]]), np.array(flag)])
 

@@ -60,7 +60,7 @@ CASES = {
 
 
 def exit_code(function, argument):
-    """It is 0 after a return, 1 after an exception, and minus the signal's number after a crash."""
+    """A case's exit code: 0 after a return, 1 after an exception, or minus the number of a fatal signal."""
     if child := os.fork():
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     signal.alarm(60)

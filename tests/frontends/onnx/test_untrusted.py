@@ -146,7 +146,7 @@ def rotary(*table_shapes):
         (lambda g, x: g.STFT(x(1, 4, 1), -2, None, 8), "at least 1, not -2"),
         (lambda g, x: g.RoiAlign(x(2, 4, 3), x(1, 4), [0]), "images of rank 4"),
         (grouped_attention, r"\[2, 2, 4, 16\] is needed"),
-        (rotary((6, 2), (6, 2)), "cannot turn 4 pairs"),
+        (rotary((6, 2), (6, 2)), "cannot rotate 4 pairs"),
         (rotary((6, 4), (1, 4)), r"\[6, 4\] is needed"),
     ],
 )

@@ -17,7 +17,7 @@ from targets.vulkan.runtime.discovery import describe
 from targets.vulkan.runtime.float_controls import preserving_special_values
 from targets.vulkan.runtime.memory_types import staging_memory_types, tensor_memory_types
 from targets.vulkan.runtime.objects import submit_budget
-from targets.vulkan.runtime.trace import Trace
+from targets.vulkan.runtime.trace import PlanTrace
 from tests.processes import run_script
 from tests.vulkan.graphs import make_module
 from tests.vulkan.plan.released import RELEASED
@@ -120,7 +120,7 @@ def test_a_submit_is_budgeted_by_the_size_of_the_device():
 def test_the_work_of_a_kernel_follows_its_multiply_adds(profile):
     module = make_module(op.matmul, [((1024, "k"), "float32"), (("k", 1024), "float32")])
     plan = vulkan.compile(module, device=profile)._plan
-    launch = max(Trace(plan.steps, {"k": 4096}).launches, key=lambda each: len(each.buffers))
+    launch = max(PlanTrace(plan.steps, {"k": 4096}).launches, key=lambda each: len(each.buffers))
     kernel, numbers = plan.kernels[launch.step.kernel], launch.numbers
     work = evaluate(kernel.work, dict(zip((scalar.name for scalar in kernel.scalars), numbers, strict=False)))
     for extent in numbers[len(kernel.scalars) :]:

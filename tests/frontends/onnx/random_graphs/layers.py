@@ -7,10 +7,10 @@ from tests.frontends.onnx.random_graphs.drawing import SIZES, need
 
 def product(draw, x):
     need(x.value.ndim)
-    *outer, depth = x.value.shape
+    *outer, k_size = x.value.shape
     columns = draw.pick(SIZES)
     op_type = draw.pick("MatMul MatMul Gemm Einsum")
-    shape = [*outer[:-1][: len(outer) * (op_type == "MatMul" and draw.chance())], depth, columns]
+    shape = [*outer[:-1][: len(outer) * (op_type == "MatMul" and draw.chance())], k_size, columns]
     other = draw.input(shape, x.value.dtype) if draw.chance(0.3) else draw.weight(shape, x.value.dtype)
     kind = "smooth" if draw.is_quantized else "arithmetic"
     if op_type == "Gemm":

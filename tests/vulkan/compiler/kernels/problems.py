@@ -164,7 +164,7 @@ def sampled(name, precision, device):
 
 
 def _fragments(config):
-    """That a subgroup holds in its first product."""
+    """The fragments that a subgroup holds in its first product."""
     rows, columns = (
         (config.block_q, config.block_k) if hasattr(config, "block_q") else (config.block_m, config.block_n)
     )

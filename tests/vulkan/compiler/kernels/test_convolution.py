@@ -86,7 +86,7 @@ def test_winograd(size, tile, device_class, monkeypatch):
 @pytest.mark.parametrize("batch", [3, "n"])
 def test_winograd_takes_its_tiles_in_chunks_that_fit_a_binding(batch, monkeypatch):
     monkeypatch.setattr(convolutions, "choose_algorithm", lambda *_: 2)
-    monkeypatch.setattr(winograd, "MOST_SCRATCH_BYTES", 7 * 16 * 32 * 4)
+    monkeypatch.setattr(winograd, "MAX_SCRATCH_BYTES", 7 * 16 * 32 * 4)
     x, weight = random(3, 32, 5, 7), random(32, 32, 3, 3)
     model = compile_graph(op.nn.conv2d, [x], [weight], shapes=[(batch, 32, 5, 7)])
     for given in [x] if batch == 3 else [x, x[:1], x[:0], random(5, 32, 5, 7)]:

@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.device, pytest.mark.one_driver]
 
 def assert_right(name, precision, device, config):
     model = open_model(*compiled(name, precision, device, config), 0)
-    # On tensor cores attention's weights are rounded to halves. Nothing else here is inexact in them.
+    # On tensor cores, attention's probabilities are rounded to float16. Nothing else here is inexact in it.
     tolerance = 1e-3 if config.mma and "attention" in name else 1e-5
     for inputs, expected in examples(name):
         try:

@@ -43,13 +43,13 @@ def test_product_of_two_inputs(left, right, device_class):
 
 
 @each_device_class
-@pytest.mark.parametrize(("rows", "depth", "columns"), [(33, 64, 96), (3, 35, 41)])
-def test_linear_layer_is_one_kernel(rows, depth, columns, device_class):
+@pytest.mark.parametrize(("rows", "k_size", "columns"), [(33, 64, 96), (3, 35, 41)])
+def test_linear_layer_is_one_kernel(rows, k_size, columns, device_class):
     kernels = check(
         lambda x, w, b: op.nn.gelu(op.linear(x, w, b)),
         lambda x, w, b: torch.nn.functional.gelu(x @ w.T + b),
-        [random(rows, depth)],
-        [random(columns, depth), random(columns)],
+        [random(rows, k_size)],
+        [random(columns, k_size), random(columns)],
         device=device_for(device_class),
     )
     assert kernels == [["unpack", "matmul", "add", "gelu"]]

@@ -5,7 +5,7 @@ import pytest
 import torch
 from tvm import relax, tirx
 
-from relax_passes.ir.program import call_program
+from relax_passes.ir.multi_dispatch import emit_multi_dispatch
 from relax_passes.ir.statements import assign, for_each, repeat, scratch
 from targets import cpu, vulkan
 from tests.vulkan.graphs import assert_matches, check, compile_graph, make_module, random
@@ -27,7 +27,7 @@ def recurrence(x, *factors):
                     carried *= factor[i]
                 assign(y, [t, i], x[t, i] + carried)
 
-    return call_program(relax.BlockBuilder.current(), "recurrence", body, [x, *factors], [x.ty])
+    return emit_multi_dispatch(relax.BlockBuilder.current(), "recurrence", body, [x, *factors], [x.ty])
 
 
 def expected_recurrence(x, factors):

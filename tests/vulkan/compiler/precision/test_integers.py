@@ -103,8 +103,8 @@ def test_padding_never_leaks(device, dtype, weight_dtype, batch, channels, filte
 
 @settings(seeded, max_examples=6)
 @given(devices(), bytes_, bytes_, st.sampled_from([1, 9]), st.sampled_from([7, 32, 70]), channel_counts)
-def test_matmul_with_both_zero_points(device, dtype, weight_dtype, rows, depth, columns):
-    a, b = integers((2, rows, depth), dtype), integers((depth, columns), weight_dtype)
+def test_matmul_with_both_zero_points(device, dtype, weight_dtype, rows, k_size, columns):
+    a, b = integers((2, rows, k_size), dtype), integers((k_size, columns), weight_dtype)
     a_zero, b_zero = integers((), dtype), integers((columns,), weight_dtype)
     model = compile_graph(
         lambda a, a_zero, b, b_zero: op.matmul(centred(a, a_zero), centred(b, b_zero)),
@@ -114,7 +114,7 @@ def test_matmul_with_both_zero_points(device, dtype, weight_dtype, rows, depth, 
     )
     np.testing.assert_array_equal(model(a, a_zero), (a.astype(int) - a_zero) @ (b.astype(int) - b_zero))
     uses_dot = any(Feature.INTEGER_DOT in kernel.features for kernel in model._plan.kernels)
-    assert uses_dot == (depth >= 16 and Feature.INTEGER_DOT in device.features)
+    assert uses_dot == (k_size >= 16 and Feature.INTEGER_DOT in device.features)
 
 
 def test_a_dequantized_product_and_its_requantization_are_one_kernel():

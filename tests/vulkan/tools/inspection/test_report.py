@@ -13,7 +13,7 @@ import pytest
 from targets.vulkan.api.model import DispatchTime
 from targets.vulkan.plan.file import read_model
 from targets.vulkan.plan.steps import Source
-from targets.vulkan.runtime.executor import Memory
+from targets.vulkan.runtime.executor import MemoryUsage
 from targets.vulkan.tools.inspection.limits import Limits
 from targets.vulkan.tools.inspection.report import page
 from tests.vulkan.plan.released import RELEASED
@@ -54,7 +54,7 @@ def seen(tmp_path_factory):
         for call, (name, operator, flops, seconds) in enumerate(calls)
     ]
     about = {"model": HOSTILE, "device": HOSTILE, "driver": HOSTILE}
-    text = page(about, plan, times, Limits(100, 10), Memory(1, 2, 3), {HOSTILE: f"# {HOSTILE}"})
+    text = page(about, plan, times, Limits(100, 10), MemoryUsage(1, 2, 3), {HOSTILE: f"# {HOSTILE}"})
     assert not re.search(r"https?:|\b(href|src)=[\"']", text)
     (folder / "page.html").write_text(text, "utf-8")
     (folder / "visitor.html").write_text(VISITOR)
