@@ -16,9 +16,9 @@ import torch
 from benchmarks.conformance.sweep import read_verdicts, sweep
 from tests.fuzz.trial import SOUND, program_of, settings, verdict
 
-_MOST_BYTES = 8 << 30
+_MAX_BYTES = 8 << 30
 # Refusals must not be the way to a clean run.
-_LEAST_PASSED_SHARE = 0.8
+_MIN_PASSED_SHARE = 0.8
 
 
 def main():
@@ -33,7 +33,7 @@ def main():
     os.environ |= {"RELAX_VULKAN_POISON": "1", "RELAX_VULKAN_CACHE": "off"}
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))
+    resource.setrlimit(resource.RLIMIT_DATA, (_MAX_BYTES, _MAX_BYTES))
     if args.show:
         for seed in args.show:
             print(f"seed {seed}", *settings(seed), f"\n{program_of(seed).text}\n", *verdict(seed), flush=True)
@@ -51,7 +51,7 @@ def main():
             print(f"{seed}: {status}: {reason[:300]}")
     counts = collections.Counter(status for status, _ in verdicts.values())
     print(f"Of {len(seeds)} programs: {', '.join(f'{n} {status}' for status, n in counts.most_common())}.")
-    return int(not set(counts) <= set(SOUND) or counts["passed"] < _LEAST_PASSED_SHARE * len(seeds))
+    return int(not set(counts) <= set(SOUND) or counts["passed"] < _MIN_PASSED_SHARE * len(seeds))
 
 
 def _run(seeds, jobs, results):

@@ -6,13 +6,15 @@ import onnx
 from tests.frontends.onnx.graphs import run_reference, type_code
 from tests.frontends.onnx.random_graphs import REFUSALS, STEPS, draw_graph
 from tests.frontends.onnx.random_graphs.drawing import Draw, need
-from tests.fuzz.program import MOST_ELEMENTS, Call, Program, is_tame, other_inputs, with_special_values
+from tests.fuzz.program import MAX_ELEMENTS, Call, Program, is_tame, other_inputs, with_special_values
 
 # ONNX leaves open what these make of NaN or an infinity, and ONNX Runtime is not consistent about it.
 _LOOSE_ON_SPECIAL_VALUES = """ArgMax ArgMin TopK Hardmax MaxPool ReduceMax ReduceMin ReduceLogSumExp Clip Sign
     Mod Cast Resize ScatterElements Softmax LogSoftmax Celu Mish Softplus Gelu HardSwish HardSigmoid PRelu
     Selu Elu LayerNormalization InstanceNormalization BatchNormalization"""
 _UNDEFINED_ON_NOTHING = ("ReduceMean", "GlobalAveragePool", "ArgMax", "ArgMin")
+# Over an empty image, ONNX Runtime rounds their negative output size towards zero, against the standard.
+_WINDOWS = ("MaxPool", "AveragePool", "Conv", "ConvTranspose")
 
 
 def _whole_reduction(draw, x):
@@ -83,10 +85,15 @@ def draw_program(seed, precision):
             given is not inputs and not all(is_tame(x, is_exact.get(n)) for n, x in values.items())
         ):
             return None
+        shapes = {name: array.shape for name, array in (given | values).items()}
         sizes = {name: array.size for name, array in (given | values).items()}
         if any(
             node.op_type in _UNDEFINED_ON_NOTHING and sizes.get(node.input[0]) == 0
             for node in model.graph.node
+        ):
+            return None
+        if any(
+            0 in shapes.get(node.input[0], ())[2:] for node in model.graph.node if node.op_type in _WINDOWS
         ):
             return None
         return Call(about, given, [(values[o.name], is_exact.get(o.name)) for o in model.graph.output])
@@ -106,4 +113,4 @@ def _is_too_large(model, inputs):
             dim.dim_value = size
     graph = onnx.shape_inference.infer_shapes(sized).graph
     shapes = ([d.dim_value for d in v.type.tensor_type.shape.dim] for v in (*graph.value_info, *graph.output))
-    return any(np.prod(shape, dtype=float) > MOST_ELEMENTS for shape in shapes)
+    return any(np.prod(shape, dtype=float) > MAX_ELEMENTS for shape in shapes)

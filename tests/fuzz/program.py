@@ -10,8 +10,8 @@ from tests.frontends.onnx.random_graphs.drawing import quarters
 
 # Beside the sizes that a program is drawn with.
 _OTHER_SIZES = [0, 1, 2, 3, 17, 64, 257, 1500, 70000]
-_MOST_INPUT_ELEMENTS = 300_000
-MOST_ELEMENTS = 4_000_000
+_MAX_INPUT_ELEMENTS = 300_000
+MAX_ELEMENTS = 4_000_000
 
 
 @dataclass
@@ -31,6 +31,10 @@ class Program:
     has_halves: bool
 
 
+class NotExportable(Exception):
+    """PyTorch itself cannot export the program."""
+
+
 def is_tame(array, is_exact):
     """Small enough that rounding errors stay small and, if it is to be exact, held by float16."""
     finite = array[np.isfinite(array)].astype(float)
@@ -47,7 +51,7 @@ def other_inputs(rng, inputs, symbols):
             key: [sizes.get(name, size) for name, size in zip(symbols[key], array.shape, strict=True)]
             for key, array in inputs.items()
         }
-        if sizes and max(map(math.prod, shapes.values())) <= _MOST_INPUT_ELEMENTS:
+        if sizes and max(map(math.prod, shapes.values())) <= _MAX_INPUT_ELEMENTS:
             yield f"sizes {sizes}", {key: quarters(rng, shapes[key], x.dtype) for key, x in inputs.items()}
 
 

@@ -5,9 +5,18 @@ import warnings
 
 import numpy as np
 import torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from tests.frontends.onnx.random_graphs.drawing import SIZES, Chooser, Unfit, need, quarters
-from tests.fuzz.program import MOST_ELEMENTS, Call, Program, is_tame, other_inputs, with_special_values
+from tests.fuzz.program import (
+    MAX_ELEMENTS,
+    Call,
+    NotExportable,
+    Program,
+    is_tame,
+    other_inputs,
+    with_special_values,
+)
 from tests.fuzz.torch_steps import STEPS
 
 _DTYPES = ["float32"] * 6 + ["float16"] * 2 + ["int64", "int32"]
@@ -112,9 +121,11 @@ def draw_program(seed, precision):
             return _compiled(module, precision, any(axes))
         dynamic = {axis: torch.export.Dim.AUTO for axis, name in enumerate(axes) if name}
         examples = tuple(map(torch.tensor, draw.inputs.values()))
-        return _exported(
-            compile(torch.export.export(module, examples, dynamic_shapes=[dynamic] * len(examples)))
-        )
+        try:
+            exported = torch.export.export(module, examples, dynamic_shapes=[dynamic] * len(examples))
+        except GuardOnDataDependentSymNode as error:
+            raise NotExportable(str(error).partition("\n")[0]) from error
+        return _exported(compile(exported))
 
     has_halves = any(value.dtype == torch.float16 for value in draw.values.values())
     about = {name: f"{array.dtype}{list(array.shape)}" for name, array in draw.inputs.items()}
@@ -126,7 +137,7 @@ def _call(draw, outputs, about, inputs):
     """The outputs, and then the inputs as the program leaves them. None if it fails or grows wild."""
 
     def check(name, value):
-        need(value.numel() <= MOST_ELEMENTS and is_tame(value.numpy(), draw.is_exact[name]))
+        need(value.numel() <= MAX_ELEMENTS and is_tame(value.numpy(), draw.is_exact[name]))
 
     has_squares = any("mT" in code or "attention" in code for code in draw.lines.values())
     try:

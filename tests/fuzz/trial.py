@@ -14,8 +14,9 @@ from targets.vulkan.device.profiles import PROFILES
 from targets.vulkan.plan.request import Precision, Request
 from tests.frontends.onnx.graphs import differences
 from tests.fuzz import onnx_programs, torch_programs
+from tests.fuzz.program import NotExportable
 
-SOUND = ("passed", "refused")
+SOUND = ("passed", "refused", "not exportable")
 _TOLERANCE, _NARROW_TOLERANCE = 2e-4, 3e-2
 
 
@@ -60,6 +61,8 @@ def verdict(seed, program=None):
 
     try:
         run = program.build(compile)
+    except NotExportable as error:
+        return "not exportable", str(error)
     except Exception as error:
         return _failure(error, "compiling")
     outcome = "passed", ""

@@ -6,16 +6,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table as registered
 
 from relax_passes.errors import Error
 from relax_passes.frontends.torch.converters import CONVERTERS
+from relax_passes.frontends.torch.private import registered_decompositions, schema_of
 
 aten = torch.ops.aten
 
 
 def decomposition_table() -> dict[Any, Callable[..., Any]]:
-    beyond_core = {op: rewrite for op, rewrite in registered.items() if _is_plain(op)}
+    beyond_core = {op: rewrite for op, rewrite in registered_decompositions.items() if _is_plain(op)}
     table = beyond_core | torch.export.default_decompositions().materialize() | _OWN
     return {op: rewrite for op, rewrite in table.items() if str(op) not in CONVERTERS}
 
@@ -24,7 +24,7 @@ def _is_plain(op: Any) -> bool:
     """Random and complex operators stay whole, so that the refusal names what the user wrote."""
     return (
         getattr(op, "namespace", "") == "aten"
-        and not op._schema.is_mutable
+        and not schema_of(op).is_mutable
         and torch.Tag.nondeterministic_seeded not in op.tags
         and "fft" not in op.name()
         and op not in (aten.complex.default, aten.polar.default)

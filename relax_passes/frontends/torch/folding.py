@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.utils import _pytree as pytree
 
+from relax_passes.frontends.torch.private import OpOverload, pytree
 from relax_passes.frontends.torch.symbols import SYMBOLIC, Symbols, expression
 
 _MAX_GROWN_BYTES = 2**18  # past this, a result that is larger than its operands is left to the kernels
@@ -42,7 +42,7 @@ def _is_foldable(node: fx.Node, known: dict[fx.Node, Any], symbols: Symbols) -> 
         return False
     if node.target is operator.getitem:
         return True
-    if not isinstance(node.target, torch._ops.OpOverload) or node.meta.get("val") is None:
+    if not isinstance(node.target, OpOverload) or node.meta.get("val") is None:
         return False
     if torch.Tag.nondeterministic_seeded in node.target.tags or "empty" in node.target.name():
         return False

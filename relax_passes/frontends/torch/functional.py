@@ -4,14 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._functorch.aot_autograd import aot_export_module
-from torch.export._trace import _ignore_backend_decomps
 from torch.export.exported_program import (
     _override_composite_implicit_decomp,
     _split_decomp_table_to_cia_and_python_decomp,
 )
 
 from relax_passes.frontends.torch.decompositions import decomposition_table
+from relax_passes.frontends.torch.private import aot_export_module, ignore_backend_decomps
 
 
 def functionalize(
@@ -25,6 +24,6 @@ def functionalize(
 
     # Left to itself, AOTAutograd would take apart composite operators such as attention and the norms.
     composites, others = _split_decomp_table_to_cia_and_python_decomp(decomposition_table())
-    with _ignore_backend_decomps(), _override_composite_implicit_decomp(composites):
+    with ignore_backend_decomps(), _override_composite_implicit_decomp(composites):
         module, signature = aot_export_module(Call(), fakes, decompositions=others, trace_joint=False)
     return module, [signature.user_inputs.index(name) for name in signature.user_inputs_to_mutate.values()]

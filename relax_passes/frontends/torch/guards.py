@@ -8,13 +8,18 @@ from typing import Any
 
 import sympy
 import torch
-from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
-from torch.utils import _pytree as pytree
-from torch.utils._sympy import functions
-from torch.utils._sympy.numbers import int_oo
-from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+
+from relax_passes.frontends.torch.private import (
+    ValueRanges,
+    bound_sympy,
+    detect_fake_mode,
+    guard_texts,
+    int_oo,
+    pytree,
+)
+from relax_passes.frontends.torch.private import sympy_functions as functions
 
 _OPERATIONS: dict[type | str, Callable[..., Any]] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.USub: operator.neg},
@@ -58,7 +63,7 @@ def _ranges(exported: ExportedProgram) -> Iterator[sympy.Basic]:
 
 def _recorded_guards(exported: ExportedProgram) -> Iterator[sympy.Basic]:
     """A saved program has its guards only as Python text, such as `L['x'].size()[0] % 2 == 0`."""
-    texts = getattr(exported, "_guards_code", ())
+    texts = guard_texts(exported)
     arguments = _arguments(exported) if texts else {}
     for text in texts:
         try:

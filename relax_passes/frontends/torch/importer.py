@@ -10,7 +10,6 @@ import torch
 import tvm
 from torch import fx
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 from tvm import relax
 from tvm.ir import Expr, Var
 
@@ -24,6 +23,7 @@ from relax_passes.frontends.torch.converters import CONVERTERS
 from relax_passes.frontends.torch.folding import fold
 from relax_passes.frontends.torch.inputs import input_variables
 from relax_passes.frontends.torch.node import OTHER_SIZES, Node, is_tensor
+from relax_passes.frontends.torch.private import OpOverload, pytree, schema_of
 from relax_passes.frontends.torch.program import Program, decompose, input_nodes, read_program
 from relax_passes.frontends.torch.symbols import SYMBOLIC, Symbols
 from relax_passes.ir.compute import dtype, sizes
@@ -98,7 +98,7 @@ class _Importer:
         if _checks_storage(node):
             return False
         is_number = isinstance(node.meta.get("val"), SYMBOLIC)
-        is_aten = isinstance(node.target, torch._ops.OpOverload) and "::sym_" not in node.target.name()
+        is_aten = isinstance(node.target, OpOverload) and "::sym_" not in node.target.name()
         return is_aten or not is_number
 
     def _convert_body(
@@ -126,7 +126,7 @@ class _Importer:
     def _convert_operator(self, node: fx.Node, values: _Values) -> Any:
         arguments = [
             node.args[index] if index < len(node.args) else node.kwargs.get(slot.name, slot.default_value)
-            for index, slot in enumerate(node.target._schema.arguments)
+            for index, slot in enumerate(schema_of(node.target).arguments)
         ]
         arguments = fx.node.map_arg(arguments, lambda operand: self._value(operand, values))
         return CONVERTERS[str(node.target)](self._node(node), *arguments)

@@ -11,13 +11,13 @@ import sympy
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
-from torch.utils import _pytree as pytree
 
 from relax_passes.errors import Error
 from relax_passes.frontends.messages import listed, reason
 from relax_passes.frontends.torch.arrays import to_array
 from relax_passes.frontends.torch.decompositions import decomposition_table
 from relax_passes.frontends.torch.guards import assumptions
+from relax_passes.frontends.torch.private import pytree
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ _ON_REALS: dict[str, Callable[..., Expr]] = {
     **{"Pow": tirx.power, "FloatPow": tirx.power},
     **{f"OpaqueUnaryFn_{f}": getattr(tirx, f) for f in ("sqrt", "exp", "log", "log2", "sin", "cos", "tanh")},
 }
-_MOST_EXACT_DENOMINATOR = 2**20
+_MAX_EXACT_DENOMINATOR = 2**20
 
 
 class Symbols:
@@ -196,7 +196,7 @@ class Symbols:
         name = type(expr).__name__
         if expr.is_Number:
             exact = Fraction(expr.p, expr.q) if expr.is_Rational else Fraction(float(expr))
-            if exact.denominator > _MOST_EXACT_DENOMINATOR:
+            if exact.denominator > _MAX_EXACT_DENOMINATOR:
                 raise Error(
                     f"a dynamic size is scaled by {float(expr):g}, which rounds unpredictably. "
                     "Compute the size with integers, or fix the shape."

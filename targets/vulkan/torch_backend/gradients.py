@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from targets.vulkan.errors import UnsupportedError
+from relax_passes.frontends.torch.private import set_grad_enabled
 
 
 class GradientStubs:
@@ -16,7 +17,7 @@ class GradientStubs:
         results = [getattr(r, "meta", {}).get("example_value") for r in graph.graph.output_node().args[0]]
         self._tracked_inputs = {i for i, x in enumerate(inputs) if getattr(x, "grad_fn", None) is not None}
         self._tracked_results = [getattr(result, "requires_grad", False) for result in results]
-        switches = graph.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
+        switches = graph.graph.find_nodes(op="call_function", target=set_grad_enabled)
         self._final_mode = switches[-1].args[0] if switches else None
 
     def attach(self, results: Sequence[Any], arguments: Sequence[Any], written: Iterable[int]) -> list[Any]:

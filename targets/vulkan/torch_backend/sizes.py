@@ -5,11 +5,10 @@ from typing import Any
 
 import sympy
 import torch
-from torch._dynamo.source import LocalSource
-from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, DimDynamic, ShapeEnv
 
 from targets.vulkan.torch_backend.strides import extent
+from relax_passes.frontends.torch.private import FakeTensorMode, LocalSource, check
 
 # The position of an operand, and an index into its `_numbers`.
 _Place = tuple[int, int]
@@ -84,7 +83,7 @@ class Sizes:
         )
         symbol = self.environment.create_symintnode(name, hint=value, source=source)
         # The importer has no negative symbols, so such a number is fixed.
-        torch._check(symbol >= 0 if value >= 0 else symbol == value)
+        check(symbol >= 0 if value >= 0 else symbol == value)
         self.symbols.append(symbol)
         self._places.append(place)
         self._names.append(name)

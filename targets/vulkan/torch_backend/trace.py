@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._dispatch.python import enable_python_dispatcher
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from relax_passes.frontends.messages import reason
 from relax_passes.frontends.torch.arrays import from_array, to_array
@@ -21,8 +19,9 @@ from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.torch_backend.overlap import Groups, member_views
 from targets.vulkan.torch_backend.results import Results
 from targets.vulkan.torch_backend.sizes import Sizes
+from relax_passes.frontends.torch.private import DisableAutocast, enable_python_dispatcher, is_traceable_wrapper_subclass
 
-_MOST_TRACES = 32  # a float that changes in every call must not fill the memory
+_MAX_TRACES = 32  # a float that changes in every call must not fill the memory
 
 
 class Traces:
@@ -41,7 +40,7 @@ class Traces:
         key = repr((floats, offsets, groups))
         entry = next((entry for entry in self._traces if entry[0] == key and entry[1].holds(operands)), None)
         entry = entry or (key, Trace(self._graph, operands, floats, groups, self._reads_storage))
-        self._traces = [entry, *(other for other in self._traces if other is not entry)][:_MOST_TRACES]
+        self._traces = [entry, *(other for other in self._traces if other is not entry)][:_MAX_TRACES]
         return entry[1]
 
 
@@ -107,7 +106,7 @@ class Trace:
         positions = _input_positions(nodes, constants, len(self._sizes.symbols))
         inputs = {f"argument_{position}": nodes[position] for position in positions}
         # The importer lets PyTorch compute on constants, and the trace already holds autocast's casts.
-        with torch._C._DisableAutocast():
+        with DisableAutocast():
             imported = import_program(Program(self._module, inputs, constants, outputs, []))
         model = api.compile(imported.module, precision=precision, weights=imported.weights, device=device)
         return CompiledTrace(model, positions)

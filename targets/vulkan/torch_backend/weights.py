@@ -11,9 +11,10 @@ from typing import Any
 import torch
 
 from targets.vulkan.torch_backend.strides import as_words
+from relax_passes.frontends.torch.private import is_marked_static
 
 # After so many instances have died with one call each, parameters are taken to be new in every call.
-_MOST_SHORT_LIVED = 2
+_MAX_SHORT_LIVED = 2
 
 
 class Instance:
@@ -80,7 +81,7 @@ class Instances:
         instance = next((each for each in self._instances if each.is_caller(arguments)), None)
         if instance is None:
             self._short_lived += sum(not each.is_alive and each.calls == 1 for each in self._instances)
-            positions = self._candidates if self._short_lived < _MOST_SHORT_LIVED else []
+            positions = self._candidates if self._short_lived < _MAX_SHORT_LIVED else []
             instance = Instance({i: arguments[i] for i in positions}, self._checks_contents)
             self._instances = [*(each for each in self._instances if each.is_alive), instance]
         instance.calls += 1
@@ -89,5 +90,5 @@ class Instances:
 
 def _is_state(traced: Any, example: Any) -> bool:
     """Whether it is a parameter or buffer of a fixed shape."""
-    is_state = isinstance(example, torch.nn.Parameter) or hasattr(example, "_dynamo_static_input_type")
+    is_state = isinstance(example, torch.nn.Parameter) or is_marked_static(example)
     return is_state and all(isinstance(size, int) for size in traced.shape)
