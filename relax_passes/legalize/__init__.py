@@ -23,6 +23,7 @@ _LOWERINGS = {
     **{f"relax.nn.conv{rank}d_transpose": convolution.conv_transpose for rank in (1, 2, 3)},
     "relax.nn.attention": attention.attention,
     "relax.nn.attention_bias": attention.attention,
+    "relax.mean": reductions.mean,
     "relax.variance": reductions.variance,
     "relax.std": reductions.variance,
     "relax.max": reductions.extreme,

@@ -1,12 +1,21 @@
 """Reductions whose lowering in TVM is wrong, or cannot be scheduled."""
 
+import math
+
 from tvm import relax
 from tvm.ir import Call, Expr
 
 from relax_passes.ir.compute import converted, dtype, reduce_axes, reshaped, sizes
 from relax_passes.ir.exprs import op_name, shape_of
-from relax_passes.ir.sizes import product
+from relax_passes.ir.sizes import is_empty, product
 from relax_passes.operators.sorting import arg_extreme
+
+
+def mean(builder: relax.BlockBuilder, call: Call) -> Expr:
+    """The mean of nothing is NaN, where TVM's lowering would divide by a literal 0."""
+    if is_empty(shape_of(call.args[0].ty) or ()):
+        return relax.op.full(sizes(call), relax.const(math.nan if "float" in dtype(call) else 0, dtype(call)))
+    return call.op.get_attr("FLegalize")(builder, call)
 
 
 def variance(builder: relax.BlockBuilder, call: Call) -> Expr:

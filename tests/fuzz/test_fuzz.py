@@ -8,8 +8,8 @@ from tests.fuzz.trial import program_of, verdict
 pytestmark = [pytest.mark.device, pytest.mark.one_driver]
 
 
-# The last has found a fault.
-@pytest.mark.parametrize("seed", [0, 2, 3, 4, 5, 267])
+# The last two have each found a fault.
+@pytest.mark.parametrize("seed", [0, 2, 3, 4, 5, 267, 1870])
 def test_a_random_program_gives_the_references_answers(seed):
     assert verdict(seed) == ("passed", "")
 

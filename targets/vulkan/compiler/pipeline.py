@@ -104,6 +104,8 @@ def schedule(target: Target, typical: Mapping[str, int] | None = None, for_plan:
     if not for_plan:
         # TVM's host code cannot ask a device whether it has tensor cores.
         device = replace(device, optional_mma_shapes=())
+    # For what no family takes.
+    *stock_fusion, stock_schedules = gpu_generic.legalize_passes(target)
     passes = [
         legalize(target),
         SetFlags() if for_plan else DropChecks(),
@@ -112,10 +114,13 @@ def schedule(target: Target, typical: Mapping[str, int] | None = None, for_plan:
         LaunchMultiDispatch(),
         FitBindings(device),
         UnnameBfloat16(),
-        *map(_unless_it_fuses_branches, gpu_generic.legalize_passes(target)),  # what no family took
+        *map(_unless_it_fuses_branches, stock_fusion),
+        # Views need no schedule, and TVM fails to give some of them one.
+        relax.transform.RewriteDataflowReshape(),
+        rp.RemoveDeadCode(),
+        stock_schedules,
         KeepLoopsOnDevice(),
         RefuseUnscheduled(),
-        relax.transform.RewriteDataflowReshape(),
     ]
     return _under(target, passes, "schedule")
 

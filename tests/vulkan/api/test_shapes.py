@@ -89,11 +89,11 @@ def test_compound_sizes_keep_their_kernels():
 @pytest.mark.one_driver
 def test_a_size_of_zero_beside_a_symbolic_one():
     def function(x, w):
-        return relax.Tuple(
-            [op.exp(x) + x, op.sum(x, 1), op.matmul(x, w), op.concat([x, op.sum(x, 1, True)], 1)]
-        )
+        joined = op.concat([x, op.sum(x, 1, True)], 1)
+        return relax.Tuple([op.exp(x) + x, op.sum(x, 1), op.matmul(x, w), joined, op.mean(x, 1), op.std(w)])
 
     x, w = np.zeros((3, 0), np.float32), np.zeros((0, 4), np.float32)
     model = compile_graph(function, [x, w], shapes=[("n", 0), w.shape])
-    for actual, expected in zip(model(x, w), [x, x.sum(1), x @ w, np.zeros((3, 1))], strict=True):
-        np.testing.assert_array_equal(actual, expected)
+    expected = [x, x.sum(1), x @ w, np.zeros((3, 1)), np.full(3, np.nan), np.nan]
+    for actual, wanted in zip(model(x, w), expected, strict=True):
+        np.testing.assert_array_equal(actual, wanted)
