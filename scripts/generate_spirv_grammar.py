@@ -67,6 +67,9 @@ USED = {
         "",
         """WorkgroupId LocalInvocationId SubgroupSize NumSubgroups SubgroupId SubgroupLocalInvocationId""",
     ),
+    "ExecutionModel": ("ExecutionModel", "", "", "GLCompute"),
+    "AddressingModel": ("AddressingModel", "", "", "Logical PhysicalStorageBuffer64"),
+    "MemoryModel": ("MemoryModel", "", "", "GLSL450 Vulkan"),
     "ExecutionMode": (
         "ExecutionMode",
         "",

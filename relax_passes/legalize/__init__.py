@@ -33,6 +33,8 @@ _LOWERINGS = {
     "relax.concat": indexing.concat,
     **{f"relax.{name}": elementwise.ordering for name in elementwise.ON_BOOLS},
     **{f"relax.{name}": elementwise.division for name in ("divide", "floor_divide", "mod", "floor_mod")},
+    "relax.full": elementwise.full,
+    "relax.full_like": elementwise.full,
     "relax.nn.prelu": elementwise.prelu,
     "relax.nn.softplus": elementwise.softplus,
     "relax.nn.layer_norm": norms.layer_norm,

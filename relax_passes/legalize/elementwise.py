@@ -1,10 +1,11 @@
 """Elementwise operators whose lowering in TVM overflows, needs fixed sizes, or fails on some values."""
 
+import numpy as np
 import tvm
 from tvm import relax, te, tirx
-from tvm.ir import Call, Expr
+from tvm.ir import Call, Expr, GenericConst
 
-from relax_passes.ir.compute import dtype, elementwise, real_type
+from relax_passes.ir.compute import compute, dtype, elementwise, real_type, sizes
 from relax_passes.ir.exprs import is_one, op_name, shape_of
 
 # The operators that order their operands, for bools.
@@ -62,3 +63,11 @@ def softplus(builder: relax.BlockBuilder, call: Call) -> Expr:
         return te.compute(data.shape, element, name="softplus")
 
     return builder.call_te(compute, call.args[0], primfunc_name_hint="softplus")
+
+
+def full(builder: relax.BlockBuilder, call: Call) -> Expr:
+    """Lower `full` or `full_like`. TVM's lowering fails on a literal NaN or infinity."""
+    value = call.args[1]
+    if not isinstance(value, GenericConst) or np.isfinite(value.value.numpy()).all():
+        return call.op.get_attr("FLegalize")(builder, call)
+    return compute(builder, "full", sizes(call), lambda _at, fill: fill().astype(dtype(call)), value)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from tvm import relax
 
 import relax_passes as rp
 from relax_passes.legalize import LegalizeOps
@@ -8,6 +9,7 @@ from targets import cpu
 from tests.passes import reference
 from tests.passes.reference import NUMPY_PAD_MODES
 from tests.passes.support import assert_close, f32, main, tensor
+from tests.vulkan.graphs import make_module
 
 WIDTHS = [(0, 1, 2, 0), (1, 1, 3, 3), (5, 2, 4, 9)]
 
@@ -98,6 +100,11 @@ def test_extremes_of_bools(our_backend):
     x = np.array([[0, 0], [0, 1], [1, 1]], bool)
     results = our_backend.load(main("(R.max(x, 1), R.min(x, 1))", x=tensor("bool", 3, 2)))("main", [x])
     np.testing.assert_array_equal(results, [x.any(1), x.all(1)], strict=True)
+
+
+def test_filling_with_an_infinity(our_backend):
+    mod = make_module(lambda x: relax.op.full_like(x, relax.const(-np.inf, "float32")), [(["n"], "float32")])
+    np.testing.assert_array_equal(our_backend.load(mod)("main", [np.ones(3, np.float32)]), [-np.inf] * 3)
 
 
 def test_kept_operators_stay():

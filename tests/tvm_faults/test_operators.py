@@ -61,6 +61,18 @@ def test_float16_is_summed_in_float16(function):
     assert_wrong(run_relax(function, np.ones(4096, np.float16)), 4096)
 
 
+def test_a_tensor_cannot_be_filled_with_an_infinity():
+    """Once fixed, delete the lowering `full`."""
+    with pytest.raises(TypeError, match="not iterable"):
+        legalized(lambda x: op.full_like(x, relax.const(np.inf, "float32")), tensor(2))
+
+
+def test_the_mean_of_nothing_divides_by_zero():
+    """Once fixed, delete the lowering `mean`."""
+    with pytest.raises(tvm.error.InternalError, match="Divide by zero"):
+        legalized(op.mean, tensor(0))
+
+
 def test_vectors_cannot_be_concatenated_without_an_axis():
     """Once fixed, delete the lowering `concat`."""
     with pytest.raises(TypeError, match="`None` to `int`"):

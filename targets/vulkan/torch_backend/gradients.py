@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from targets.vulkan.errors import UnsupportedError
 from relax_passes.frontends.torch.private import set_grad_enabled
+from targets.vulkan.errors import UnsupportedError
 
 
 class GradientStubs:

@@ -7,8 +7,8 @@ import sympy
 import torch
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, DimDynamic, ShapeEnv
 
-from targets.vulkan.torch_backend.strides import extent
 from relax_passes.frontends.torch.private import FakeTensorMode, LocalSource, check
+from targets.vulkan.torch_backend.strides import extent
 
 # The position of an operand, and an index into its `_numbers`.
 _Place = tuple[int, int]

@@ -11,6 +11,11 @@ from relax_passes.frontends.messages import reason
 from relax_passes.frontends.torch.arrays import from_array, to_array
 from relax_passes.frontends.torch.functional import functionalize
 from relax_passes.frontends.torch.importer import import_program
+from relax_passes.frontends.torch.private import (
+    DisableAutocast,
+    enable_python_dispatcher,
+    is_traceable_wrapper_subclass,
+)
 from relax_passes.frontends.torch.program import Program
 from relax_passes.frontends.torch.symbols import expression
 from targets.vulkan.api import functions as api
@@ -19,7 +24,6 @@ from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.torch_backend.overlap import Groups, member_views
 from targets.vulkan.torch_backend.results import Results
 from targets.vulkan.torch_backend.sizes import Sizes
-from relax_passes.frontends.torch.private import DisableAutocast, enable_python_dispatcher, is_traceable_wrapper_subclass
 
 _MAX_TRACES = 32  # a float that changes in every call must not fill the memory
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from targets.vulkan.torch_backend.strides import as_words
 from relax_passes.frontends.torch.private import is_marked_static
+from targets.vulkan.torch_backend.strides import as_words
 
 # After so many instances have died with one call each, parameters are taken to be new in every call.
 _MAX_SHORT_LIVED = 2

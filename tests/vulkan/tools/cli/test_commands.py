@@ -134,7 +134,7 @@ def test_running_refuses(command, line, message):
 
 
 def test_only_debug_shows_a_traceback(command, monkeypatch):
-    monkeypatch.setattr(vulkan.api, "device_info", lambda _: 1 / 0)
+    monkeypatch.setattr(vulkan.api.functions, "device_info", lambda _: 1 / 0)
     assert_refused(command("devices"), "Unexpected ZeroDivisionError")
     with pytest.raises(ZeroDivisionError):
         command("devices --debug")

@@ -170,6 +170,20 @@ class BuiltIn(IntEnum):
     SubgroupLocalInvocationId = 41
 
 
+class ExecutionModel(IntEnum):
+    GLCompute = 5
+
+
+class AddressingModel(IntEnum):
+    Logical = 0
+    PhysicalStorageBuffer64 = 5348
+
+
+class MemoryModel(IntEnum):
+    GLSL450 = 1
+    Vulkan = 3
+
+
 class ExecutionMode(IntEnum):
     LocalSize = 17
     RoundingModeRTE = 4462

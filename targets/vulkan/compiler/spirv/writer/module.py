@@ -10,9 +10,12 @@ import numpy as np
 
 from targets.vulkan.compiler.spirv.writer.grammar import (
     MAGIC,
+    AddressingModel,
     Capability,
     Decoration,
     ExecutionMode,
+    ExecutionModel,
+    MemoryModel,
     Op,
     Storage,
 )
@@ -20,9 +23,6 @@ from targets.vulkan.device.info import DeviceInfo, Feature
 from targets.vulkan.errors import UnsupportedError
 
 _VERSION_1_3 = 0x00010300
-_GL_COMPUTE = 5
-_GLSL450_MEMORY, _VULKAN_MEMORY = 1, 3
-_LOGICAL, _PHYSICAL_STORAGE_64 = 0, 5348
 
 _FLOAT_CONTROLS = "SPV_KHR_float_controls"
 _DECLARATIONS: dict[Feature, tuple[Capability, str | None]] = {
@@ -211,12 +211,18 @@ class Module:
             words += instruction(Op.Capability, capability)
         for extension in sorted({extension for _, extension in declared if extension}):
             words += instruction(Op.Extension, *_string(extension))
-        addressing = _PHYSICAL_STORAGE_64 if Feature.BUFFER_ADDRESS in self.features else _LOGICAL
+        addressing = (
+            AddressingModel.PhysicalStorageBuffer64
+            if Feature.BUFFER_ADDRESS in self.features
+            else AddressingModel.Logical
+        )
         words += instruction(Op.ExtInstImport, self.glsl, *_string("GLSL.std.450"))
         words += instruction(
-            Op.MemoryModel, addressing, _VULKAN_MEMORY if self.has_vulkan_memory_model else _GLSL450_MEMORY
+            Op.MemoryModel,
+            addressing,
+            MemoryModel.Vulkan if self.has_vulkan_memory_model else MemoryModel.GLSL450,
         )
-        words += instruction(Op.EntryPoint, _GL_COMPUTE, main, *_string("main"), *self._inputs)
+        words += instruction(Op.EntryPoint, ExecutionModel.GLCompute, main, *_string("main"), *self._inputs)
         words += modes + self._decorations + self._declarations
         words += instruction(Op.Function, void, main, 0, signature)
         words += [*body, *instruction(Op.FunctionEnd)]
