@@ -9,10 +9,11 @@ from tvm import relax, tirx
 from tvm.ir import Expr, StringImm, Type, Var
 
 from relax_passes.errors import Error
-from relax_passes.ir.exprs import shape_of
-from relax_passes.ir.statements import index
+from relax_passes.ir.exprs import op_name, shape_of
 
 _HOLDS = relax.ShapeType([1])
+# TVMScript cannot parse a literal tuple that holds a string, so the VM's own function makes it.
+_MAKE_TUPLE = "vm.builtin.make_tuple"
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,14 @@ class Check:
     @classmethod
     def that(cls, condition: Expr, message: str) -> Check:
         """The check of a condition on the symbolic sizes."""
-        return cls(relax.ShapeExpr([tirx.Select(condition, index(1), index(0))]), message)
+        return cls(relax.ShapeExpr([tirx.Cast("int64", tirx.convert(condition))]), message)
 
     @classmethod
     def cast_from(cls, value: Expr) -> Check | None:
-        """The check that a match_cast of `value` makes, if it is one."""
-        fields = list(value.fields) if isinstance(value, relax.Tuple) else []
+        """The check whose tuple `value` makes, if there is one."""
+        if op_name(value) != "call_pure_packed" or getattr(value.args[0], "global_symbol", "") != _MAKE_TUPLE:
+            return None
+        _, *fields = value.args
         is_check = len(fields) == 2 and isinstance(fields[1], StringImm)
         return cls(fields[0], fields[1].value) if is_check else None
 
@@ -45,12 +48,13 @@ class Check:
     def cast(self, bind: Callable[[Expr], Expr]) -> tuple[Expr, Type]:
         """The match_cast's value and type.
 
-        `bind` names the subject, since TVM's VM cannot compute sizes in a cast.
+        `bind` names a value, since TVM's VM cannot compute sizes in a cast.
         """
-        # TVM would drop a cast to a tensor's own type.
-        wanted = relax.TensorType(dtype=None) if self.is_on_data else _HOLDS
-        message = StringImm(self.message)
-        return relax.Tuple([bind(self.subject), message]), relax.TupleType([wanted, message.ty])
+        pair = relax.call_pure_packed(
+            _MAKE_TUPLE, bind(self.subject), StringImm(self.message), ty_args=relax.AnyType()
+        )
+        wanted = self.subject.ty if self.is_on_data else _HOLDS
+        return bind(pair), relax.TupleType([wanted, relax.AnyType()])
 
     def emit(self, builder: relax.BlockBuilder) -> None:
         value, ty = self.cast(lambda subject: subject if isinstance(subject, Var) else builder.emit(subject))

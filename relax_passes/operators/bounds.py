@@ -20,37 +20,50 @@ def check_indices(
     indices: Expr | np.ndarray,
     limits: Sequence[Size],
     allows_negative: bool = True,
+    only_if: Sequence[Expr] = (),
 ) -> None:
     """Add the range check.
 
-    Several `limits` go with the last axis of `indices`. Known indices need no kernel.
+    Several `limits` go with the last axis of `indices`. The indices count only where the bool scalars of
+    `only_if` all hold. Otherwise known indices need no kernel.
     """
     lows = [-limit if allows_negative else 0 for limit in limits]
     message = f"An index of {subject} is out of range. {_remedy(lows, limits)}"
     if isinstance(indices, tvm.ir.GenericConst):
         indices = indices.value.numpy()
     if isinstance(indices, np.ndarray):
-        if indices.size and limits:
-            for column, low, limit in zip(indices.reshape(-1, len(limits)).T, lows, limits, strict=True):
-                _require(builder, [int(column.min()) >= low, int(column.max()) < limit], message)
-        return
+        doubtful = _doubtful_conditions(indices, lows, limits)
+        if not only_if and any(condition is False for condition in doubtful):
+            raise Error(message)
+        if doubtful and not only_if:
+            require(builder, tirx.all(*doubtful), message)
+        if not doubtful or not only_if:
+            return
+        indices = relax.const(indices, indices.dtype.name)
     indices = emitted(builder, indices)
     if is_empty(sizes(indices)):
         return
 
-    def is_outside(at: Indices, given: te.Tensor) -> Scalar:
+    def is_outside(at: Indices, given: te.Tensor, *flags: te.Tensor) -> Scalar:
         axis = at[-1] if len(limits) > 1 else int64(0)
         low, limit = (picked(list(map(int64, bounds)), axis) for bounds in (lows, limits))
-        return tirx.any(int64(given(*at)) < low, int64(given(*at)) >= limit)
+        position = int64(given(*at))
+        return tirx.all(tirx.any(position < low, position >= limit), *(flag() for flag in flags))
 
-    refuse_any(builder, compute(builder, "check_indices", sizes(indices), is_outside, indices), message)
+    refuse_any(
+        builder, compute(builder, "check_indices", sizes(indices), is_outside, indices, *only_if), message
+    )
 
 
-def _require(builder: relax.BlockBuilder, conditions: Sequence[Expr | bool], message: str) -> None:
-    if any(condition is False for condition in conditions):
-        raise Error(message)
-    if doubtful := [condition for condition in conditions if not is_always(condition)]:
-        require(builder, tirx.all(*doubtful), message)
+def _doubtful_conditions(
+    indices: np.ndarray, lows: Sequence[Size], limits: Sequence[Size]
+) -> list[Expr | bool]:
+    """What must hold of the limits for known indices to be in range, without what surely does."""
+    columns = indices.reshape(-1, len(limits)).T if indices.size and limits else ()
+    conditions = []
+    for column, low, limit in zip(columns, lows, limits, strict=False):
+        conditions += [int(column.min()) >= low, int(column.max()) < limit]
+    return [condition for condition in conditions if not is_always(condition)]
 
 
 def _remedy(lows: Sequence[Size], limits: Sequence[Size]) -> str:

@@ -1,7 +1,8 @@
 """The Relax function being built: its weights, its run-time checks, and what its tensors depend on."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import onnx
@@ -26,6 +27,7 @@ from relax_passes.ir.compute import Indices, Scalar, compute, dtype, emitted, in
 from relax_passes.ir.exprs import Size, same_shape, same_size, shape_of
 from relax_passes.ir.run_time import require
 from relax_passes.ir.sizes import is_always, is_fixed, product, ravel, simplified
+from relax_passes.operators.bounds import check_indices
 
 _MAX_INDEX_LIST_SIZE = 64  # lists of axes and sizes stay constants up to this, since converters read them
 
@@ -40,6 +42,8 @@ class Context:
         self.allows_branches = allows_branches
         # The node that is being converted, as messages name it.
         self.subject = ""
+        # The bool scalars that must hold for that node to run in the model's own terms.
+        self._conditions: list[Expr] = []
         self.weights: dict[int, tuple[np.ndarray, Var]] = {}  # by the array's id
         # The elements that are known at import, of short vectors that are finished at run time.
         self.known_elements: dict[Expr, list[Size | None]] = {}
@@ -125,6 +129,20 @@ class Context:
             problem = re.sub(r"\bT\.(int64\((\d+)\))?", lambda found: found[2] or "", complaint)
             message = f"The node {self.subject} cannot take these inputs: {problem}. Change their shapes."
             require(self.builder, tirx.all(*unknown), message)
+
+    @contextmanager
+    def only_if(self, *conditions: Expr) -> Iterator[None]:
+        """For the nodes of a branch, or of an iteration that the data may have ruled out."""
+        outer = self._conditions
+        self._conditions = [*outer, *conditions]
+        yield
+        self._conditions = outer
+
+    def check_indices(
+        self, indices: Expr | np.ndarray, limits: Sequence[Size], allows_negative: bool
+    ) -> None:
+        subject = f"the node {self.subject}"
+        check_indices(self.builder, subject, indices, limits, allows_negative, self._conditions)
 
     def conformed(self, tensor: Expr, shape: Sequence[Size]) -> Expr:
         """`tensor` under other names for its sizes, since Relax cannot tell that `min(n, 512)` is `n`."""

@@ -22,7 +22,6 @@ from relax_passes.ir.compute import checked_axis, compute, int64, reshaped
 from relax_passes.ir.exprs import Size
 from relax_passes.ir.run_time import sizes_from
 from relax_passes.ir.sizes import aligned, broadcast, product
-from relax_passes.operators.bounds import check_indices
 
 
 @dataclass(frozen=True)
@@ -137,7 +136,7 @@ class Node:
         Several limits go with its last axis.
         """
         indices = self.input(index) if is_plain_array(self.input(index)) else self.tensor(index)
-        check_indices(self.builder, f"the node {self.context.subject}", indices, limits, allows_negative)
+        self.context.check_indices(indices, limits, allows_negative)
 
     def refuse(self, *attributes: str, inputs: Sequence[int] = (), outputs_from: int | None = None) -> None:
         """Raise if the node uses one of these attributes, inputs or outputs, which the converter lacks."""

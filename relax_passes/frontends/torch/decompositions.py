@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from relax_passes.errors import Error
 from relax_passes.frontends.torch.converters import CONVERTERS
-from relax_passes.frontends.torch.private import registered_decompositions, schema_of
+from relax_passes.frontends.torch.private import assert_async, registered_decompositions, schema_of
 
 aten = torch.ops.aten
 
@@ -102,7 +103,25 @@ def _as_strided_scatter(
     return written.view(stored.shape).permute([order.index(axis) for axis in range(x.dim())])
 
 
+def _assert_within(operator: Any, indices: Tensor, limit: int) -> None:
+    assert_async(((indices >= 0) & (indices < limit)).all(), f"an index of {operator} is out of range")
+
+
+def _max_unpool(operator: Any, x: Tensor, indices: Tensor, size: list[int], *rest: Any) -> Tensor:
+    """PyTorch's own lets an index reach into the next channel."""
+    _assert_within(operator, indices, math.prod(size))
+    return registered_decompositions[operator](x, indices, size, *rest)
+
+
+def _index_write(operator: Any, x: Tensor, dim: int, indices: Tensor, *rest: Any, **options: Any) -> Tensor:
+    """PyTorch's own accepts the negative indices that the operator refuses."""
+    _assert_within(operator, indices, (x.shape or [1])[dim])
+    return registered_decompositions[operator](x, dim, indices, *rest, **options)
+
+
 _OWN: dict[Any, Callable[..., Any]] = {
+    **{op: partial(_max_unpool, op) for op in (aten.max_unpool2d.default, aten.max_unpool3d.default)},
+    **{op: partial(_index_write, op) for op in (aten.index_add.default, aten.index_copy.default)},
     aten.masked_scatter.default: _masked_scatter,
     aten.take.default: _take,
     aten.diagonal_scatter.default: _diagonal_scatter,

@@ -47,6 +47,7 @@ LocalSource = _find("torch._dynamo.source:LocalSource")
 DisableAutocast = _find("torch._C:_DisableAutocast")
 set_grad_enabled = _find("torch._C:_set_grad_enabled")
 check = _find("torch:_check")
+assert_async = _find("torch:_assert_async")
 
 
 def schema_of(operator: Any) -> Any:

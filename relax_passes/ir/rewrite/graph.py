@@ -80,7 +80,8 @@ class Graph:
         return var
 
     def name_before(self, place: Node, value: Expr) -> Var:
-        """Binds a value that has its type and nests no call, even one that needs no name."""
+        """Binds a value that nests no call, even one that needs no name."""
+        value = self.builder.normalize(value)
         var = _new_variable(place, value)
         self._insert(place, [(var, value)])
         return var

@@ -37,4 +37,4 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise ModelError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
+        raise ModelError(f"Cannot write {path}: {error.strerror or error}. Choose another path.") from error

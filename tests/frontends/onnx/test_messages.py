@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tvm
 from tvm.relax import op
 
 import relax_passes as rp
@@ -47,3 +48,12 @@ def test_a_fault_in_the_compiler_is_internal(monkeypatch, internal_errors):
     with pytest.raises(vulkan.UnsupportedError, match="a fault of ours") as caught:
         vulkan.compile(make_module(op.exp, [([3], "float32")]), device="mobile")
     assert internal_errors.pop() is caught.value
+
+
+def test_a_module_keeps_its_checks_when_printed_and_parsed():
+    g = Graph()
+    x = g.input(normal(5, 3), "n")
+    g.Gather(x, g.input([1, 2])), g.Gather(x, 4)
+    module = import_onnx(g.model()).module
+    assert "is out of range" in module.script()
+    tvm.ir.assert_structural_equal(tvm.script.from_source(module.script()), module)

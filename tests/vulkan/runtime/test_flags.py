@@ -72,8 +72,51 @@ def test_only_the_branch_that_is_taken_is_checked():
         model(DATA, [9, 0], True)
 
 
+@pytest.mark.one_driver
+def test_iterations_and_branches_that_never_happen_are_not_checked():
+    source = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 19]>
+        g (float[n] x, int64 stride, bool far) => (int64 end, float total, float y)
+        <int64 most = {6}, bool go = {1}, int64 start = {0}, float zero = {0}, int64 nine = {9}> {
+            end, total = Loop(most, go, start, zero) <
+                body = b (int64 i, bool c, int64 at, float sum) => (bool again, int64 next, float more) {
+                    by_data = Gather(x, at)  by_count = Gather(x, i)  both = Add(by_data, by_count)
+                    more = Add(sum, both)  next = Add(at, stride)  again = Greater(by_data, zero)
+                }>
+            three = Constant<value = float[3] {1, 2, 3}>()  shifted = Add(three, total)
+            y = If(far) <
+                then_branch = a () => (float p) {p = Gather(shifted, nine)},
+                else_branch = b () => (float q) {q = Gather(shifted, start)}>
+        }""")
+    model, feeds = (
+        vulkan.compile(source),
+        {"x": np.float32([1, 2, 0]), "stride": np.array(1), "far": np.array(False)},
+    )
+    np.testing.assert_equal(model.run(feeds), run_reference(source, feeds))
+    for changed, node in (({"stride": 5}, "by_data"), ({"stride": 0}, "by_count"), ({"far": True}, "p")):
+        with pytest.raises(vulkan.InputError, match=f"node '{node}'"):
+            model.run(feeds | changed)
+
+
+@pytest.mark.one_driver
+def test_a_sequence_longer_than_its_tensor():
+    g = Graph()
+    g.RNN(
+        g.input(normal(3, 2, 4)),
+        normal(1, 5, 4),
+        normal(1, 5, 5),
+        None,
+        g.input(np.int32([3, 1])),
+        hidden_size=5,
+    )
+    g.check()
+    with pytest.raises(vulkan.InputError, match="between 0 and 3"):
+        vulkan.compile(g.model()).run(g.feeds | {"x1": [4, 1]})
+
+
 class Lookups(torch.nn.Module):
-    def forward(self, x, embedding, index_select, gather, index, scatter_add, index_put, one_hot):
+    def forward(
+        self, x, embedding, index_select, gather, index, scatter_add, index_put, one_hot, unpool, add, copy
+    ):
         return [
             torch.nn.functional.embedding(embedding, x),
             x.index_select(0, index_select),
@@ -82,12 +125,15 @@ class Lookups(torch.nn.Module):
             x.scatter_add(0, scatter_add[:, None], x),
             x.index_put([index_put], x[:2]),
             torch.nn.functional.one_hot(one_hot, 5),
+            torch.nn.functional.max_unpool1d(x[:2, :1], unpool.flip(0)[:, None], 5),
+            x.index_add(0, add, x[:2]),
+            x.index_copy(0, copy, x[:2]),
         ]
 
 
 @pytest.mark.one_driver
 def test_pytorchs_operators_fail_where_they_do_in_pytorch():
-    x, good = torch.tensor(DATA), [torch.tensor([4, 0]) for _ in range(7)]
+    x, good = torch.tensor(DATA), [torch.tensor([4, 0]) for _ in range(10)]
     model = vulkan.compile(torch.export.export(Lookups(), (x, *good)))
     for position in range(len(good)):
         for value in (-6, -1, 5):
@@ -115,3 +161,21 @@ def test_relaxs_take_is_checked_unless_it_has_a_mode():
         model(DATA, far, far, near)
     with pytest.raises(vulkan.InputError, match="'index_tensor' is out of range. Keep it between -3 and 2"):
         model(DATA, far, near, near + 1)
+
+
+@pytest.mark.one_driver
+def test_a_label_is_checked_unless_it_is_ignored():
+    labels = np.int64([0, 2, -100, 1, 1])
+    model = compile_graph(op.nn.nll_loss, [DATA, labels])
+    np.testing.assert_allclose(model(DATA, labels), -DATA[[0, 1, 3, 4], [0, 2, 1, 1]].mean(), rtol=1e-6)
+    with pytest.raises(vulkan.InputError, match="'nll_loss' is out of range"):
+        model(DATA, labels + 1)
+
+
+@pytest.mark.one_driver
+def test_an_offset_past_the_last_index():
+    bags, ids, offsets = torch.nn.EmbeddingBag(5, 3).eval(), torch.tensor([1, 4, 0]), torch.tensor([0, 3])
+    model = vulkan.compile(torch.export.export(bags, (ids, offsets)))
+    np.testing.assert_allclose(model(ids, offsets), bags(ids, offsets).detach(), atol=1e-6)
+    with pytest.raises(vulkan.InputError, match="the offsets"):
+        model(ids, [0, 7])

@@ -28,7 +28,12 @@ def _if(node: Node) -> Result:
     if not node.context.allows_branches:
         raise NeedsBranches
     condition = node.scalar(0)
-    bodies = [_branch(node, graph) for graph in branches]
+    bodies = []
+    for graph, holds in zip(
+        branches, (condition, builder.emit(relax.op.logical_not(condition))), strict=True
+    ):
+        with node.context.only_if(holds):
+            bodies.append(_branch(node, graph))
     kinds = [[(field.ndim, str(field.dtype)) for field in body.ty.fields] for body in bodies]
     if kinds[0] != kinds[1]:
         node.context.ask_for(node.input(0))
@@ -72,9 +77,10 @@ def _loop(node: Node) -> Result:
             break
         if number == MAX_ITEMS or (not is_sure and limit > MAX_ITEMS):
             raise Error(f"it needs a trip count of at most {MAX_ITEMS} that is known when compiling")
-        keeps_going, *results = node.call_graph(body, [np.array(number, np.int64), running, *states])
-        rows.append(results[len(states) :])
         flags.append(reshaped(builder, context.tensor(running), []))
+        with context.only_if(*([] if is_sure else flags[-1:])):
+            keeps_going, *results = node.call_graph(body, [np.array(number, np.int64), running, *states])
+        rows.append(results[len(states) :])
         if not is_sure:
             keeps_going = builder.emit(relax.op.logical_and(flags[-1], context.tensor(keeps_going)))
             results = [_chosen(node, flags[-1], new, old) for new, old in zip(results, states, strict=False)]

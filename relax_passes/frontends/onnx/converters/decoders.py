@@ -28,7 +28,6 @@ from relax_passes.ir.compute import (
 )
 from relax_passes.ir.sizes import is_always, larger, product, replaced
 from relax_passes.operators.attention import Attention
-from relax_passes.operators.bounds import check_indices
 from relax_passes.operators.indexing import slice_axis
 
 
@@ -42,7 +41,7 @@ def _rotated(
         [larger(half - columns, 0), larger(2 * half - sizes(heads)[3], 0)],
         f"tables of {columns} columns cannot rotate {half} pairs in heads of width {sizes(heads)[3]}",
     )
-    check_indices(node.builder, f"the node {node.context.subject}", positions, [rows], allows_negative=False)
+    node.context.check_indices(positions, [rows], allows_negative=False)
 
     def element(
         at: Indices, source: te.Tensor, cosines: te.Tensor, sines: te.Tensor, places: te.Tensor

@@ -94,6 +94,8 @@ def _direction(node: Node, side: int, reverse: bool, activations: Sequence[Activ
         slice_axis(builder, own(node.tensor(3), 2 * rows), 0, i, i + rows) if node.has(3) else None
         for i in (0, rows)
     ]
+    if node.has(4):
+        node.check_indices(4, [steps + 1], allows_negative=False)
     layer = Layer(
         node.context.conformed(x, [steps, batch, features]),
         own(node.tensor(1), rows, features),

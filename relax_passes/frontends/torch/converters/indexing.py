@@ -221,6 +221,8 @@ def _embedding_bag(
 ) -> list[Expr]:
     """A row for the padding, or past the last offset, is sent outside the result."""
     rows = node.emit(_embedding(node, table, indices))
+    subject = f"the offsets of the node '{node.source.name}'"
+    check_indices(node.builder, subject, offsets, [sizes(indices)[0] + 1], allows_negative=False)
     if weights is not None:
         rows = node.emit(rows * node.reshape(weights, [*sizes(weights), 1]))
     starts = scatter_elements(

@@ -44,7 +44,11 @@ def DropChecks() -> tvm.transform.Pass:
 
 
 def _checks(graph: Graph) -> list[tuple[Node, Check]]:
-    casts = ((node, Check.cast_from(node.value)) for node in graph.body.nodes() if node.op == "match_cast")
+    casts = (
+        (node, Check.cast_from(graph.node_of(node.value).source.value))
+        for node in graph.body.nodes()
+        if node.op == "match_cast"
+    )
     return [(node, check) for node, check in casts if check and check.is_on_data]
 
 

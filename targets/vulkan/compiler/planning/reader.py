@@ -91,6 +91,8 @@ class _Reader:
         self.functions = Functions(mod, device, self._names)
         self.steps: list[Step] = []
         self.sources: list[Source] = []
+        # By the variable that holds each one's tuple.
+        self._checks: dict[tvm.ir.Expr, Check] = {}
         self.weights: dict[str, np.ndarray] = {}
         self.used: set[str | None] = set()
 
@@ -159,8 +161,10 @@ class _Reader:
 
     def bind(self, binding: relax.Binding) -> None:
         is_cast = isinstance(binding, relax.MatchCast)
-        if is_cast and (check := Check.cast_from(binding.value)):
-            self._check(check)
+        if check := Check.cast_from(binding.value) or self._checks.get(binding.value):
+            self._checks[binding.var] = check
+            if is_cast:
+                self._check(check)
             return
         value = self.value(binding.value)
         if is_cast:

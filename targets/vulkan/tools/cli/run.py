@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import io
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -53,8 +54,10 @@ def _first_values(array: np.ndarray) -> str:
 
 def _write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     if path.suffix == ".npy" and len(arrays) == 1:
+        # NumPy cannot write straight to a pipe.
+        np.save(content := io.BytesIO(), next(iter(arrays.values())))
         with replacing(path) as file:
-            np.save(file, next(iter(arrays.values())))
+            file.write(content.getbuffer())
         return
     if path.suffix == ".npy":
         display.note(f"warning: {path} holds {len(arrays)} outputs, so it is an .npz archive. Name it .npz.")

@@ -1,4 +1,6 @@
+import io
 import json
+import os
 import re
 from pathlib import Path
 
@@ -160,6 +162,16 @@ def test_an_npy_output_is_one_array_or_else_comes_with_a_warning(command):
     np.testing.assert_array_equal(np.load("y.npy"), -np.arange(4.0), strict=True)
     status, _, errors = command("run model.onnx -i both.npz -o several.npy")
     assert status == 0 and "holds 2 outputs" in errors and set(np.load("several.npy")) == {"y", "file"}
+
+
+@pytest.mark.device
+@pytest.mark.one_driver
+def test_an_npy_output_may_be_a_pipe(command):
+    np.save("doubles", np.arange(4.0))
+    os.mkfifo("pipe.npy")
+    with open(os.open("pipe.npy", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        assert command("run double.onnx -i doubles.npy -o pipe.npy")[0] == 0
+        np.testing.assert_array_equal(np.load(io.BytesIO(pipe.read())), -np.arange(4.0))
 
 
 @pytest.mark.parametrize(
