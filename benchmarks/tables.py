@@ -64,8 +64,8 @@ def _precisions(report: _Report) -> _Rows:
     for precision in ("fp32", "fp16", "int8", "int4"):
         row = [f"`{precision}`"]
         for entries in models.values():
-            entry = entries[precision]
-            ratio = entry["median_ms"] / entries["fp32"]["median_ms"]
+            entry = entries[_OURS if precision == "fp32" else f"{_OURS} {precision}"]
+            ratio = entry["median_ms"] / entries[_OURS]["median_ms"]
             row += [f"{ratio:.2f}×", f"{entry['weight_bytes'] / 1e6:.1f}", f"{entry['similarity']:.6f}"]
         yield row
 
