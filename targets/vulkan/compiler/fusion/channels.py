@@ -29,6 +29,8 @@ def choose_packed(groups: Sequence[Group]) -> dict[relax.Var, int]:
         axis = next((wish for wish in wishes if wish is not None), None)
         if axis is None or not isinstance(shape_of(node.var)[axis], int) or not inside.issuperset(node.users):
             continue
+        if any(user.block is not node.block for user in node.users):  # the packed form is local to its block
+            continue
         if anchor is None or anchor.can_pack(axis):
             packed[node.var] = axis
     return packed
