@@ -52,5 +52,5 @@ def _rounded(cast: tirx.Cast) -> Expr:
 
 
 def _involves_bfloat16(value: Expr) -> bool:
-    kinds = (tirx.Var, tirx.Cast, tirx.FloatImm, tvm.ir.TensorLoad)
+    kinds = (tirx.Var, tirx.Cast, tirx.FloatImm, tvm.ir.TensorLoad, tvm.ir.Call)
     return contains(value, kinds, lambda part: str(part.ty) == "bfloat16")

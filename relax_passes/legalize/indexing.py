@@ -3,7 +3,6 @@
 from tvm import relax, te, tirx, topi
 from tvm.ir import Call, Expr
 
-from relax_passes.errors import Error
 from relax_passes.ir.compute import (
     Indices,
     Scalar,
@@ -82,10 +81,6 @@ def nll_loss(builder: relax.BlockBuilder, call: Call) -> Expr:
 
 
 def _reduction(call: Call) -> str:
-    if call.attrs.reduction == "mean":
-        raise Error(
-            "a scatter with the reduction 'mean' is not supported; scatter sums and counts, and divide"
-        )
     return "none" if call.attrs.reduction == "update" else call.attrs.reduction
 
 

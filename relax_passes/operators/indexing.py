@@ -45,6 +45,8 @@ _REDUCTIONS: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
     "mul": COMBINE["prod"],
     "max": COMBINE["max"],
     "min": COMBINE["min"],
+    # Relax's meaning: each update in turn is averaged with what is there.
+    "mean": lambda old, new: tirx.div(old + new, tirx.const(2, dtype(old))),
 }
 
 

@@ -1,7 +1,7 @@
 """Pooling over the axes after batch and channel, with ceil mode, dilation and uneven or symbolic padding."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tvm import relax, te, tirx
@@ -23,8 +23,8 @@ from relax_passes.ir.compute import (
     sizes,
     widened,
 )
-from relax_passes.ir.exprs import Size, same_shape
-from relax_passes.ir.sizes import ceil_div, is_always, is_fixed, ravel, simplified, smaller
+from relax_passes.ir.exprs import Size, same_shape, same_size
+from relax_passes.ir.sizes import ceil_div, is_always, is_fixed, larger, ravel, simplified, smaller
 
 
 @dataclass(frozen=True)
@@ -130,6 +130,35 @@ def average_pool(
         return tirx.div(totals(*at), count.astype(dtype(sums))).astype(dtype(data))
 
     return compute(builder, "mean", sizes(sums), mean, sums)
+
+
+def adaptive_average_pool(builder: relax.BlockBuilder, data: Expr, counts: Mapping[int, Size]) -> Expr:
+    """Average pooling to `counts`, by axis. Windows may overlap and differ in length."""
+    data = emitted(builder, data)
+    lengths = sizes(data)
+    shape = [counts.get(axis, length) for axis, length in enumerate(lengths)]
+    axes = [axis for axis in counts if not same_size(counts[axis], lengths[axis])]
+
+    def window(axis: int, at: Indices) -> tuple[Scalar, Scalar]:
+        return at[axis] * lengths[axis] // shape[axis], ceil_div((at[axis] + 1) * lengths[axis], shape[axis])
+
+    def term(at: Indices, taps: Indices, source: te.Tensor) -> Scalar:
+        place, inside = list(at), [tirx.const(True, "bool")]
+        for axis, tap in zip(axes, taps, strict=True):
+            start, end = window(axis, at)
+            place[axis] = start + tap
+            inside.append(start + tap < end)
+        value = widened(source(*place))
+        return tirx.if_then_else(tirx.all(*inside), value, tirx.const(0, dtype(value)))
+
+    def mean(at: Indices, totals: te.Tensor) -> Scalar:
+        count = int64(math.prod(end - start for start, end in (window(axis, at) for axis in axes)))
+        return tirx.div(totals(*at), count.astype(dtype(sums))).astype(dtype(data))
+
+    # No window is longer than this.
+    extents = [ceil_div(lengths[axis], larger(shape[axis], 1)) + 1 for axis in axes]
+    sums = reduce(builder, "adaptive_avg_pool", shape, extents, term, data)
+    return compute(builder, "mean", shape, mean, sums)
 
 
 def _is_plain(data: Expr, window: Window) -> bool:

@@ -6,8 +6,6 @@ import torch
 from tvm import relax
 from tvm.relax import op
 
-import relax_passes as rp
-from relax_passes.legalize import LegalizeOps
 from tests.vulkan.graphs import make_module
 
 FAR = 200_000_002
@@ -61,6 +59,10 @@ CASES = {
         lambda x, i: op.scatter_nd(x, column(i), const(UPDATES), "mul"),
         written(ROWS, combine=np.multiply),
     ),
+    "scatter_mean": (
+        lambda x, i: op.scatter_nd(x, column(i), const(UPDATES), "mean"),
+        written(ROWS, combine=lambda old, new: (old + new) / 2),
+    ),
     "index_put": (
         lambda x, i: op.index_put(x, (i, const(COLUMNS)), const(UPDATES[:, 0].copy()), accumulate=True),
         written(ROWS, COLUMNS, values=UPDATES[:, 0], combine=np.add),
@@ -93,11 +95,3 @@ def test_one_literal_index_into_a_symbolic_axis(index, our_backend):
 def test_taking_nothing_from_nothing(our_backend):
     module = make_module(lambda x, i: op.take(x, i, 0), [((0, 3), "float32"), (("k",), "int64")])
     assert our_backend.load(module)("main", [DATA[:0], ROWS[:0]]).shape == (0, 3)
-
-
-def test_a_scatter_that_averages_is_refused():
-    module = make_module(
-        lambda x, i: op.scatter_elements(x, i, x, 0, "mean"), [((5,), "float32"), ((5,), "int64")]
-    )
-    with pytest.raises(rp.Error, match="the reduction 'mean'"):
-        LegalizeOps()(module)

@@ -13,22 +13,22 @@ from relax_passes.frontends.torch.converters import CONVERTERS
 from relax_passes.frontends.torch.private import assert_async, registered_decompositions, schema_of
 
 aten = torch.ops.aten
+# These have converters for complex numbers, and no real form.
+_COMPLEX = (aten.complex.default, aten.polar.default, aten.view_as_complex.default)
 
 
 def decomposition_table() -> dict[Any, Callable[..., Any]]:
     beyond_core = {op: rewrite for op, rewrite in registered_decompositions.items() if _is_plain(op)}
     table = beyond_core | torch.export.default_decompositions().materialize() | _OWN
-    return {op: rewrite for op, rewrite in table.items() if str(op) not in CONVERTERS}
+    return {op: rewrite for op, rewrite in table.items() if str(op) not in CONVERTERS and op not in _COMPLEX}
 
 
 def _is_plain(op: Any) -> bool:
-    """Random and complex operators stay whole, so that the refusal names what the user wrote."""
+    """Random operators stay whole, so that the refusal names what the user wrote."""
     return (
         getattr(op, "namespace", "") == "aten"
         and not schema_of(op).is_mutable
         and torch.Tag.nondeterministic_seeded not in op.tags
-        and "fft" not in op.name()
-        and op not in (aten.complex.default, aten.polar.default)
     )
 
 
@@ -119,10 +119,34 @@ def _index_write(operator: Any, x: Tensor, dim: int, indices: Tensor, *rest: Any
     return registered_decompositions[operator](x, dim, indices, *rest, **options)
 
 
+def _index_reduce(
+    x: Tensor, dim: int, indices: Tensor, source: Tensor, how: str, *, include_self: bool = True
+) -> Tensor:
+    shape = [-1 if axis == dim % x.dim() else 1 for axis in range(x.dim())]
+    places = indices.long().reshape(shape).expand(source.shape)
+    return x.scatter_reduce(dim, places, source, how, include_self=include_self)
+
+
+def _histogram(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    """Equal bounds stand for the data's own. Values outside the bounds go to a bin that is cut off."""
+    values = x.reshape(-1).to(torch.promote_types(x.dtype, torch.float32))
+    low, high = values.new_full((), min), values.new_full((), max)
+    if min == max and values.numel():
+        low, high = values.min(), values.max()
+    margin = (low == high).to(values.dtype)
+    low, high = low - margin, high + margin
+    places = ((values - low) * bins / (high - low)).long().clamp(0, bins - 1)
+    places = torch.where((values >= low) & (values <= high), places, bins)
+    ones = torch.ones_like(places, dtype=torch.int32)
+    return ones.new_zeros(bins + 1).scatter_add(0, places, ones)[:bins].to(x.dtype)
+
+
 _OWN: dict[Any, Callable[..., Any]] = {
     **{op: partial(_max_unpool, op) for op in (aten.max_unpool2d.default, aten.max_unpool3d.default)},
     **{op: partial(_index_write, op) for op in (aten.index_add.default, aten.index_copy.default)},
     aten.masked_scatter.default: _masked_scatter,
+    aten.index_reduce.default: _index_reduce,
+    aten.histc.default: _histogram,
     aten.take.default: _take,
     aten.diagonal_scatter.default: _diagonal_scatter,
     aten.as_strided_scatter.default: _as_strided_scatter,

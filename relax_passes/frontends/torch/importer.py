@@ -17,9 +17,10 @@ from relax_passes.errors import Error, InternalError
 from relax_passes.frontends import Imported
 from relax_passes.frontends.arguments import Shapes
 from relax_passes.frontends.building import MAX_CONSTANT_SIZE, build_body, build_module, one_or_tuple
-from relax_passes.frontends.messages import node_failure, unsupported_operators
+from relax_passes.frontends.messages import node_failure, reason, unsupported_operators
 from relax_passes.frontends.torch.arrays import dtype_name, to_array
-from relax_passes.frontends.torch.converters import CONVERTERS
+from relax_passes.frontends.torch.complex_tensors import ComplexTensor, has_complex_numbers
+from relax_passes.frontends.torch.converters import COMPLEX_CONVERTERS, CONVERTERS
 from relax_passes.frontends.torch.folding import fold
 from relax_passes.frontends.torch.inputs import input_variables
 from relax_passes.frontends.torch.node import OTHER_SIZES, Node, is_tensor
@@ -33,6 +34,14 @@ from relax_passes.ir.sizes import is_fixed
 _NUMBER_TYPES: dict[type, str] = {bool: "bool", int: "int64", float: "float32"}
 _COND = torch.ops.higher_order.cond
 _Values = MutableMapping[fx.Node, Any]
+
+
+class UnsupportedNodes(Error):
+    """The graph has nodes that cannot be converted. `operators` names what each of them needs."""
+
+    def __init__(self, message: str, operators: Mapping[fx.Node, str]) -> None:
+        super().__init__(message)
+        self.operators = operators
 
 
 def import_torch(program: ExportedProgram | str | os.PathLike[str], shapes: Shapes | None = None) -> Imported:
@@ -59,7 +68,7 @@ class _Importer:
         self._program, self._builder = program, relax.BlockBuilder()
         self.symbols = Symbols(self._builder)
         self._folded = dict(program.constants)
-        self._constants: dict[int, Expr] = {}  # by the tensor's id
+        self._constants: dict[int, Expr | ComplexTensor] = {}  # by the tensor's id
         self._known: dict[Expr, torch.Tensor] = {}
         self._shared: dict[Any, Any] = {}
 
@@ -83,13 +92,14 @@ class _Importer:
         module = build_module(builder, list(inputs.values()), list(weights), body, is_dataflow)
         return module, list(weights.values())
 
-    def _nodes_to_convert(self, module: fx.GraphModule) -> Iterator[fx.Node]:
+    def _nodes_to_convert(self, module: fx.GraphModule) -> Iterator[tuple[fx.Node, fx.Node]]:
+        """Each operator, with the node of this module that it is or lies within."""
         for node in module.graph.nodes:
             if node.target is _COND:
                 for branch in node.args[1:3]:
-                    yield from self._nodes_to_convert(self._folded[branch])
+                    yield from ((inner, node) for inner, _ in self._nodes_to_convert(self._folded[branch]))
             elif self._is_operator(node):
-                yield node
+                yield node, node
 
     def _is_operator(self, node: fx.Node) -> bool:
         """Arithmetic on sizes is not: PyTorch has already written each result in terms of the symbols."""
@@ -120,7 +130,11 @@ class _Importer:
                 elif node.target is operator.getitem and node not in self._folded:
                     values[node] = values[node.args[0]][node.args[1]]
             except Exception as error:  # TVM raises every kind
-                raise node_failure(f"'{node.name}' ({node.target})", error) from error
+                failure = node_failure(f"'{node.name}' ({node.target})", error)
+                if isinstance(failure, InternalError):
+                    raise failure from error
+                cause = reason(error).rstrip(".")
+                raise UnsupportedNodes(str(failure), {node: f"{node.target} ({cause})"}) from error
         return [self._output(module.graph.output_node(), output, values) for output in outputs]
 
     def _convert_operator(self, node: fx.Node, values: _Values) -> Any:
@@ -129,7 +143,7 @@ class _Importer:
             for index, slot in enumerate(schema_of(node.target).arguments)
         ]
         arguments = fx.node.map_arg(arguments, lambda operand: self._value(operand, values))
-        return CONVERTERS[str(node.target)](self._node(node), *arguments)
+        return _converters(node)[str(node.target)](self._node(node), *arguments)
 
     def _convert_cond(self, node: fx.Node, values: _Values) -> list[Expr]:
         condition, *branches, operands = fx.node.map_arg(node.args, lambda arg: self._value(arg, values))
@@ -166,7 +180,14 @@ class _Importer:
             checked[index] = self._checked_tensor(node, results[index], declared[index])
         return checked
 
-    def _checked_tensor(self, node: fx.Node, result: Expr, declared: torch.Tensor) -> Expr:
+    def _checked_tensor(self, node: fx.Node, result: Any, declared: torch.Tensor) -> Expr | ComplexTensor:
+        if not declared.is_complex():
+            return self._checked_part(node, result, declared)
+        if not isinstance(result, ComplexTensor):  # it comes out of a branch
+            result = ComplexTensor.unstacked(self._builder, result)
+        return ComplexTensor(*(self._checked_part(node, x, declared) for x in (result.real, result.imag)))
+
+    def _checked_part(self, node: fx.Node, result: Expr, declared: torch.Tensor) -> Expr:
         if not isinstance(result, Var | tvm.ir.GenericConst):
             result = self._builder.emit(result, node.name)
         if not isinstance(result.ty.shape, relax.ShapeExpr):
@@ -191,20 +212,36 @@ class _Importer:
             return self._constant(node.name, value) if isinstance(value, torch.Tensor) else value
         if isinstance(declared, torch.SymFloat):
             return self.symbols.real(declared)
-        return self.symbols.size(declared) if isinstance(declared, SYMBOLIC) else values[node]
+        if isinstance(declared, SYMBOLIC):
+            return self.symbols.size(declared)
+        if isinstance(declared, torch.Tensor) and declared.is_complex() and is_tensor(values[node]):
+            return ComplexTensor.unstacked(self._builder, values[node])
+        return values[node]
 
-    def _constant(self, name: str, tensor: torch.Tensor) -> Expr:
+    def _constant(self, name: str, tensor: torch.Tensor) -> Expr | ComplexTensor:
         if id(tensor) not in self._constants:
-            element = dtype_name(tensor.dtype)
-            if tensor.numel() <= MAX_CONSTANT_SIZE:
-                value = relax.const(to_array(tensor), element)
-            else:
-                value = Var(name, relax.TensorType(list(tensor.shape), element))
-            self._constants[id(tensor)], self._known[value] = value, tensor
+            self._constants[id(tensor)] = (
+                ComplexTensor(
+                    self._weight(f"{name}_real", tensor.real), self._weight(f"{name}_imag", tensor.imag)
+                )
+                if tensor.is_complex()
+                else self._weight(name, tensor)
+            )
         return self._constants[id(tensor)]
+
+    def _weight(self, name: str, tensor: torch.Tensor) -> Expr:
+        element = dtype_name(tensor.dtype)
+        if tensor.numel() <= MAX_CONSTANT_SIZE:
+            value = relax.const(to_array(tensor), element)
+        else:
+            value = Var(name, relax.TensorType(list(tensor.shape), element))
+        self._known[value] = tensor
+        return value
 
     def _output(self, node: fx.Node, output: Any, values: _Values) -> Expr:
         value = self._value(output, values) if isinstance(output, fx.Node) else output
+        if isinstance(value, ComplexTensor):
+            return value.stacked(self._builder)
         if is_tensor(value):
             return value
         if not isinstance(value, int | float) and not tvm.ir.is_prim_expr(value):
@@ -223,16 +260,20 @@ def _checks_storage(node: fx.Node) -> bool:
     return compared == [torch.ops.aten.sym_storage_offset.default]
 
 
-def _check_operators(nodes: Iterator[fx.Node]) -> None:
+def _converters(node: fx.Node) -> Mapping[str, Any]:
+    return COMPLEX_CONVERTERS if has_complex_numbers(node) else CONVERTERS
+
+
+def _check_operators(nodes: Iterator[tuple[fx.Node, fx.Node]]) -> None:
     unsupported: dict[str, list[str]] = {}
+    operators: dict[fx.Node, str] = {}
     is_random = False
-    for node in nodes:
-        results = [v for v in pytree.tree_leaves(node.meta.get("val")) if isinstance(v, torch.Tensor)]
-        is_complex = any(result.is_complex() for result in results)
-        if str(node.target) not in CONVERTERS or is_complex:
-            name = f"{node.target}{' on complex numbers' if is_complex else ''}"
+    for node, outermost in nodes:
+        if str(node.target) not in _converters(node):
+            name = f"{node.target}{' on complex numbers' if has_complex_numbers(node) else ''}"
             unsupported.setdefault(name, []).append(node.name)
+            operators[outermost] = name
             is_random |= torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
     if unsupported:
         hint = " For dropout, call model.eval(); pass other random numbers in as inputs." if is_random else ""
-        raise Error(unsupported_operators("PyTorch", unsupported) + hint)
+        raise UnsupportedNodes(unsupported_operators("PyTorch", unsupported) + hint, operators)

@@ -44,7 +44,8 @@ def _match_places(places: Sequence[tuple[str, Any]], symbols: Symbols) -> None:
 
 
 def _tensor(name: str, value: torch.Tensor, symbols: Symbols) -> Var:
-    return Var(name, relax.TensorType(list(map(symbols.size, value.shape)), dtype_name(value.dtype)))
+    shape = [*map(symbols.size, value.shape), *[2] * value.is_complex()]
+    return Var(name, relax.TensorType(shape, dtype_name(value.dtype)))
 
 
 def _integer(name: str, value: Any, symbols: Symbols) -> Var:
@@ -61,7 +62,8 @@ def _match_given(values: Mapping[str, Any], shapes: Shapes, symbols: Symbols) ->
     check_shapes(shapes, values)
     named: dict[str, Var] = {}
     for name, shape in shapes.items():
-        declared = tuple(getattr(values[name], "shape", ()))
+        value = values[name]
+        declared = (*value.shape, *[2] * value.is_complex()) if isinstance(value, torch.Tensor) else ()
         given = f"shapes gives {tuple(shape)} for '{name}', but the model was exported for {declared}"
         if len(shape) != len(declared):
             raise Error(f"{given}; give {len(declared)} sizes")

@@ -15,6 +15,7 @@ from tvm import relax, tirx
 from tvm.ir import Expr, Var
 
 from relax_passes.errors import Error
+from relax_passes.frontends.torch.scaled_sizes import MAX_DENOMINATOR, scaled_size, unpredictable
 from relax_passes.ir.compute import compute
 from relax_passes.ir.exprs import Size, same_size
 from relax_passes.ir.run_time import require
@@ -69,7 +70,6 @@ _ON_REALS: dict[str, Callable[..., Expr]] = {
     **{"Pow": tirx.power, "FloatPow": tirx.power},
     **{f"OpaqueUnaryFn_{f}": getattr(tirx, f) for f in ("sqrt", "exp", "log", "log2", "sin", "cos", "tanh")},
 }
-_MAX_EXACT_DENOMINATOR = 2**20
 
 
 class Symbols:
@@ -174,6 +174,10 @@ class Symbols:
 
     def _translate(self, expr: sympy.Basic) -> Size:
         name = type(expr).__name__
+        if name in _ROUNDINGS and (scaling := _scaling(expr.args[0])):
+            size, factor, divides = self.size(scaling[0]), *scaling[1:]
+            self.require(size >= 0, f"The number {self.spell(scaling[0])} is negative. Pass larger inputs.")
+            return scaled_size(size, factor, divides, rounds_up=name == "CeilToInt")
         if name in _ROUNDINGS:
             return _ROUNDINGS[name](*self._fraction(expr.args[0]))
         if name in ("Pow", "PowByNatural") and expr.args[1].is_Integer and expr.args[1] > 0:
@@ -196,11 +200,8 @@ class Symbols:
         name = type(expr).__name__
         if expr.is_Number:
             exact = Fraction(expr.p, expr.q) if expr.is_Rational else Fraction(float(expr))
-            if exact.denominator > _MAX_EXACT_DENOMINATOR:
-                raise Error(
-                    f"a dynamic size is scaled by {float(expr):g}, which rounds unpredictably. "
-                    "Compute the size with integers, or fix the shape."
-                )
+            if exact.denominator > MAX_DENOMINATOR:
+                raise unpredictable(float(expr))
             return exact.numerator, exact.denominator
         if name == "ToFloat":
             return self._fraction(expr.args[0])
@@ -213,6 +214,18 @@ class Symbols:
             else:
                 above, below = (above * a, below * b) if name == "Mul" else (above * b, below * a)
         return above, below
+
+
+def _scaling(expr: sympy.Basic) -> tuple[sympy.Basic, float, bool] | None:
+    """An integer, the inexact float that scales it, and whether that divides, if `expr` is just that."""
+    name = type(expr).__name__
+    if name not in ("Mul", "FloatTrueDiv") or len(expr.args) != 2:
+        return None
+    factor, scaled = expr.args if name == "Mul" else reversed(expr.args)
+    if not factor.is_Float or factor <= 0 or type(scaled).__name__ != "ToFloat":
+        return None
+    is_exact = Fraction(float(factor)).denominator <= MAX_DENOMINATOR
+    return None if is_exact else (scaled.args[0], float(factor), name == "FloatTrueDiv")
 
 
 def _operation(table: Mapping[str, Callable[..., Any]], expr: sympy.Basic) -> Callable[..., Any]:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from targets.vulkan.errors import InputError
+from targets.vulkan.torch_backend.fallback import Fallback
 from targets.vulkan.torch_backend.gradients import GradientStubs
 from targets.vulkan.torch_backend.overlap import Overlap
 from targets.vulkan.torch_backend.trace import Trace, Traces
@@ -22,7 +23,12 @@ def compile_graph(
 ) -> Callable[..., Sequence[Any]]:
     if unknown := (options or {}).keys() - _OPTIONS.keys():
         raise InputError(f"There is no option {unknown.pop()!r}. Choose among: {', '.join(_OPTIONS)}.")
-    return _CompiledGraph(graph, example_inputs, **{**_OPTIONS, **(options or {})})
+
+    def compile_part(part: torch.fx.GraphModule, examples: Sequence[Any]) -> _CompiledGraph:
+        return _CompiledGraph(part, examples, fallback, **{**_OPTIONS, **(options or {})})
+
+    fallback = Fallback(compile_part)
+    return compile_part(graph, example_inputs)
 
 
 class _CompiledGraph:
@@ -36,11 +42,13 @@ class _CompiledGraph:
         self,
         graph: torch.fx.GraphModule,
         examples: Sequence[Any],
+        fallback: Fallback,
         device: int,
         precision: str,
         check_weights: bool,
     ) -> None:
         self._device, self._precision = device, precision
+        self._fallback = fallback
         self._traces = Traces(graph)
         self._instances = Instances(graph, examples, check_weights)
         self._gradients = GradientStubs(graph)
@@ -64,5 +72,5 @@ class _CompiledGraph:
             instance.drop_changed(operands, varying)
             if trace not in instance.models:
                 weights = {position: operands[position] for position in instance.weights}
-                instance.models[trace] = trace.compile(weights, self._device, self._precision)
+                instance.models[trace] = trace.compile(weights, self._device, self._precision, self._fallback)
             return trace.run(instance.models[trace], operands)

@@ -99,7 +99,7 @@ class Results:
                     base if result.is_base else _view_of(base, result.dtype, shape, strides, offset)
                 )
                 continue
-            data = from_array(np.asarray(next(outputs))).to(result.device)
+            data = from_array(np.asarray(next(outputs)), result.dtype.is_complex).to(result.device)
             view = _View(len(rebuilt), data, result.distinct, shape, strides, offset)
             views.setdefault(result.storage, []).append(view)
             rebuilt.append(None)

@@ -10,7 +10,7 @@ import torch
 from relax_passes.frontends.messages import reason
 from relax_passes.frontends.torch.arrays import from_array, to_array
 from relax_passes.frontends.torch.functional import functionalize
-from relax_passes.frontends.torch.importer import import_program
+from relax_passes.frontends.torch.importer import UnsupportedNodes, import_program
 from relax_passes.frontends.torch.private import (
     DisableAutocast,
     enable_python_dispatcher,
@@ -21,6 +21,7 @@ from relax_passes.frontends.torch.symbols import expression
 from targets.vulkan.api import functions as api
 from targets.vulkan.api.model import Model
 from targets.vulkan.errors import UnsupportedError
+from targets.vulkan.torch_backend.fallback import Fallback, SplitGraph
 from targets.vulkan.torch_backend.overlap import Groups, member_views
 from targets.vulkan.torch_backend.results import Results
 from targets.vulkan.torch_backend.sizes import Sizes
@@ -35,11 +36,15 @@ class Traces:
         self._graph = graph
         nodes = graph.graph.find_nodes(op="placeholder")
         self._floats = [position for position, node in enumerate(nodes) if _is_boxed_float(node)]
+        # Between the parts of a split graph, floats and bools come unboxed.
+        kinds = (torch.SymFloat, torch.SymBool)
+        self._numbers = [i for i, node in enumerate(nodes) if isinstance(node.meta["example_value"], kinds)]
         self._reads_storage = any("as_strided" in str(node.target) for node in graph.graph.nodes)
         self._traces: list[tuple[str, Trace]] = []
 
     def find(self, operands: Sequence[Any], groups: Groups = ()) -> "Trace":
         floats = {position: _BoxedFloat(operands[position].item()) for position in self._floats}
+        floats |= {position: operands[position] for position in self._numbers}
         offsets = self._reads_storage and [x.storage_offset() for x in operands if torch.is_tensor(x)]
         key = repr((floats, offsets, groups))
         entry = next((entry for entry in self._traces if entry[0] == key and entry[1].holds(operands)), None)
@@ -53,6 +58,11 @@ class CompiledTrace:
     model: Model
     # For each input of the model, its position among the operands and then the symbols.
     positions: list[int]
+
+    def run(self, given: Sequence[Any]) -> list[np.ndarray]:
+        feeds = [to_array(given[i]) if torch.is_tensor(given[i]) else given[i] for i in self.positions]
+        names = [port.name for port in self.model.inputs]
+        return list(self.model.run(dict(zip(names, feeds, strict=True))).values())
 
 
 class Trace:
@@ -99,8 +109,8 @@ class Trace:
         return set(self._written)
 
     def compile(
-        self, weights: Mapping[int, torch.Tensor], device: int, precision: str
-    ) -> CompiledTrace | None:
+        self, weights: Mapping[int, torch.Tensor], device: int, precision: str, fallback: Fallback
+    ) -> CompiledTrace | SplitGraph | None:
         """None where every result is a size or a view of an argument."""
         outputs = {f"output{i}": node for i, node in enumerate(self._module.graph.output_node().args[0])}
         if not outputs:
@@ -110,21 +120,21 @@ class Trace:
         positions = _input_positions(nodes, constants, len(self._sizes.symbols))
         inputs = {f"argument_{position}": nodes[position] for position in positions}
         # The importer lets PyTorch compute on constants, and the trace already holds autocast's casts.
-        with DisableAutocast():
-            imported = import_program(Program(self._module, inputs, constants, outputs, []))
+        try:
+            with DisableAutocast():
+                imported = import_program(Program(self._module, inputs, constants, outputs, []))
+        except UnsupportedNodes as error:
+            return fallback.split(self._module, error.operators)
         model = api.compile(imported.module, precision=precision, weights=imported.weights, device=device)
         return CompiledTrace(model, positions)
 
-    def run(self, compiled: CompiledTrace | None, operands: Sequence[Any]) -> list[np.ndarray]:
+    def run(self, compiled: CompiledTrace | SplitGraph | None, operands: Sequence[Any]) -> list[np.ndarray]:
         """Updates the operands that the graph writes, and returns the model's other outputs."""
         if compiled is None:
             return []
-        given = [*operands, *self._sizes.values(operands).values()]
-        feeds = [to_array(given[i]) if torch.is_tensor(given[i]) else given[i] for i in compiled.positions]
-        names = [port.name for port in compiled.model.inputs]
-        outputs = list(compiled.model.run(dict(zip(names, feeds, strict=True))).values())
+        outputs = compiled.run([*operands, *self._sizes.values(operands).values()])
         for position, array in zip(self._written, outputs, strict=False):
-            operands[position].copy_(from_array(np.asarray(array)))
+            operands[position].copy_(from_array(np.asarray(array), operands[position].is_complex()))
         return outputs[len(self._written) :]
 
     def results(self, outputs: Sequence[np.ndarray], operands: Sequence[Any]) -> list[Any]:

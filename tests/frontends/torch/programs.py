@@ -55,7 +55,8 @@ def assert_table_matches(cases, inputs, dynamic=None, others=(), tolerance=1e-5)
     """Gives the compiled model. One compile must serve `inputs` and all the `others`."""
     model = vulkan.compile(export(cases, inputs, dynamic))
     for each in (inputs, *others):
-        actual = model.run({f"given_{name}": value for name, value in each.items()})
+        feeds = {name: to_array(x) if torch.is_tensor(x) else x for name, x in each.items()}
+        actual = model.run({f"given_{name}": value for name, value in feeds.items()})
         with torch.no_grad():
             expected = {name: to_array(torch.as_tensor(value)) for name, value in Table(cases)(each).items()}
         assert actual.keys() == expected.keys()

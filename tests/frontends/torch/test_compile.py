@@ -268,3 +268,69 @@ def test_attention_and_norms_stay_whole_under_autocast(compiles):
         actual = torch.compile(work, backend="relax_vulkan", fullgraph=True)(x, weight)
         assert_close(actual, work(x, weight), rtol=1e-2, atol=1e-2)
     assert any("attention" in kernel.name for kernel in compiles[0]._plan.kernels)
+
+
+@torch.library.custom_op("tests::halves", mutates_args=())
+def _halves(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    return x / 2, x.sum(0) / 2
+
+
+_halves.register_fake(lambda x: (torch.empty_like(x), x.new_empty(x.shape[1:])))
+
+
+def _lacking(caught):
+    return [str(each.message).split()[2].rstrip(",") for each in caught if "lacks" in str(each.message)]
+
+
+@torch.no_grad()
+def test_an_operator_that_we_lack_runs_in_pytorch_with_one_warning(compiles):
+    layer = trained(nn.Linear(4, 4))
+
+    def work(x, total):
+        half, sums = _halves(layer(x).exp())
+        total += torch.lgamma(layer(half + sums).exp()).sum(0) + torch.lgamma(x.abs()).sum(0)
+        return (half * total).view(x.shape[0] * 2, 2).t()
+
+    compiled = torch.compile(work, backend="relax_vulkan", dynamic=True, fullgraph=True)
+    ours, eager = normal(4), normal(4)
+    with pytest.warns(UserWarning) as caught:
+        for rows in (3, 5):
+            assert_same_memory([compiled(normal(rows, 4), ours), ours], [work(normal(rows, 4), eager), eager])
+    assert _lacking(caught) == ["prims.lgamma.default", "tests.halves.default"]
+    assert len(compiles) == 3
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_numbers_and_branches_pass_between_the_device_and_pytorch(compiles):
+    def work(x):
+        largest, is_positive, kept = x.max().item(), (x.sum() > 0).item(), x[x > 0]
+        branch = torch.cond(x.sum() > 0, torch.digamma, torch.cos, (x.abs(),))
+        chosen = torch.cond(is_positive, torch.sin, torch.neg, (branch,))
+        return torch.lgamma(kept).sum() * largest + chosen, kept.shape[0]
+
+    compiled = torch.compile(work, backend="relax_vulkan", fullgraph=True)
+    with pytest.warns(UserWarning) as caught:
+        for x in (normal(6), -normal(6)):
+            assert_close(compiled(x), work(x))
+    assert _lacking(caught) == ["prims.digamma.default", "prims.lgamma.default"]
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_a_form_of_an_operator_that_we_refuse_runs_in_pytorch_too(compiles):
+    def work(x):
+        return (x + 1)[:, ::2].as_strided((2, 2), (4, 2)) * 2
+
+    with pytest.warns(UserWarning, match="lacks aten.as_strided.default .its operand is a view with gaps"):
+        assert_close(torch.compile(work, backend="relax_vulkan")(normal(3, 4)), work(normal(3, 4)))
+
+
+def test_complex_tensors_go_in_and_come_out(compiles):
+    def work(z, total):
+        total += z.sum(0)
+        return (z * z.conj().exp()).t()
+
+    z, ours, eager = (torch.complex(normal(*shape), normal(*shape, seed=1)) for shape in [(2, 3), (3,), (3,)])
+    compiled = torch.compile(work, backend="relax_vulkan", fullgraph=True)
+    assert_same_memory([compiled(z, ours), ours], [work(z, eager), eager])

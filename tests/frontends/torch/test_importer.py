@@ -79,11 +79,11 @@ def test_all_unsupported_operators_are_named_at_once():
     cases = {
         "a": lambda x: torch.linalg.qr(x),
         "b": lambda x: F.dropout(x, training=True),
-        "c": lambda x: torch.fft.rfft(x).abs(),
+        "c": lambda x: torch.lgamma(x),
     }
     with pytest.raises(rp.Error) as raised:
         import_torch(export(cases, {"x": normal(4, 4)}))
-    for part in ("aten.linalg_qr.default (node 'linalg_qr')", "dropout", "fft", "model.eval()"):
+    for part in ("aten.linalg_qr.default (node 'linalg_qr')", "dropout", "lgamma", "model.eval()"):
         assert part in str(raised.value)
 
 

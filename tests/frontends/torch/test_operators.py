@@ -278,3 +278,13 @@ RARE = {
 @pytest.mark.parametrize("name", [*TABLES, *(pytest.param(name, marks=pytest.mark.slow) for name in RARE)])
 def test_operators_match_pytorch(name):
     assert_table_matches((TABLES | RARE)[name], INPUTS, tolerance=0 if name == "promotion" else 1e-5)
+
+
+def test_bytes_are_viewed_as_other_types():
+    cases = {
+        "narrower": lambda x: [x.view(to) for to in (torch.int16, torch.uint8, torch.int32)],
+        "wider": lambda x: (x.view(torch.int64), x.half().view(torch.int32), (x > 0).view(torch.int32)),
+        "floats": lambda x: [(x.to(to).view(torch.int8) ^ 1).view(to) for to in (torch.half, torch.bfloat16)],
+        "words": lambda x: (x * 1e9).long().view(torch.int16),
+    }
+    assert_table_matches(cases, {"x": normal(3, 4)}, tolerance=0)

@@ -1,15 +1,20 @@
 """Symbolic sizes: from inputs, from arithmetic on those, and from data."""
 
 import math
+from fractions import Fraction
 
 import pytest
 import torch
 from torch.export import Dim
 from torch.nn import functional as F
+from tvm.ir import Var
 
 from relax_passes import Error
 from relax_passes.frontends.torch import import_torch
+from relax_passes.frontends.torch.scaled_sizes import scaled_size
 from targets import vulkan
+from targets.vulkan.compiler.planning.scope import SymbolTable
+from targets.vulkan.plan.expression import evaluate
 from tests.frontends.torch.programs import assert_table_matches, export, normal
 
 attend = F.scaled_dot_product_attention
@@ -115,3 +120,36 @@ def test_an_empty_axis_has_no_extreme(extreme):
     )
     with pytest.raises(vulkan.InputError, match="along an empty axis"):
         model(normal(2, 0))
+
+
+@pytest.mark.device
+@pytest.mark.one_driver
+def test_dynamic_sizes_are_scaled_and_pooled():
+    cases = {
+        "frames": lambda x: F.interpolate(x[0], scale_factor=1 / 30, mode="linear"),
+        "rounded_down": lambda x: x.new_ones(torch.sym_int(x.shape[3] * 0.7)),
+        "pooled": lambda x: (F.adaptive_avg_pool2d(x, (None, 4)), F.adaptive_avg_pool2d(x, (6, None))),
+    }
+    # In doubles, 90 * 0.7 is less than 63.
+    others = [{"x": normal(1, 2, 4, 90)}, {"x": normal(1, 2, 13, 121)}]
+    assert_table_matches(cases, {"x": normal(1, 2, 7, 150)}, {"x": {2: Dim.DYNAMIC, 3: Dim.DYNAMIC}}, others)
+
+
+@pytest.mark.parametrize("factor", [0.7, 1 / 49, 1.1, 16000 / 22050])
+@pytest.mark.parametrize("divides", [False, True])
+@pytest.mark.parametrize("rounding", [math.floor, math.ceil])
+def test_a_scaled_size_rounds_as_python_does(factor, divides, rounding):
+    size, scope = Var("size", "int64"), SymbolTable()
+    scope.values[size] = "size"
+    scaled = scope.translate(scaled_size(size, factor, divides, rounding is math.ceil))
+    # The whole results are the ones at risk.
+    simple = Fraction(factor).limit_denominator(1000)
+    step = simple.numerator if divides else simple.denominator
+    for n in (*range(20), *range(0, 130 * step, step), *(step * 3**power for power in range(14))):
+        assert evaluate(scaled, {"size": n}) == rounding(n / factor if divides else n * factor)
+
+
+def test_a_scale_that_is_no_simple_fraction_is_refused():
+    cases = {"y": lambda x: x.new_ones(torch.sym_int(x.shape[0] * math.pi))}
+    with pytest.raises(Error, match="rounds unpredictably"):
+        import_torch(export(cases, {"x": normal(5)}, {"x": {0: Dim.DYNAMIC}}))

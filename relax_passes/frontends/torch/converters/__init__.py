@@ -2,6 +2,7 @@
 
 from relax_passes.frontends.torch.converters import (  # noqa: F401
     attention,
+    complex_numbers,
     elementwise,
     images,
     indexing,
@@ -10,6 +11,6 @@ from relax_passes.frontends.torch.converters import (  # noqa: F401
     reductions,
     shapes,
 )
-from relax_passes.frontends.torch.converters.registry import CONVERTERS
+from relax_passes.frontends.torch.converters.registry import COMPLEX_CONVERTERS, CONVERTERS
 
-__all__ = ["CONVERTERS"]
+__all__ = ["COMPLEX_CONVERTERS", "CONVERTERS"]

@@ -11,7 +11,7 @@ from relax_passes.frontends.torch.converters.registry import converts
 from relax_passes.frontends.torch.node import Node
 from relax_passes.ir.compute import Indices, Scalar, identity, int64, is_nan, reduce, sizes
 from relax_passes.ir.exprs import Size, is_one
-from relax_passes.ir.sizes import ceil_div, ravel
+from relax_passes.ir.sizes import ceil_div, is_fixed, ravel
 from relax_passes.operators import pooling
 from relax_passes.operators.resize import resize
 from relax_passes.operators.sampling import grid_sample
@@ -55,6 +55,9 @@ def _average_pool(rank: int, node: Node, x: Expr, *settings: Any) -> Expr:
 def _adaptive_average_pool(rank: int, node: Node, x: Expr, counts: list[Size]) -> Expr:
     if all(map(is_one, counts)):
         return relax.op.mean(x, list(range(x.ty.ndim - rank, x.ty.ndim)), keepdims=True)
+    if not is_fixed(*node.shape[-rank:]):  # Relax's operator takes only fixed counts
+        wanted = dict(enumerate(node.shape[-rank:], x.ty.ndim - rank))
+        return pooling.adaptive_average_pool(node.builder, x, wanted)
     pool = getattr(relax.op.nn, f"adaptive_avg_pool{rank}d")
     return _unbatched(node, node.emit(pool(_batched(node, x, rank), tuple(node.shape[-rank:]))))
 

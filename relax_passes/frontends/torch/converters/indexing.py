@@ -19,6 +19,7 @@ from relax_passes.ir.compute import (
     elementwise,
     identity,
     int64,
+    reduce_axes,
     sizes,
     spread,
 )
@@ -249,6 +250,18 @@ def _repeat_interleave(node: Node, counts: Expr, total: Size | None) -> Expr:
         (total,) = sizes_from(node.builder, relax.op.sum(node.cast(counts, "int64"), keepdims=True))
     ones = node.full(1, sizes(counts))
     return scan(node.builder, scatter_elements(node.builder, node.full(0, [total]), ends, ones, 0, "add"), 0)
+
+
+@converts("bincount")
+def _bin_count(node: Node, x: Expr, weights: Expr | None, least: Size) -> Expr:
+    x = node.cast(x, "int64")
+    highest = reduce_axes(node.builder, x, [0], True, "max")
+    (length,) = sizes_from(
+        node.builder, relax.op.maximum(highest + node.cast(1, "int64"), node.cast(least, "int64"))
+    )
+    counts = node.full(0, [length])
+    _check(node, counts, 0, x)
+    return _scatter(node, counts, 0, x, 1 if weights is None else weights, "add")
 
 
 @converts("_assert_async", "_assert_async.msg")

@@ -16,6 +16,7 @@ from relax_passes.ir.compute import compute, sizes
 from relax_passes.ir.exprs import Size, is_one, same_size
 from relax_passes.ir.sizes import aligned, broadcast, is_empty, product
 from relax_passes.operators import recurrent
+from relax_passes.operators.grouped_matmul import grouped_matmul
 
 
 @converts("matmul", "mm", "bmm")
@@ -28,6 +29,22 @@ def _matmul(node: Node, a: Expr, b: Expr) -> Expr:
     a = node.conform(a, [*aligned(left[:-2], batch), *left[-2:]])
     b = node.conform(node.reshape(b, right), [*aligned(right[:-2], batch), left[-1], right[-1]])
     return node.reshape(relax.op.matmul(a, b), [*batch, *left[-2:-1], *columns])
+
+
+@converts("grouped_mm_fallback", library="transformers")
+@converts("_grouped_mm")
+def _grouped_matmul(
+    node: Node, a: Expr, b: Expr, ends: Expr | None, bias: Expr | None = None, *_: Any
+) -> Expr:
+    if bias is not None or a.ty.ndim == b.ty.ndim == 2:
+        raise Error("a bias, or groups along the summed axis, are not supported; use a matmul for each group")
+    if ends is None:
+        return node.cast(_matmul(node, a, b))
+    if a.ty.ndim == 3:
+        product = _grouped_matmul(node, node.permute(b, [1, 0]), node.permute(a, [0, 2, 1]), ends)
+        return node.permute(product, [1, 0])
+    node.require_equal(sizes(a)[1], sizes(b)[1])
+    return node.cast(grouped_matmul(node.builder, a, b, node.conform(ends, sizes(b)[:1])))
 
 
 @converts("linear")

@@ -10,14 +10,22 @@ from typing import Any
 Converter = Callable[..., Any]
 # By an operator's full name.
 CONVERTERS: dict[str, Converter] = {}
+# For the nodes that take or give complex numbers.
+COMPLEX_CONVERTERS: dict[str, Converter] = {}
 
 
-def converts(*names: str, library: str = "aten") -> Callable[[Converter], Converter]:
+def converts(
+    *names: str, library: str = "aten", table: dict[str, Converter] = CONVERTERS
+) -> Callable[[Converter], Converter]:
     """A name without an overload means `default`."""
 
     def register(converter: Converter) -> Converter:
         for name in names:
-            CONVERTERS[f"{library}.{name}{'' if '.' in name else '.default'}"] = converter
+            table[f"{library}.{name}{'' if '.' in name else '.default'}"] = converter
         return converter
 
     return register
+
+
+def converts_complex(*names: str, library: str = "aten") -> Callable[[Converter], Converter]:
+    return converts(*names, library=library, table=COMPLEX_CONVERTERS)

@@ -12,7 +12,7 @@ from relax_passes.errors import Error
 from relax_passes.frontends.torch.converters.registry import converts
 from relax_passes.frontends.torch.node import Node, Operand
 from relax_passes.frontends.torch.symbols import choose
-from relax_passes.ir.compute import Indices, Scalar, compute, int64, sizes
+from relax_passes.ir.compute import Indices, Scalar, compute, int64, reduce, sizes, widened
 from relax_passes.ir.exprs import Size, same_shape
 from relax_passes.ir.sizes import (
     ceil_div,
@@ -24,6 +24,7 @@ from relax_passes.ir.sizes import (
     without,
 )
 from relax_passes.ir.statements import unravel
+from relax_passes.operators.bits import bit_cast
 from relax_passes.operators.indexing import slice_bound
 from relax_passes.operators.padding import pad
 
@@ -35,6 +36,8 @@ converts("view", "_unsafe_view", "unsqueeze", "squeeze.dim", "squeeze.dims")(
 converts("squeeze", "split_dim", "collapse_view", library="prims")(
     lambda node, x, *_: node.reshape(x, node.shape)
 )
+converts("view.dtype")(lambda node, x, _dtype: bit_cast(node.builder, x, node.dtype))
+converts("_neg_view")(lambda _node, x: -x)
 converts("expand")(lambda node, x, *_: node.broadcast(x, node.shape))
 converts("copy")(lambda node, _old, new, *_: node.full(new))
 converts("permute")(Node.permute)
@@ -154,6 +157,22 @@ def _unfold(node: Node, x: Expr, axis: int, size: Size, step: Size) -> Expr:
     axis %= x.ty.ndim
     node.require(size <= sizes(x)[axis])
     return _moved(node, "unfold", x, lambda at: replaced(at[:-1], axis, at[axis] * step + at[-1]))
+
+
+@converts("unfold_backward")
+def _overlap_add(node: Node, frames: Expr, _shape: list[Size], axis: int, size: Size, step: Size) -> Expr:
+    """Sums windows back into the axis that `unfold` cut them from, as an inverse STFT does."""
+    if not node.shape:
+        return node.reshape(relax.op.sum(frames), [])
+    axis %= len(node.shape)
+
+    def term(at: Indices, taps: Indices, data: Any) -> Scalar:
+        frame, offset = at[axis] // step - taps[0], at[axis] % step + taps[0] * step
+        value = widened(data(*replaced(at, axis, frame), offset))
+        is_covered = tirx.all(frame >= 0, frame < sizes(frames)[axis], offset < size)
+        return tirx.if_then_else(is_covered, value, tirx.const(0, value.ty))
+
+    return node.cast(reduce(node.builder, "overlap_add", node.shape, [ceil_div(size, step)], term, frames))
 
 
 @converts("as_strided")

@@ -50,8 +50,8 @@ def run_torch_graph(program: Program, feeds: Mapping[str, np.ndarray]) -> dict[s
 
     values = dict(program.constants)
     for name, node in program.inputs.items():
-        is_tensor = isinstance(node.meta["val"], torch.Tensor)
-        values[node] = from_array(np.array(feeds[name], order="C")) if is_tensor else int(feeds[name])
+        example, array = node.meta["val"], np.array(feeds[name], order="C")
+        values[node] = from_array(array, example.is_complex()) if torch.is_tensor(example) else int(array)
     results = {}
 
     class Recorder(torch.fx.Interpreter):
