@@ -5,7 +5,6 @@ none, or that declines, ONNX's own definition of the operator is walked in its p
 """
 
 import dataclasses
-import os
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from typing import Any
@@ -24,14 +23,14 @@ from relax_passes.frontends.onnx.context import Context, NeedsBranches
 from relax_passes.frontends.onnx.converters import CONVERTERS
 from relax_passes.frontends.onnx.folding import fold
 from relax_passes.frontends.onnx.inputs import fixed_inputs, input_variables
-from relax_passes.frontends.onnx.model import node_name, read_model
+from relax_passes.frontends.onnx.model import ModelSource, node_name, read_model
 from relax_passes.frontends.onnx.node import Node
 from relax_passes.frontends.onnx.values import OnnxValue, check_size
 from relax_passes.ir.compute import dtype, sizes
 
 
 def import_onnx(
-    model: str | os.PathLike[str] | onnx.ModelProto,
+    model: ModelSource,
     shapes: Shapes | None = None,
     values: Mapping[str, Any] | None = None,
 ) -> Imported:

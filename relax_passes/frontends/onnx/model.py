@@ -10,24 +10,29 @@ from google.protobuf.message import DecodeError
 from relax_passes.errors import Error
 from relax_passes.frontends.onnx.external_data import load_external_data
 
+ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
 
-def read_model(model: str | os.PathLike[str] | onnx.ModelProto) -> onnx.ModelProto:
-    source = "the model"
-    if isinstance(model, str | os.PathLike):
-        path = Path(model)
-        source = f"'{os.fspath(model)}'"
-        try:
+
+def read_model(model: ModelSource) -> onnx.ModelProto:
+    source = f"'{os.fspath(model)}'" if isinstance(model, str | os.PathLike) else "the model"
+    try:
+        if isinstance(model, str | os.PathLike):
+            path = Path(model)
             model = onnx.load(path, format="protobuf", load_external_data=False)
-        except OSError as error:
-            raise Error(f"cannot read {source}: {error.strerror or error}. Check the path.") from error
-        except DecodeError as error:
-            raise Error(
-                f"{source} is not an ONNX model, is cut short, or nests its graphs too deeply. "
-                "Export or download it again."
-            ) from error
-        load_external_data(model, path)
+            load_external_data(model, path)
+        elif isinstance(model, bytes | bytearray | memoryview):
+            model = onnx.ModelProto.FromString(bytes(model))
+    except OSError as error:
+        raise Error(f"cannot read {source}: {error.strerror or error}. Check the path.") from error
+    except DecodeError as error:
+        raise Error(
+            f"{source} is not an ONNX model, is cut short, or nests its graphs too deeply. "
+            "Export or download it again."
+        ) from error
     if not isinstance(model, onnx.ModelProto):
-        raise Error(f"expected the path of an ONNX file or an onnx.ModelProto, not {type(model).__name__}")
+        raise Error(
+            f"expected the path of an ONNX file, its bytes or an onnx.ModelProto, not {type(model).__name__}"
+        )
     if not model.graph.output:
         raise Error(f"{source} is not an ONNX model with outputs. Export or download it again.")
     if not all(isinstance(value.name, str) for value in (*model.graph.input, *model.graph.output)):

@@ -23,7 +23,7 @@ def scaled_size(size: Size, factor: float, divides: bool, rounds_up: bool) -> Si
     """The floor or ceiling of `size * factor` or `size / factor`, where neither is negative.
 
     The factor is the double nearest to a simple fraction. The two give the same integer, except where the
-    fraction gives a whole number and the double's error survives the rounding: `90 * 0.7` is 62.99999999999999.
+    fraction gives a whole number and the double's error survives the rounding: `90 * 0.7` is just below 63.
     """
     exact, simple = Fraction(factor), Fraction(factor).limit_denominator(MAX_DENOMINATOR)
     if float(simple) != factor:

@@ -34,7 +34,7 @@ def import_model(
     is_module = isinstance(model, tvm.IRModule)
     if not is_module and not is_torch_program(model) and not _is_onnx(model):
         raise InputError(
-            f"Cannot compile a {type(model).__name__}. Pass an ONNX path or ModelProto, "
+            f"Cannot compile a {type(model).__name__}. Pass an ONNX path, bytes or ModelProto, "
             "the result of torch.export.export or its .pt2 file, or an IRModule."
         )
     if weights is not None and not is_module:
@@ -99,7 +99,10 @@ def with_own_model(request: Request) -> Request:
 
 
 def _is_onnx(model: Any) -> bool:
-    return isinstance(model, str | os.PathLike) or type(model).__name__ == "ModelProto"
+    return (
+        isinstance(model, str | os.PathLike | bytes | bytearray | memoryview)
+        or type(model).__name__ == "ModelProto"
+    )
 
 
 def _torch_frontend() -> Any:

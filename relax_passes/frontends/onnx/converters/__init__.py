@@ -2,6 +2,8 @@
 
 from relax_passes.frontends.onnx.converters import (  # noqa: F401
     attention,
+    block_quantized,
+    channels_last,
     control_flow,
     convolution,
     creation,
@@ -12,8 +14,10 @@ from relax_passes.frontends.onnx.converters import (  # noqa: F401
     images,
     indexing,
     norms,
+    packed_tokens,
     padding,
     pooling,
+    position_bias,
     products,
     quantized,
     recurrent,

@@ -216,21 +216,32 @@ def _packed_attention(node: Node) -> Result:
     return [_attend_with_masks(node, q, k, v, mask=3, bias=5), *present]
 
 
+def _unpacked(node: Node, index: int) -> list[Expr]:
+    """The tensors in an input, which holds several if it is [batch, position, head, tensor, width]."""
+    if not node.has(index) or len(node.shape(index)) != 5:
+        return [node.tensor(index)] if node.has(index) else []
+    batch, positions, heads, count, width = node.shape(index)
+    parts = (slice_axis(node.builder, node.tensor(index), 3, i, i + 1) for i in range(count))
+    return [reshaped(node.builder, part, [batch, positions, heads * width]) for part in parts]
+
+
 @converts_microsoft("MultiHeadAttention")
 def _multi_head_attention(node: Node) -> Result:
     node.refuse(inputs=[8, 9], outputs_from=3)
-    if len(node.shape(0)) != 3 or not node.has(2):
-        raise Error("packed queries, keys and values are not supported; export them as three inputs")
-    widths = [node.shape(0)[2], node.shape(0)[2], node.shape(2)[-1]]
+    count = node.attrs["num_heads"]
+    given = [*_unpacked(node, 0), *_unpacked(node, 1), *_unpacked(node, 2)]
+    if len(given) != 3:
+        raise Error(f"expected queries, keys and values, but its inputs hold {len(given)} of them")
+    widths = [sizes(given[0])[2], sizes(given[0])[2], sizes(given[2])[-1]]
 
     def heads(index: int) -> Expr:
-        tensor = node.tensor(index)
+        tensor = given[index]
         start = sum(widths[:index])
         if len(sizes(tensor)) == 4:  # from a cache, so its bias is in it
             return swapped(node, tensor)
         if node.has(3):
             tensor += slice_axis(node.builder, node.tensor(3), 0, start, start + widths[index])
-        return split_heads(node, tensor, node.attrs["num_heads"])
+        return split_heads(node, tensor, count)
 
     q = heads(0)
     k = _after(node, node.optional(6), heads(1))

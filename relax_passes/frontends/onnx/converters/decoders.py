@@ -1,9 +1,9 @@
 """ONNX Runtime's operators for language models: rotary embeddings, and attention over a KV cache."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from tvm import te, tirx
+from tvm import relax, te, tirx
 from tvm.ir import Expr
 
 from relax_passes.frontends.onnx.converters.attention import (
@@ -13,6 +13,7 @@ from relax_passes.frontends.onnx.converters.attention import (
     split_heads,
     swapped,
 )
+from relax_passes.frontends.onnx.converters.padding import padded
 from relax_passes.frontends.onnx.converters.registry import Result, converts_microsoft
 from relax_passes.frontends.onnx.node import Node
 from relax_passes.ir.compute import (
@@ -21,12 +22,15 @@ from relax_passes.ir.compute import (
     clamped,
     compute,
     dtype,
+    emitted,
+    filled,
     int64,
     reshaped,
     sizes,
+    spread,
     widened,
 )
-from relax_passes.ir.sizes import is_always, larger, product, replaced
+from relax_passes.ir.sizes import aligned, is_always, larger, product, replaced
 from relax_passes.operators.attention import Attention
 from relax_passes.operators.indexing import slice_axis
 
@@ -83,7 +87,8 @@ def _rotary_embedding(node: Node) -> Result:
 
 @converts_microsoft("GroupQueryAttention")
 def _group_query_attention(node: Node) -> Result:
-    node.refuse("qk_output", "kv_cache_bit_width", inputs=range(9, len(node.inputs)), outputs_from=3)
+    lacking = [12, 13, *range(16, len(node.inputs))]
+    node.refuse("qk_output", "kv_cache_bit_width", "sliding_window_cache", inputs=lacking, outputs_from=3)
     builder = node.builder
     attrs = node.attrs
     batch, queries, _ = node.shape(0)
@@ -120,16 +125,57 @@ def _group_query_attention(node: Node) -> Result:
             )
         return compute(builder, "append", shape, appended, *operands)
 
+    def given_position(at: Indices, given: te.Tensor) -> Scalar:
+        """A first prompt counts on from the first position that is given."""
+        return tirx.Select(int64(total).equal(queries), given(0, 0) + at[1], given(*at))
+
+    if node.has(14):
+        q, k = _normalized(node, q, 14, "q"), _normalized(node, k, 15, "k")
     if attrs.get("do_rotary"):
         tables = [node.tensor(7), node.tensor(8)]
-        positions = _counting_from(node, q, earlier, last)
+        if node.has(9):
+            given = node.context.conformed(node.tensor(9), [batch, queries])
+            positions = compute(builder, "positions", [batch, queries], given_position, given)
+        else:
+            positions = _counting_from(node, q, earlier, last)
         interleaved = bool(attrs.get("rotary_interleaved"))
         q, k = (_rotated(node, heads, tables, node.shape(7)[1], interleaved, positions) for heads in (q, k))
     present = [cache(k, 3), cache(v, 4)]
     window = attrs.get("local_window_size", -1)
-    attention = Attention(before=window - 1 if window > 0 else None, after=0, origin="cache")
+    after = 0 if attrs.get("causal", 1) else None
+    attention = Attention(before=window - 1 if window > 0 else None, after=after, origin="cache")
     # The queries in a prompt's padding stand past its last key.
     unpadded = mask_bias(node, [batch, 1, 1, keys], lambda at, ends: at[3] <= ends(at[0]), -math.inf, last)
     first = compute(builder, "positions", [batch], lambda at, ends: earlier(at, ends).astype("int32"), last)
-    result = attend_heads(node, attention, q, *(swapped(node, each) for each in present), [unpadded], first)
-    return [merge_heads(node, result), *present]
+    biases = [unpadded]
+    if node.has(10):  # it ends with the sequence, and the cache may be longer
+        bias = node.context.conformed(node.tensor(10), replaced(node.shape(10), 3, total))
+        biases.append(padded(node, bias, [(0, 0), (0, 0), (0, 0), (0, keys - total)]))
+    k, v = (swapped(node, each) for each in present)
+    attend = _attend_with_sink if node.has(11) or attrs.get("smooth_softmax", -1) == 1 else attend_heads
+    return [merge_heads(node, attend(node, attention, q, k, v, biases, first)), *present]
+
+
+def _normalized(node: Node, heads: Expr, weight: int, letter: str) -> Expr:
+    epsilon = node.attrs.get(f"{letter}_norm_epsilon", node.attrs.get("qk_norm_epsilon", 1e-6))
+    scale = node.context.conformed(node.tensor(weight), sizes(heads)[3:])
+    return node.builder.emit(relax.op.nn.rms_norm(heads, scale, [-1], epsilon))
+
+
+def _attend_with_sink(
+    node: Node, attention: Attention, q: Expr, k: Expr, v: Expr, biases: Sequence[Expr], first: Expr
+) -> Expr:
+    """Each head's sink adds to the softmax denominator, as the score of one more key whose value is zero."""
+    (batch, queries, heads, _), keys, of = sizes(q), sizes(k)[1], node.dtype(0)
+    sinks = node.context.conformed(node.tensor(11), [heads]) if node.has(11) else filled([heads], 0, of)
+
+    def element(at: Indices, sink: te.Tensor, starts: te.Tensor, *terms: te.Tensor) -> Scalar:
+        total = sum((spread(term, at) for term in terms[1:]), start=spread(terms[0], at))
+        is_seen = tirx.all(at[3] < keys, *attention.sees(int64(starts(at[0])) + at[2], at[3]))
+        hidden = tirx.Select(at[3] < keys, tirx.const(-math.inf, of), sink(at[1]))
+        return tirx.if_then_else(is_seen, total, hidden)
+
+    terms = [node.context.conformed(x, aligned(sizes(x), [batch, heads, queries, keys])) for x in biases]
+    bias = compute(node.builder, "mask", [batch, heads, queries, keys + 1], element, sinks, first, *terms)
+    k, v = (emitted(node.builder, padded(node, x, [(0, 0), (0, 1), (0, 0), (0, 0)])) for x in (k, v))
+    return attend_heads(node, Attention(), q, k, v, [bias])

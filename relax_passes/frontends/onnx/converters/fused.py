@@ -76,6 +76,12 @@ def _gelu(node: Node) -> Result:
     return nn.gelu_tanh(data) if node.op_type == "FastGelu" else nn.gelu(data)
 
 
+@converts_microsoft("GemmFastGelu")
+def _gemm_gelu(node: Node) -> Result:
+    product = matmul(node, node.tensor(0), node.tensor(1))
+    return nn.gelu_tanh(product + node.tensor(2) if node.has(2) else product)
+
+
 @converts_microsoft("QuickGelu")
 def _quick_gelu(node: Node) -> Result:
     data = node.tensor(0)

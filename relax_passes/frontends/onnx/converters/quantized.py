@@ -8,16 +8,16 @@ from tvm import relax
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
+from relax_passes.frontends.onnx.converters.channels_last import to_channels_first, to_channels_last
 from relax_passes.frontends.onnx.converters.convolution import convolved, with_bias
 from relax_passes.frontends.onnx.converters.products import gemm, matmul, scaled
-from relax_passes.frontends.onnx.converters.registry import Result, converts, converts_microsoft
+from relax_passes.frontends.onnx.converters.registry import Result, convert_as, converts, converts_microsoft
 from relax_passes.frontends.onnx.converters.shapes import concatenated
 from relax_passes.frontends.onnx.node import Node
 from relax_passes.frontends.onnx.values import DTYPES, checked_dtype
 from relax_passes.ir.compute import checked_axis, compute, converted, reshaped
 from relax_passes.ir.exprs import Size, is_one
 from relax_passes.ir.sizes import aligned, ceil_div, product, replaced
-from relax_passes.operators.grouped_weights import Grouping, dequantize_groups
 from relax_passes.operators.quantization import centered, dequantize, quantize
 
 
@@ -168,9 +168,12 @@ def _conv_integer(node: Node) -> Result:
 
 
 @converts("QLinearConv")
+@converts_microsoft("QLinearConv")
 def _qlinear_conv(node: Node) -> Result:
-    result = convolved(node, _dequantized(node, 0, 1), _dequantized(node, 3, 0))
-    return _quantized(node, with_bias(node, result, _bias(node, 8, 1, 4)), 6)
+    is_last = bool(node.attrs.get("channels_last"))
+    data = to_channels_first(node, _dequantized(node, 0, 1), is_last)
+    result = with_bias(node, convolved(node, data, _dequantized(node, 3, 0)), _bias(node, 8, 1, 4))
+    return to_channels_last(node, _quantized(node, result, 6), is_last)
 
 
 @converts_microsoft("QLinearAdd", "QLinearMul")
@@ -202,33 +205,53 @@ def _qlinear_global_average_pool(node: Node) -> Result:
     return _quantized(node, relax.op.mean(_dequantized(node, 0), list(axes), keepdims=True), 3)
 
 
-def _unpacked(packed: np.ndarray, rows: int, bits: int) -> np.ndarray:
-    shifts = np.arange(0, 8, bits, dtype=np.uint8)
-    return ((packed.reshape(rows, -1, 1) >> shifts) & (2**bits - 1)).reshape(rows, -1)
+@converts_microsoft("QLinearAveragePool")
+def _qlinear_average_pool(node: Node) -> Result:
+    is_last = bool(node.attrs.get("channels_last"))
+    pooled = convert_as("AveragePool", node, [to_channels_first(node, _dequantized(node, 0), is_last)])
+    return _quantized(node, to_channels_last(node, pooled, is_last), 3, node.dtype(0))
 
 
-@converts_microsoft("MatMulNBits")
-def _matmul_n_bits(node: Node) -> Result:
-    node.refuse("weight_prepacked", inputs=[4])
-    k_size, columns, block = (node.attrs[name] for name in ("K", "N", "block_size"))
-    bits = node.attrs.get("bits", 4)
-    blocks = ceil_div(k_size, block)
-    if bits not in (2, 4, 8) or not node.is_known(1, 2, 3):
-        raise Error("its weights must be constants of 2, 4 or 8 bits")
-    packed, scales, zeros = (np.asarray(node.input(index)) for index in (1, 2, 3))
-    if not node.has(3):
-        zeros = np.full([columns, blocks], 2 ** (bits - 1))
-    elif zeros.dtype == np.uint8:
-        zeros = _unpacked(zeros, columns, bits)[:, :blocks]
-    scales, zeros = (array.reshape(columns, blocks).astype(np.float32) for array in (scales, zeros))
-    codes = np.ascontiguousarray(_unpacked(packed, columns, bits)[:, :k_size])
-    operands = node.context.tensor(codes), node.context.tensor(np.stack([scales, -zeros * scales], -1))
-    # A float16 product holds each group's whole range in a float16 number.
-    is_too_wide = np.abs(scales).max(initial=0) * 2**bits > np.finfo(np.float16).max
-    of = "float32" if is_too_wide else node.dtype(0)
-    weights = converted(
-        node.builder, dequantize_groups(node.builder, *operands, Grouping(1, bits, block)), of
-    )
-    product = matmul(node, converted(node.builder, node.tensor(0), of), relax.op.permute_dims(weights))
-    result = converted(node.builder, product, node.dtype(0))
-    return result + node.tensor(5) if node.has(5) else result
+@converts_microsoft("QLinearSoftmax")
+def _qlinear_softmax(node: Node) -> Result:
+    opset = node.attrs["opset"]
+    versioned = dataclasses.replace(node, opset=opset)
+    result = convert_as("Softmax", versioned, [_dequantized(node, 0)], axis=-1 if opset >= 13 else 1)
+    return _quantized(node, result, 3, node.dtype(0))
+
+
+@converts_microsoft("QLinearWhere")
+def _qlinear_where(node: Node) -> Result:
+    result = convert_as("Where", node, [node.input(0), _dequantized(node, 1), _dequantized(node, 4)])
+    return _quantized(node, result, 7, node.dtype(1))
+
+
+@converts_microsoft("QAttention")
+def _quantized_attention(node: Node) -> Result:
+    operands = (_dequantized(node, 0, -1, (3, 6)), _dequantized(node, 1, -1, (4, 7)))
+    data, weights = (converted(node.builder, operand, node.dtype(2)) for operand in operands)
+    return convert_as("com.microsoft.Attention", node, [data, weights, *map(node.input, (2, 5, 8))])
+
+
+@converts_microsoft("QEmbedLayerNormalization")
+def _quantized_embed_layer_norm(node: Node) -> Result:
+    tables = [_dequantized(node, i, 0, (i + 6, i + 11)) if node.has(i) else None for i in range(2, 7)]
+    inputs = [*node.inputs[:2], *tables, node.input(7)]
+    return convert_as("com.microsoft.EmbedLayerNormalization", node, inputs)
+
+
+@converts_microsoft("DynamicQuantizeLSTM")
+def _dynamic_quantize_lstm(node: Node) -> Result:
+    """Only the weights are quantized. ONNX Runtime also rounds the input and each step's state to bytes."""
+
+    def weights(index: int, first: int) -> Expr:
+        # A scale serves a direction, or each of its columns.
+        scale, zero_point = (
+            reshaped(node.builder, node.tensor(i), [node.shape(i)[0], 1, product(node.shape(i)[1:])])
+            for i in (first, first + 1)
+        )
+        real = dequantize(node.builder, node.tensor(index), scale, zero_point)
+        return node.builder.emit(relax.op.permute_dims(real, [0, 2, 1]))
+
+    inputs = [node.input(0), weights(1, 8), weights(2, 10), *node.inputs[3:8]]
+    return convert_as("LSTM", node, inputs, direction="forward", input_forget=0)
