@@ -52,7 +52,7 @@ def main() -> int:
     if args.table and all(case.name in verdicts for case in everything):
         device = vulkan.devices()[0]
         args.table.write_text(operator_table(everything, verdicts, f"{device.name} ({device.driver})"))
-    is_sound = set(counts) <= {"passed", "refused"}
+    is_sound = set(counts) <= {"passed", "refused", "disputed"}
     return int(not is_sound or counts["passed"] < _MIN_SHARE * len(cases))
 
 

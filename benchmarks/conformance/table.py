@@ -12,6 +12,11 @@ from benchmarks.conformance.cases import operator_of
 from benchmarks.conformance.sweep import Verdict
 from relax_passes.frontends.onnx.converters import CONVERTERS
 
+_LEFT_TO_THE_HOST = {
+    "ImageDecoder": "parsing image files is serial work for the host, so decode before the call",
+    "TfIdfVectorizer": "it prepares text by hash lookups, which is work for the host before the call",
+}
+
 
 def operator_table(cases: Sequence[Any], verdicts: Mapping[str, Verdict], device: str) -> str:
     by_operator = collections.defaultdict(list)
@@ -23,24 +28,26 @@ def operator_table(cases: Sequence[Any], verdicts: Mapping[str, Verdict], device
         "`make conformance` writes this page. [Importing ONNX](onnx.md) says how the cases are chosen.",
         f"Of {len(cases)} node tests of `onnx` {onnx.__version__}, run on {device}, "
         f"**{counts['passed']} pass** ({counts['passed'] / len(cases):.1%}), "
-        f"{counts['refused']} are refused, {counts['wrong']} give a wrong answer "
+        f"{counts['refused']} are refused, {counts['disputed']} are disputed, {counts['wrong']} give a wrong answer "
         f"and {counts['crashed']} crash.",
         f"These are imported from `com.microsoft`, which has no node tests: {', '.join(microsoft)}.",
     ]
     rows = [
-        f"| {operator} | {sum(status == 'passed' for status, _ in own)} of {len(own)} | {_causes(own)} |"
+        f"| {operator} | {sum(status == 'passed' for status, _ in own)} of {len(own)} | {_causes(operator, own)} |"
         for operator, own in sorted(by_operator.items())
     ]
     table = "\n".join(["| operator | passed | the others |", "|---|---|---|", *rows])
     return "\n\n".join(["# ONNX operators", *(textwrap.fill(text, 110) for text in paragraphs), table]) + "\n"
 
 
-def _causes(verdicts: Sequence[Verdict]) -> str:
+def _causes(operator: str, verdicts: Sequence[Verdict]) -> str:
     def cause(status: str, reason: str) -> str:
+        if status == "disputed":
+            return f"{status}: {reason}"
         if status != "refused":
             return status
         if reason.startswith("unsupported ONNX operators"):
-            return "refused: the operator is not supported"
+            return f"refused: {_LEFT_TO_THE_HOST.get(operator, 'the operator is not supported')}"
         return "refused: " + re.split(r"; |\. ", re.sub(r"cannot import node .*?\): ", "", reason))[0]
 
     return "; ".join(sorted({cause(*verdict) for verdict in verdicts if verdict[0] != "passed"}))

@@ -11,7 +11,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 import relax_passes as rp
-from relax_passes.frontends.torch.arrays import from_array
+from relax_passes.frontends.torch.arrays import from_array, to_array
 from targets import vulkan
 
 # Each is both the relative and the absolute tolerance of an element.
@@ -67,7 +67,7 @@ def _verdict_together(samples: Sequence[Sample]) -> tuple[str, str]:
         return "not exportable", program
     try:
         model = vulkan.compile(program)
-        feeds = {f"inputs_{index}": tensor for index, tensor in enumerate(module.inputs())}
+        feeds = {f"inputs_{index}": to_array(tensor) for index, tensor in enumerate(module.inputs())}
         actual = model.run({port.name: feeds[port.name] for port in model.inputs})
     except (rp.errors.InternalError, vulkan.errors.InternalError) as error:
         return "internal error", str(error)
@@ -118,6 +118,7 @@ def _export(module: _Samples) -> torch.export.ExportedProgram | str:
 def difference(actual: np.ndarray, expected: Any) -> str:
     """Empty if they agree in shape and type, in each integer, and in each float within the tolerance."""
     expected = torch.as_tensor(expected)
+    expected = torch.view_as_real(expected.resolve_conj()) if expected.is_complex() else expected
     tolerance = _TOLERANCES.get(expected.dtype, 0)
     try:
         torch.testing.assert_close(

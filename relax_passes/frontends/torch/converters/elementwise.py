@@ -46,6 +46,10 @@ def _erfc(x: Scalar) -> Scalar:
     return tirx.Select(x > 1.5, far, 1 - tirx.erf(x))
 
 
+def _angle(x: Scalar) -> Scalar:
+    return tirx.Select(tirx.isnan(x), x, (x < 0).astype(dtype(x)) * tirx.const(math.pi, dtype(x)))
+
+
 def _sign(x: Scalar) -> Scalar:
     return x if dtype(x) == "bool" else (x > 0).astype(dtype(x)) - (x < 0).astype(dtype(x))
 
@@ -66,6 +70,7 @@ _everywhere("abs", lambda node, x: x if node.dtype.startswith(("uint", "bool")) 
 _everywhere("reciprocal", lambda node, x: op.divide(node.cast(1), node.cast(x)))
 _everywhere("bitwise_not", lambda node, x: op.logical_not(x) if node.dtype == "bool" else op.bitwise_not(x))
 converts("copysign.Tensor", "copysign.Scalar")(_formula("copysign", tirx.copysign))
+converts("angle")(_formula("angle", _angle))
 converts("sigmoid")(_unary(op.sigmoid))
 converts("relu")(_unary(op.nn.relu))
 converts("silu")(_unary(op.nn.silu))
