@@ -28,13 +28,13 @@ def operator_table(cases: Sequence[Any], verdicts: Mapping[str, Verdict], device
         "`make conformance` writes this page. [Importing ONNX](onnx.md) says how the cases are chosen.",
         f"Of {len(cases)} node tests of `onnx` {onnx.__version__}, run on {device}, "
         f"**{counts['passed']} pass** ({counts['passed'] / len(cases):.1%}), "
-        f"{counts['refused']} are refused, {counts['disputed']} are disputed, {counts['wrong']} give a wrong answer "
-        f"and {counts['crashed']} crash.",
+        f"{counts['refused']} are refused, {counts['disputed']} are disputed, "
+        f"{counts['wrong']} give a wrong answer and {counts['crashed']} crash.",
         f"These are imported from `com.microsoft`, which has no node tests: {', '.join(microsoft)}.",
     ]
     rows = [
-        f"| {operator} | {sum(status == 'passed' for status, _ in own)} of {len(own)} | {_causes(operator, own)} |"
-        for operator, own in sorted(by_operator.items())
+        f"| {name} | {sum(status == 'passed' for status, _ in own)} of {len(own)} | {_causes(name, own)} |"
+        for name, own in sorted(by_operator.items())
     ]
     table = "\n".join(["| operator | passed | the others |", "|---|---|---|", *rows])
     return "\n\n".join(["# ONNX operators", *(textwrap.fill(text, 110) for text in paragraphs), table]) + "\n"

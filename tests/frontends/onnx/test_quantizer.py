@@ -55,6 +55,11 @@ def test_a_quantized_lstm(per_channel, tmp_path):
     assert not list(differences(actual, run_reference(quantized, g.feeds), 0.02))
 
 
+def test_bytes_that_are_no_model_are_refused():
+    with pytest.raises(rp.Error, match="the model is not an ONNX model"):
+        vulkan.compile(b"\xff" * 9)
+
+
 def test_tables_of_a_few_bits():
     g = Graph(opset=21)
     rows = g.input(np.int64([[3, -1, 0], [4, 9, -6]]), "batch")

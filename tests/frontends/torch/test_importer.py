@@ -1,5 +1,7 @@
 """What the importer makes of a program, and what it refuses."""
 
+import importlib
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ from tvm import relax
 
 import relax_passes as rp
 from relax_passes.frontends.torch import import_torch
-from relax_passes.frontends.torch.converters import CONVERTERS
+from relax_passes.frontends.torch.converters import COMPLEX_CONVERTERS, CONVERTERS
 from tests.frontends.graphs import operators
 from tests.frontends.torch.programs import export, normal, trained
 
@@ -19,7 +21,8 @@ def imported(module, *inputs):
 
 
 def test_every_converter_names_an_operator():
-    for name in CONVERTERS:
+    importlib.import_module("transformers.integrations.moe")  # which defines one of them
+    for name in CONVERTERS | COMPLEX_CONVERTERS:
         library, packet, overload = name.split(".")
         assert str(getattr(getattr(getattr(torch.ops, library), packet), overload)) == name
 

@@ -239,7 +239,7 @@ def test_weights_may_come_with_the_module():
         ({"weights": {"x1": W}}, vulkan.InputError, "Pass a list"),
         ({"weights": [W], "shapes": {}}, vulkan.InputError, "`shapes` is for ONNX"),
         ({"model": tvm.IRModule()}, vulkan.InputError, "no Relax function named main"),
-        ({"model": b"bytes"}, vulkan.InputError, "Cannot compile a bytes"),
+        ({"model": []}, vulkan.InputError, "Cannot compile a list"),
         ({"model": make_module(op.unique, [([4], "int32")])}, vulkan.UnsupportedError, "unique"),
         ({"model": make_module(op.exp, [([4], "float64")])}, vulkan.UnsupportedError, "shaderFloat64"),
     ],
