@@ -154,15 +154,18 @@ def _everywhere(name: str, converter: Callable[..., Any], overloads: str = "defa
     converts_complex(name, library="prims")(converter)
 
 
-for _name in ("angle", "exp", "log", "sqrt", "reciprocal", "sin", "cos", "tan", "sinh", "cosh", "tanh"):
+for _name in ("exp", "log", "sqrt", "reciprocal", "sin", "cos", "tan", "sinh", "cosh", "tanh"):
     _everywhere(_name, partial(_formula, getattr(formulas, _name)))
 _everywhere("abs", partial(_formula, formulas.magnitude))
 _everywhere("rsqrt", partial(_formula, lambda z: formulas.reciprocal(formulas.sqrt(z))))
-_everywhere("sigmoid", partial(_formula, lambda z: formulas.reciprocal(z.constant(1) + formulas.exp(-z))))
 _everywhere("log2", partial(_formula, lambda z: formulas.log(z).divided(math.log(2))))
 _everywhere("log10", partial(_formula, lambda z: formulas.log(z).divided(math.log(10))))
 _everywhere("mul", partial(_formula, operator.mul), "Tensor Scalar")
 _everywhere("div", partial(_formula, operator.truediv), "Tensor Scalar")
+converts_complex("angle")(partial(_formula, formulas.angle))
+converts_complex("sigmoid")(
+    partial(_formula, lambda z: formulas.reciprocal(z.constant(1) + formulas.exp(-z)))
+)
 converts_complex("polar")(partial(_formula, lambda radius, phase: formulas.polar(radius.real, phase.real)))
 
 
