@@ -3,9 +3,11 @@
 from collections.abc import Callable
 
 import tvm
+import tvm_ffi
 from tvm import relax
 from tvm.ir import Call, Expr, Op
 
+from relax_passes.ir.rewrite.repeats import RepeatedCalls
 from relax_passes.legalize import (
     attention,
     convolution,
@@ -15,6 +17,7 @@ from relax_passes.legalize import (
     padding,
     pooling,
     reductions,
+    reshape,
 )
 
 _LOWERINGS = {
@@ -30,6 +33,7 @@ _LOWERINGS = {
     "relax.min": reductions.extreme,
     "relax.argmax": reductions.position_of_extreme,
     "relax.argmin": reductions.position_of_extreme,
+    "relax.reshape": reshape.reshape,
     "relax.concat": indexing.concat,
     **{f"relax.{name}": elementwise.ordering for name in elementwise.ON_BOOLS},
     **{f"relax.{name}": elementwise.division for name in ("divide", "floor_divide", "mod", "floor_mod")},
@@ -55,13 +59,21 @@ _LOWERINGS = {
 def LegalizeOps(keep: Callable[[Call], bool] = lambda _call: False) -> tvm.transform.Pass:
     """Lowers every operator to `call_tir`, except the calls for which `keep` is true."""
 
-    def lower(builder: relax.BlockBuilder, call: Call) -> Expr:
-        if keep(call):
-            return call
-        return (_LOWERINGS.get(call.op.name) or call.op.get_attr("FLegalize"))(builder, call)
-
     names = [name for name in Op.list_op_names() if name in _LOWERINGS or Op.get(name).get_attr("FLegalize")]
-    return relax.transform.LegalizeOps(dict.fromkeys(names, lower))
+
+    def run(mod: tvm.IRModule, _context: tvm.transform.PassContext) -> tvm.IRModule:
+        repeated = RepeatedCalls()
+
+        def lower(builder: relax.BlockBuilder, call: Call) -> Expr:
+            if keep(call):
+                return call
+            lowering = _LOWERINGS.get(call.op.name) or call.op.get_attr("FLegalize")
+            settings = call.op.name, tvm_ffi.StructuralKey([call.attrs, call.ty])
+            return repeated.call(settings, list(call.args), lambda: lowering(builder, call))
+
+        return relax.transform.LegalizeOps(dict.fromkeys(names, lower))(mod)
+
+    return tvm.transform.module_pass(run, opt_level=0, name="LegalizeOps")
 
 
 __all__ = ["LegalizeOps"]

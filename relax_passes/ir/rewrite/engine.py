@@ -1,8 +1,6 @@
 """Applies rules to every function of a module, with the safety checks that all rules share."""
 
-import gc
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import tvm
@@ -14,6 +12,7 @@ from relax_passes.ir.exprs import relax_functions
 from relax_passes.ir.rewrite.graph import Graph, NoMatch
 from relax_passes.ir.rewrite.node import Node
 from relax_passes.ir.rewrite.patterns import Match, Pattern
+from relax_passes.ir.rewrite.reuse import collector_paused, graph_of
 
 
 @dataclass(frozen=True)
@@ -30,21 +29,6 @@ class Rule:
     floats_only: bool = True
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Pause the garbage collector.
-
-    A graph is many objects that all stay alive, and rescanning them costs a large one a third of its time.
-    """
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def function_pass(name: str, edit: Callable[[str, Graph], None]) -> tvm.transform.Pass:
     """A pass that calls `edit` with the name and the graph of each Relax function."""
 
@@ -52,8 +36,8 @@ def function_pass(name: str, edit: Callable[[str, Graph], None]) -> tvm.transfor
     def transform(mod: tvm.IRModule, _context: tvm.transform.PassContext) -> tvm.IRModule:
         builder = relax.BlockBuilder(mod.clone())
         for function_name, func in relax_functions(mod).items():
-            graph = Graph(func, builder)
-            edit(function_name, graph)
+            with graph_of(function_name, func, builder) as graph:
+                edit(function_name, graph)
             if graph.is_changed:
                 builder.update_func(mod.get_global_var(function_name), graph.to_function())
         return builder.get()

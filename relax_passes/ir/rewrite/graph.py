@@ -14,6 +14,8 @@ from relax_passes.ir.rewrite.node import Block, Body, Node
 _IN_PLACE = {"call_tir_inplace", "call_inplace_packed"}
 _MAX_CONSTANT_DEPTH = 6
 _Bindings = dict[Expr, tuple[Var, Expr]]  # by the nested call, so that one written twice is bound once
+# The variables that a binding mentions, by the addresses of its parts, which the entry keeps alive.
+Mentions = dict[tuple[int, ...], tuple[list[Expr | Type], list[Var]]]
 
 
 class NoMatch(Exception):
@@ -21,11 +23,18 @@ class NoMatch(Exception):
 
 
 class Graph:
-    def __init__(self, func: relax.Function, builder: relax.BlockBuilder | None = None) -> None:
+    def __init__(
+        self,
+        func: relax.Function,
+        builder: relax.BlockBuilder | None = None,
+        mentions: Mentions | None = None,
+    ) -> None:
         """Read a function into a graph.
 
-        `builder` holds its module, for edits that add TIR functions to it.
+        `builder` holds its module, for edits that add TIR functions to it. Graphs of one function may share
+        `mentions`.
         """
+        self._mentions = {} if mentions is None else mentions
         self._func = func
         self._nodes: dict[Var, Node] = {}
         self._renamed: dict[Var, Var] = {}
@@ -172,7 +181,10 @@ class Graph:
         if node.var is not None:
             mentioned.append(node.var.ty)
         node.reads, node.symbols = [], []
-        for var in variables(*mentioned):
+        key = tuple(part.__chandle__() for part in mentioned)
+        if key not in self._mentions:
+            self._mentions[key] = mentioned, variables(*mentioned)
+        for var in self._mentions[key][1]:
             read = self._nodes.get(var)
             if read is None:
                 node.symbols.append(var)
