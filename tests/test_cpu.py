@@ -1,4 +1,5 @@
 import functools
+import weakref
 
 import ml_dtypes
 import numpy as np
@@ -9,7 +10,7 @@ from tvm import relax, te, tirx
 import relax_passes as rp
 from targets import cpu
 from tests.passes.support import f32, function, main, module, tensor
-from tests.vulkan.graphs import make_module
+from tests.vulkan.graphs import make_module, random
 
 W = np.arange(12, dtype=np.float32).reshape(3, 4)
 
@@ -76,3 +77,30 @@ def test_bools_compare_and_order():
         lambda x, y: relax.Tuple([getattr(relax.op, name)(x, y) for name in names]), [([4], "bool")] * 2
     )
     np.testing.assert_array_equal(cpu.run(mod, "main", [a, b]), [getattr(np, name)(a, b) for name in names])
+
+
+def test_a_consumed_argument_is_freed_once_it_has_been_used():
+    alive = []
+
+    @tvm.register_global_func("tests.note_arguments", override=True)
+    def note_arguments(tensor):
+        alive.append([reference() is not None for reference in references])
+        return tensor
+
+    def network(a, b):
+        noted = relax.call_pure_packed("tests.note_arguments", a * a, ty_args=a.ty)
+        return noted + b
+
+    args = [W + 1, W + 2]
+    references = list(map(weakref.ref, args))
+    (result,) = cpu.run(make_module(network, [((3, 4), "float32")] * 2), "main", args, consume=True)
+    np.testing.assert_array_equal(result, (W + 1) ** 2 + W + 2)
+    assert alive == [[False, True]] and args == []
+
+
+def test_a_large_product_of_weights():
+    a, b = random(2, 96, 128), random(128, 64)
+    mod = make_module(
+        lambda a, b: relax.op.abs(relax.op.matmul(a, b)), [(a.shape, "float32"), (b.shape, "float32")]
+    )
+    np.testing.assert_allclose(cpu.run(mod, "main", [a, b])[0], abs(a.astype(float) @ b), atol=1e-4)

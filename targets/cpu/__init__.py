@@ -1,7 +1,8 @@
 """The same flow on LLVM. It runs weight transforms on the host, and tests the passes without a device."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,12 @@ from tvm.relax import transform
 import relax_passes as rp
 from relax_passes.ir.exprs import fixed_bytes, shape_of
 from relax_passes.ir.rewrite import Graph
+from relax_passes.ir.search import find_all
 from relax_passes.legalize import LegalizeOps
 from relax_passes.legalize.bfloat16 import UnnameBfloat16
 from relax_passes.legalize.sums import WidenSums
 from relax_passes.passes.dead_code import keep_reachable
+from targets.cpu.products import MultiplyInNumPy
 from targets.cpu.reductions import hoist_initial_values
 from targets.cpu.scalars import mend_scalars
 
@@ -24,6 +27,7 @@ __all__ = ["pipeline"]
 
 # A weight transform runs once, so time spent optimizing it is never won back.
 _QUICK_TARGET = {"kind": "llvm", "opt-level": 1}
+_ALIGNMENT = 64
 
 
 def pipeline() -> tvm.transform.Pass:
@@ -31,11 +35,14 @@ def pipeline() -> tvm.transform.Pass:
     return tvm.transform.Sequential([rp.optimize(), *_lowering()], name="cpu.pipeline")
 
 
-def run(mod: tvm.IRModule, function_name: str, args: Sequence[np.ndarray]) -> list[np.ndarray]:
+def run(
+    mod: tvm.IRModule, function_name: str, args: Sequence[np.ndarray], *, consume: bool = False
+) -> list[np.ndarray]:
     """Builds one function of `mod` and calls it once. A tuple parameter takes its fields from `args`.
 
     An argument is copied when it is first needed and an intermediate is freed after its last use, so a
     weight transform needs little more memory than its results. A shape comes back as an int64 array.
+    With `consume`, the list `args` is emptied, so that each argument too is freed after its last use.
     """
     if function_name not in mod:
         raise rp.Error(f"the module has no function '{function_name}'")
@@ -48,14 +55,47 @@ def run(mod: tvm.IRModule, function_name: str, args: Sequence[np.ndarray]) -> li
     del mod[function_name]
     mod[function_name] = func.with_attrs({"num_input": 0, "global_symbol": function_name})
 
-    passes = tvm.transform.Sequential([transform.LazyGetInput(), *_lowering()])
-    executable = tvm.compile(mod, tvm.target.Target(_QUICK_TARGET), relax_pipeline=passes)
+    mod = transform.LazyGetInput()(MultiplyInNumPy()(mod))
+    fetch = _fetcher(mod[function_name], args, consume)
+    if consume:
+        assert isinstance(args, list)
+        args.clear()
+
+    # Each kernel's checks of its arguments would take LLVM longer than the kernel itself.
+    config = {**tvm.transform.PassContext.current().config, "tirx.disable_assert": True}
+    with tvm.transform.PassContext(config=config):
+        passes = tvm.transform.Sequential(_lowering())
+        executable = tvm.compile(mod, tvm.target.Target(_QUICK_TARGET), relax_pipeline=passes)
     # Given the executable itself, TVM would call a C compiler for a function that has no kernel.
     machine = relax.VirtualMachine(executable.mod, tvm.cpu(), memory_cfg="naive")
-    results = machine[function_name](
-        lambda index, _name: tvm.runtime.tensor(np.asarray(args[index], order="C"))
+    return list(_arrays(machine[function_name](fetch)))
+
+
+def _fetcher(
+    func: relax.Function, args: Sequence[np.ndarray], consume: bool
+) -> Callable[[int, str], tvm.runtime.Tensor]:
+    """The callback that gives `func` an argument at each use. It lets go of one after the last."""
+    (callback,) = func.params
+    uses = Counter(int(call.args[0]) for call in find_all(func.body, relax.Call) if call.op.same_as(callback))
+    waiting = {index: args[index] for index in uses}
+
+    def fetch(index: int, _name: str) -> tvm.runtime.Tensor:
+        uses[index] -= 1
+        array = waiting[index] if uses[index] else waiting.pop(index)
+        if consume and not uses[index] and _is_shareable(array):
+            return tvm.runtime.from_dlpack(array)
+        return tvm.runtime.tensor(np.asarray(array, order="C"))
+
+    return fetch
+
+
+def _is_shareable(array: np.ndarray) -> bool:
+    """Whether TVM can take the array where it lies. Another library's memory may still be in use."""
+    owner = array if array.base is None else array.base
+    is_ours = isinstance(owner, np.ndarray) and owner.flags.owndata
+    return (
+        is_ours and array.dtype.kind in "fiu" and array.flags.carray and array.ctypes.data % _ALIGNMENT == 0
     )
-    return list(_arrays(results))
 
 
 def _require_host_memory(size: int) -> None:

@@ -52,14 +52,14 @@ class Context:
         # For the tensors that are computed from small inputs alone, those inputs.
         self._sources = {var: frozenset([name]) for name, var in inputs.items() if _is_small(var)}
 
-    def store(self, tensor: onnx.TensorProto, name: str) -> np.ndarray:
+    def store(self, tensor: onnx.TensorProto, name: str, array: np.ndarray | None = None) -> np.ndarray:
         if onnx.external_data_helper.uses_external_data(tensor):
             raise Error(f"the data of '{name}' is in another file that was not loaded; pass the model's path")
         if tensor.data_type == onnx.TensorProto.STRING:
             raise Error(f"the tensor '{name}' holds strings; only numeric tensors are supported")
         check_size(list(tensor.dims), "uint8", f"the tensor '{name}'")
         try:
-            array = onnx.numpy_helper.to_array(tensor)
+            array = onnx.numpy_helper.to_array(tensor) if array is None else array
         except (ValueError, TypeError, KeyError) as error:
             raise Error(
                 f"the tensor '{name}' is damaged ({error}). Export or download the model again."

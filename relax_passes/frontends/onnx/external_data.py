@@ -13,7 +13,7 @@ def load_external_data(model: onnx.ModelProto, path: Path) -> None:
     for tensor in (*model.graph.initializer, *_tensors_in(nodes)):
         if onnx.external_data_helper.uses_external_data(tensor):
             try:
-                tensor.raw_data = _external_bytes({e.key: e.value for e in tensor.external_data}, path)
+                tensor.raw_data = external_bytes(tensor, path)
             except (OSError, ValueError, TypeError, RuntimeError) as error:
                 raise Error(
                     f"cannot read the external data of '{path}': {error}. Keep it in the model's folder."
@@ -30,7 +30,8 @@ def _tensors_in(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
             yield from _tensors_in(attribute.g.node)
 
 
-def _external_bytes(entries: dict[str, str], model: Path) -> bytes:
+def external_bytes(tensor: onnx.TensorProto, model: Path) -> bytes:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
     target = (model.parent / location).resolve()
     # A download cache links both the model and its data into one other folder.

@@ -22,8 +22,9 @@ from relax_passes.frontends.onnx import schemas, survey
 from relax_passes.frontends.onnx.context import Context, NeedsBranches
 from relax_passes.frontends.onnx.converters import CONVERTERS
 from relax_passes.frontends.onnx.folding import fold
+from relax_passes.frontends.onnx.initializers import Initializers, read_apart
 from relax_passes.frontends.onnx.inputs import fixed_inputs, input_variables
-from relax_passes.frontends.onnx.model import ModelSource, node_name, read_model
+from relax_passes.frontends.onnx.model import ModelSource, node_name
 from relax_passes.frontends.onnx.node import Node
 from relax_passes.frontends.onnx.values import OnnxValue, check_size
 from relax_passes.ir.compute import dtype, sizes
@@ -38,7 +39,7 @@ def import_onnx(
 
     The inputs that `values` names become constants.
     """
-    proto = read_model(model)
+    proto, initializers = read_apart(model)
     try:
         survey.check_model(proto, CONVERTERS)
         fixed = fixed_inputs(proto.graph, values or {})
@@ -49,9 +50,9 @@ def import_onnx(
     for name, var in inputs.items():
         check_size(sizes(var), dtype(var), f"the input '{name}'")
     try:
-        return _Importer(proto, inputs, allows_branches=False).build(fixed)
+        return _Importer(proto, inputs, allows_branches=False).build(fixed, initializers)
     except NeedsBranches:
-        return _Importer(proto, inputs, allows_branches=True).build(fixed)
+        return _Importer(proto, inputs, allows_branches=True).build(fixed, initializers)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,8 +73,9 @@ class _Importer:
         self._functions = survey.local_functions(model)
         self._conversions = 0
 
-    def build(self, fixed: Mapping[str, np.ndarray]) -> Imported:
+    def build(self, fixed: Mapping[str, np.ndarray], initializers: Initializers) -> Imported:
         context, graph, builder = self._context, self._model.graph, self._context.builder
+        self._main_graph, self._initializers = graph, initializers
         scope = _Namespace({**self._inputs, **fixed}, schemas.opsets_of(self._model.opset_import))
         inputs, is_dataflow = list(self._inputs.values()), not context.allows_branches
 
@@ -98,8 +100,11 @@ class _Importer:
         self._conversions += 1 + len(graph.node)
         if self._conversions > 2 * survey.MAX_NODES:
             raise Error(f"with its loops unrolled, the model has far more than {survey.MAX_NODES} nodes")
-        for tensor in graph.initializer:
-            scope.values[tensor.name] = self._context.store(tensor, str(tensor.name))
+        already_read = self._initializers if graph is self._main_graph else {}
+        for position, tensor in enumerate(graph.initializer):
+            scope.values[tensor.name] = self._context.store(
+                tensor, str(tensor.name), already_read.get(position)
+            )
         self._convert_nodes(graph.node, scope)
         return [scope.look_up(output.name) for output in graph.output]
 

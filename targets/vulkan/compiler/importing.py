@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import gc
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,6 +19,7 @@ from relax_passes.frontends.onnx import import_onnx
 from relax_passes.frontends.onnx.inputs import input_variables
 from relax_passes.frontends.onnx.model import read_model
 from relax_passes.ir.exprs import relax_functions, variables
+from relax_passes.ir.rewrite import collector_paused
 from relax_passes.passes.dead_code import keep_reachable
 from targets.vulkan.errors import InputError, UnsupportedError
 from targets.vulkan.plan.request import Request, Shapes, is_torch_program
@@ -47,7 +49,11 @@ def import_model(
         return _import_module(model, weights)
     if is_torch_program(model):
         return _torch_frontend().import_torch(model, shapes)
-    return import_onnx(model, shapes, _typed(values, Request(model, shapes)) if values else None)
+    with collector_paused():
+        imported = import_onnx(model, shapes, _typed(values, Request(model, shapes)) if values else None)
+        # The importer's cycles would keep the weights alive.
+        gc.collect(0)
+    return imported
 
 
 def import_request(request: Request) -> Imported:
