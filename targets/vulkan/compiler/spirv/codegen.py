@@ -16,6 +16,11 @@ observers: list[Callable[[Kernel], None]] = []
 
 def emit_kernel(name: str, func: PrimFunc, device: DeviceInfo) -> Kernel:
     kernel = emit(name, func, device)
+    announce(kernel)
+    return kernel
+
+
+def announce(kernel: Kernel) -> None:
+    """Show a kernel to the observers. A plan's kernels may come from another process, or from the cache."""
     for observer in observers:
         observer(kernel)
-    return kernel

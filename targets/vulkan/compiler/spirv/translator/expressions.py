@@ -51,8 +51,8 @@ class Expressions:
         self.subgroups = Subgroups(builder, interface)
         self.fragments = Fragments(builder)
         self._guard: SpirvValue | None = None
-        self._buffers: dict[tirx.Var, tuple[tirx.Var, str, int]] = {}
-        # By address, because literals of different types compare equal.
+        # By address, because literals of different types compare equal, and variables compare slowly.
+        self._buffers: dict[int, tuple[Memory, int]] = {}
         self._prepared: dict[int, Evaluate] = {}
         # The commonest nodes are read once, into a closure, since reading TVM's objects takes most of the
         # time.
@@ -60,6 +60,7 @@ class Expressions:
             **dict.fromkeys(BINARY, self._binary),
             tirx.Cast: self._conversion,
             tvm.ir.TensorLoad: self._load,
+            tvm.ir.Call: self._call,
         }
         self._handlers: dict[type, Callable[[Any], Lanes]] = {
             **dict.fromkeys((tirx.IntImm, tirx.FloatImm), self._number),
@@ -70,7 +71,6 @@ class Expressions:
             tirx.Ramp: self._ramp,
             tirx.Shuffle: self._shuffle,
             tirx.Let: self._let,
-            tvm.ir.Call: self._call,
         }
         # The calls that are not plain functions of scalars, by name. Each handler takes the call's arguments.
         self._calls: dict[str, Callable[..., Lanes]] = {
@@ -94,6 +94,8 @@ class Expressions:
         kind = type(expr)
         if kind is tirx.Var:
             prepared = partial(getattr, self.variables.slot(expr), "lanes")
+        elif kind is tirx.IntImm and str(expr.ty) in SUMMED:
+            prepared = partial(tuple, (Sum(self._builder, str(expr.ty), {}, expr.value),))
         elif kind in self._preparers:
             prepared = self.variables.memoized(expr, self._preparers[kind](expr))
         elif kind in self._handlers:
@@ -112,18 +114,23 @@ class Expressions:
 
     def locate(self, buffer: tirx.Var, index: tvm.ir.Expr) -> tuple[Memory, list[Sum]]:
         """The memory behind a flat buffer, and the position there of each scalar accessed."""
-        if buffer not in self._buffers:
-            self._buffers[buffer] = (self._interface.root(buffer), *element_type(buffer.ty.dtype))
-        root, dtype, width = self._buffers[buffer]
+        if (address := buffer.__chandle__()) not in self._buffers:
+            self._buffers[address] = self._memory_of(buffer)
+        memory, width = self._buffers[address]
+        starts = [Sum.of(cast_lane(lane, "int32")) for lane in self.lanes(index)]
+        if width == 1:
+            return memory, starts
+        return memory, [start * width + lane for start in starts for lane in range(width)]
+
+    def _memory_of(self, buffer: tirx.Var) -> tuple[Memory, int]:
+        """The memory behind a buffer, and the scalars in each of the buffer's elements."""
+        root, (dtype, width) = self._interface.root(buffer), element_type(buffer.ty.dtype)
         memory = self.allocations.get(root) or self._interface.tensor(root, dtype)
         if memory.dtype != dtype and bits_of(memory.dtype) != bits_of(dtype):
             raise UnsupportedError(
                 f"the buffer {root.name} is used both as {memory.dtype} and as {dtype}. Use two buffers."
             )
-        starts = [Sum.of(cast_lane(lane, "int32")) for lane in self.lanes(index)]
-        if width == 1:
-            return memory, starts
-        return memory, [start * width + lane for start in starts for lane in range(width)]
+        return memory, width
 
     def _load(self, load: tvm.ir.TensorLoad) -> Evaluate:
         buffer = load.source
@@ -142,10 +149,7 @@ class Expressions:
         return lambda: tuple(cast_lane(lane, dtype) for lane in value())
 
     def _number(self, literal: tirx.IntImm | tirx.FloatImm) -> Lanes:
-        dtype = str(literal.ty)
-        if dtype in SUMMED:
-            return (Sum(self._builder, dtype, {}, literal.value),)
-        return (number(self._builder, dtype, literal.value),)
+        return (number(self._builder, str(literal.ty), literal.value),)
 
     def _binary(self, expr: Any) -> Evaluate:
         kind = type(expr)
@@ -217,10 +221,13 @@ class Expressions:
         self.variables[let.var] = self.lanes(let.value)
         return self.lanes(let.body)
 
-    def _call(self, call: tvm.ir.Call) -> Lanes:
+    def _call(self, call: tvm.ir.Call) -> Evaluate:
         name, arguments = _callee(call)
         if name in self._calls:
-            return self._calls[name](*arguments)
+            return partial(self._calls[name], *arguments)
+        return partial(self._intrinsic, call, name, arguments)
+
+    def _intrinsic(self, call: tvm.ir.Call, name: str, arguments: list[Any]) -> Lanes:
         dtype, width = element_type(call.ty)
         argument_dtype, argument_width = element_type(arguments[0].ty) if arguments else ("nothing", width)
         if argument_width != width:

@@ -9,6 +9,7 @@ Both are ordinary SPIR-V, right on any device.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 
 from targets.vulkan.compiler.spirv.translator.sums import Sum
 from targets.vulkan.compiler.spirv.writer.grammar import MemoryAccess, Op, Storage
@@ -31,6 +32,7 @@ class AddressedLoads:
     def __init__(self, address: SpirvValue, lane: SpirvValue, lanes: int) -> None:
         self._address, self._lane, self._lanes = address, lane, lanes
         self._builder = address.builder
+        self._is_lane = cache(lane.eq)
 
     def load(self, dtype: str, index: Sum, guard: SpirvValue | None) -> SpirvValue | None:
         """Load an element, or return None unless the index is uniform apart from a multiple of the lane."""
@@ -52,7 +54,7 @@ class AddressedLoads:
             v for lane in lanes for v in self._load_at(dtype, start + lane * stride * size, width)
         )
         for lane, other in enumerate(others, 1):
-            value = other.where(self._lane.eq(lane), value)
+            value = other.where(self._is_lane(lane), value)
         return value
 
     def _load_at(self, dtype: str, address: Sum, width: int) -> list[SpirvValue]:

@@ -59,7 +59,8 @@ class _Statements:
         self._expressions = Expressions(builder, interface)
         for param, value in zip(interface.scalar_params, interface.scalar_values, strict=True):
             self._expressions.variables[param] = (value,)
-        self._computable: set[tirx.Var] = set()
+        self._computable: set[int] = set()
+        self._parts: dict[int, Any] = {}
         self._may_unroll = not _has_jumps(func.body)
         builder.is_divergent = not self._may_unroll
         self._handlers: dict[type, Callable[[Any], None]] = {
@@ -114,14 +115,20 @@ class _Statements:
             raise UnsupportedError(f"{type(statement).__name__} has no Vulkan form. Move it to host code.")
         handler(statement)
 
+    def _read_once(self, statement: tirx.Stmt, read: Callable[[], Any]) -> Any:
+        """What `read` finds in a statement. Unrolling meets one many times, and TVM's objects are slow."""
+        if (address := statement.__chandle__()) not in self._parts:
+            self._parts[address] = read()
+        return self._parts[address]
+
     def _sequence(self, sequence: tirx.SeqStmt) -> None:
-        for statement in sequence.seq:
+        for statement in self._read_once(sequence, lambda: list(sequence.seq)):
             self._run(statement)
 
     def _bind(self, bind: tirx.Bind) -> None:
         # TVM may name a size that only declares buffers, though it passes the kernel nothing for it.
-        if bind.var in self._computable or self._expressions.variables.are_bound(bind.value):
-            self._computable.add(bind.var)
+        if bind.__chandle__() in self._computable or self._expressions.variables.are_bound(bind.value):
+            self._computable.add(bind.__chandle__())
             self._expressions.variables[bind.var] = self._expressions.lanes(bind.value)
 
     def _bind_counter(self, variable: tirx.Var, value: SpirvValue) -> None:
@@ -158,12 +165,14 @@ class _Statements:
             allocations[root] = Local(self._builder, dtype, length)
 
     def _store(self, store: tirx.BufferStore) -> None:
-        dtype = element_type(store.value.ty)[0]
-        values = self._expressions.values(store.value)
-        memory, positions = self._expressions.locate(store.buffer, *store.indices)
+        stored, dtype, *place = self._read_once(
+            store, lambda: (store.value, element_type(store.value.ty)[0], store.buffer, *store.indices)
+        )
+        values = self._expressions.values(stored)
+        memory, positions = self._expressions.locate(*place)
         values = [retyped(value, dtype, memory.dtype) for value in values]
-        distances = [position + positions[0] * -1 for position in positions]
-        if all(not distance.terms and distance.offset == lane for lane, distance in enumerate(distances)):
+        distances = [position + positions[0] * -1 for position in positions[1:]]
+        if all(not distance.terms and distance.offset == lane for lane, distance in enumerate(distances, 1)):
             memory.store(positions[0], values)
         else:
             for position, value in zip(positions, values, strict=True):
@@ -185,11 +194,11 @@ class _Statements:
         start = Sum.of(expressions.lanes(loop.min)[0])
         extent = cast(expressions.scalar(loop.extent), "int32")
         step = extent.like(1) if loop.step is None else cast(expressions.scalar(loop.step), "int32")
+        variable, is_summed = self._read_once(loop, lambda: (loop.loop_var, str(loop.loop_var.ty) in SUMMED))
 
         def iterate(count: SpirvValue) -> None:
             position = start + Sum.of(count)
-            is_summed = str(loop.loop_var.ty) in SUMMED
-            expressions.variables[loop.loop_var] = (position if is_summed else position.value(),)
+            expressions.variables[variable] = (position if is_summed else position.value(),)
             self._run(body)
 
         is_fixed = extent.known is not None and step.known is not None

@@ -6,7 +6,9 @@ first, and does the arithmetic of a 64-bit index in 32 bits. Wrapping arithmetic
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass
+from functools import reduce
 from typing import TypeAlias
 
 from targets.vulkan.compiler.spirv.emulation.conversions import cast, number
@@ -17,8 +19,10 @@ from targets.vulkan.compiler.spirv.writer.values import SpirvValue, wrap
 SUMMED = ("int32", "int64")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Sum:
+    """A sum is never changed. It is not declared frozen only because that makes it slow to construct."""
+
     builder: Builder
     dtype: str
     # Each term's value and factor. A term may be narrower than the sum, and is then extended.
@@ -36,6 +40,8 @@ class Sum:
     def __add__(self, other: Sum | int) -> Sum:
         if isinstance(other, int):
             return Sum(self.builder, self.dtype, self.terms, self.offset + other)
+        if not other.terms:
+            return Sum(self.builder, self.dtype, self.terms, self.offset + other.offset)
         terms = dict(self.terms)
         for key, (value, factor) in other.terms.items():
             total = factor + terms.pop(key, (value, 0))[1]
@@ -67,12 +73,16 @@ class Sum:
         return any(ref.varies for key in self.terms for ref in key)
 
     def value(self) -> SpirvValue:
-        total: SpirvValue | None = None
-        for key in sorted(self.terms, key=lambda refs: (max(ref.depth for ref in refs), refs)):
-            value, factor = self.terms[key]
-            term = cast(value, self.dtype) * factor
-            total = term if total is None else total + term
-        return number(self.builder, self.dtype, self.offset) if total is None else total + self.offset
+        if not self.terms:
+            return number(self.builder, self.dtype, self.offset)
+        # Unrolled accesses differ in their offsets alone.
+        key = (self.dtype, *[(refs, factor) for refs, (_, factor) in self.terms.items()])
+        return self.builder.once(key, self._sum_of_terms) + self.offset
+
+    def _sum_of_terms(self) -> SpirvValue:
+        order = sorted(self.terms, key=lambda refs: (max(ref.depth for ref in refs), refs))
+        terms = (cast(value, self.dtype) * factor for value, factor in map(self.terms.__getitem__, order))
+        return reduce(operator.add, terms)
 
 
 # One scalar of an expression's value.

@@ -64,6 +64,8 @@ class Builder:
         self.module = module
         # What each function-local pointer is known to hold since the last change of region.
         self.known_contents: dict[int, Ref] = {}
+        # The integer and bool constants that have been made, by type and value.
+        self.integers: dict[tuple[str, Any], Any] = {}
         self._variables: list[int] = []
         self._prologue: list[int] = []
         self._regions = [_Region()]
@@ -75,23 +77,29 @@ class Builder:
 
     def pure(self, op: Op, type_id: int, *operands: Ref | int) -> Ref:
         """An instruction without effects. Plain integers are literals."""
-        depth, from_data, varies = 0, False, False
+        depth = 0
+        from_data = varies = False
+        ids: list[Any] = []
         for operand in operands:
-            if isinstance(operand, Ref):
-                depth, from_data = max(depth, operand.depth), from_data or operand.from_data
-                varies = varies or operand.varies
+            if type(operand) is Ref:
+                operand, own_depth, own_from_data, own_varies = operand
+                if own_depth > depth:
+                    depth = own_depth
+                from_data |= own_from_data
+                varies |= own_varies
+            ids.append(operand)
         exact = self._exact and op in _FLOAT_ARITHMETIC
         region, key = self._regions[depth], (op, type_id, operands, exact)
-        if key not in region.results:
+        if (result := region.results.get(key)) is None:
             result = region.results[key] = Ref(self.module.new_id(), depth, from_data, varies)
-            words = instruction(op, type_id, result.id, *_ids(operands))
-            if region.is_ready_early(operands):
+            words = instruction(op, type_id, result.id, *ids)
+            if region.later is None or region.is_ready_early(operands):
                 region.words += words
             else:
                 region.define_at_end(result, words)
             if exact:
                 self.module.decorate(result.id, Decoration.NoContraction)
-        return region.results[key]
+        return result
 
     def ordered(
         self, op: Op, type_id: int, *operands: Ref | int, from_data: bool = True, varies: bool = True
@@ -225,7 +233,10 @@ class Builder:
 
     def finish(self) -> list[int]:
         entry = instruction(Op.Label, self.module.new_id())
-        body = self._regions[0].words + (self._regions[0].later or [])
+        outermost = self._regions.pop()
+        body = outermost.words + (outermost.later or [])
+        # Values refer back to the builder, so only the slow collector would free them otherwise.
+        self._made.clear()
         return entry + self._variables + self._prologue + body + instruction(Op.Return)
 
 

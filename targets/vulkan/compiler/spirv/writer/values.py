@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -34,6 +34,7 @@ _BINARY: dict[str, tuple[Callable[[Any, Any], Any], Op | None, Op | None, Op | N
     "!=": (operator.ne, Op.INotEqual, Op.INotEqual, Op.FUnordNotEqual, Op.LogicalNotEqual),
 }
 _COMPARISONS = frozenset({"<", "<=", "==", "!="})
+_NEUTRAL = {"+": 0, "*": 1, "<<": 0, ">>": 0}
 _KINDS = "iufb"
 
 
@@ -44,8 +45,11 @@ def wrap(value: int, dtype: str) -> int:
     return value - modulus if dtype[0] == "i" and 2 * value >= modulus else value
 
 
-class SpirvValue(ABC):
-    """A bool, or an integer or float of a width that kernels compute in."""
+class SpirvValue:
+    """A bool, or an integer or float of a width that kernels compute in.
+
+    It is no `ABC`, since that would make `isinstance` a twentieth of the emitter's time.
+    """
 
     builder: Builder
     dtype: str
@@ -183,12 +187,16 @@ class SpirvValue(ABC):
 class Native(SpirvValue):
     """A value of a type that the device has."""
 
-    def __init__(self, builder: Builder, dtype: str, ref: Ref, known: Any = None) -> None:
-        self.builder, self.dtype, self._ref, self.known = builder, dtype, ref, known
+    # Plain attributes in place of the properties, which are slow.
+    ref = Ref(0)
+    refs = (ref,)
 
-    @property
-    def refs(self) -> tuple[Ref, ...]:
-        return (self._ref,)
+    def __init__(self, builder: Builder, dtype: str, ref: Ref, known: Any = None) -> None:
+        self.builder = builder
+        self.dtype = dtype
+        self.ref = ref
+        self.refs = (ref,)
+        self.known = known
 
     def like(self, other: SpirvValue | float) -> SpirvValue:
         return other if isinstance(other, SpirvValue) else constant(self.builder, self.dtype, other)
@@ -231,7 +239,7 @@ class Native(SpirvValue):
             for flag, rest in ((self, other), (other, self)):
                 if flag.known is not None:
                     return rest if flag.known == (operation == "&") else flag
-        elif other.known is not None and other.known == {"+": 0, "*": 1, "<<": 0, ">>": 0}.get(operation):
+        elif other.known is not None and other.known == _NEUTRAL.get(operation):
             return self
         return None
 
@@ -247,13 +255,13 @@ class Native(SpirvValue):
 
 
 def constant(builder: Builder, dtype: str, value: Any) -> Native:
-    if dtype == "bool":
-        value = bool(value)
-    elif dtype[0] == "f":
-        value = float(value)
-    else:
-        value = wrap(int(value), dtype)
-    return Native(builder, dtype, Ref(builder.module.constant(dtype, value)), value)
+    if dtype[0] == "f":
+        return Native(builder, dtype, Ref(builder.module.constant(dtype, float(value))), float(value))
+    if (found := builder.integers.get((dtype, value))) is None:
+        held = bool(value) if dtype == "bool" else wrap(int(value), dtype)
+        found = Native(builder, dtype, Ref(builder.module.constant(dtype, held)), held)
+        builder.integers[dtype, value] = found
+    return found
 
 
 def is_emulated(builder: Builder, dtype: str) -> bool:
