@@ -11,6 +11,7 @@ import signal
 import traceback
 
 import numpy as np
+import tvm
 from tvm import relax, tirx
 from tvm.relax import op, transform
 
@@ -56,6 +57,7 @@ CASES = {
     "division by 0": (divide_lowest_by, 2, 0),
     "division by -1": (divide_lowest_by, 2, -1),
     "recursive cast": (cast_to_n, lambda n: n, lambda n: tirx.min(n, 512)),
+    "serialization": (tvm.ir.save_json, 1, tirx.const(1, "int32")),
 }
 
 

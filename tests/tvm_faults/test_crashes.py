@@ -49,3 +49,8 @@ def test_an_integer_division_traps(name, fatal_signal):
 def test_a_cast_of_a_size_to_its_own_symbol_recurses_forever(fatal_signal):
     """Once fixed, `Context.conformed` can use a match_cast in place of a copy."""
     assert fatal_signal("recursive cast") in BAD_ADDRESS
+
+
+def test_serializing_an_expression_crashes(fatal_signal):
+    """Once fixed, the workers that build kernels need not be forks, and can run on every system."""
+    assert fatal_signal("serialization") in BAD_ADDRESS

@@ -3,6 +3,8 @@
 import ml_dtypes
 import numpy as np
 import pytest
+import tvm
+import tvm_ffi
 from tvm import relax, s_tir, te, tirx
 from tvm.relax import op
 
@@ -151,3 +153,18 @@ def test_a_named_bfloat16_is_read_as_an_integer():
     """Once fixed, delete `UnnameBfloat16`."""
     x = np.array([1.5, 2], ml_dtypes.bfloat16)
     assert_wrong(run_tir(parse(NAMED_BFLOAT16), x, np.zeros(2, np.float32)), x.astype(np.float32) ** 2)
+
+
+def test_narrowing_indices_leaves_a_free_variable():
+    """Once fixed, `_first_of_equals` can use a `StructuralKey`."""
+
+    def kernel():
+        n = tirx.Var("n", "int64")
+        y, block = tirx.decl_buffer([n], "float32"), tirx.Var("block", "int64")
+        axis = tirx.IterVar(tvm.ir.Range(n * 0, n), block, tirx.IterVar.ThreadIndex, "blockIdx.x")
+        body = tirx.AttrStmt(axis, "thread_extent", n, tirx.BufferStore(y, tirx.const(1.0), [block]))
+        return tvm.IRModule({"main": tirx.PrimFunc([y], body)})
+
+    narrow = tirx.transform.ForceNarrowIndexToInt32()
+    assert tvm_ffi.structural_equal(kernel(), kernel())
+    assert not tvm_ffi.structural_equal(narrow(kernel()), narrow(kernel()))

@@ -13,6 +13,7 @@ from tvm.relax.backend.gpu_generic import pipeline as stock_pipeline
 import relax_passes as rp
 from relax_passes.frontends import Imported
 from relax_passes.ir.exprs import fixed_bytes
+from relax_passes.ir.rewrite import collector_paused, reusing_graphs
 from relax_passes.legalize.index_checks import CheckIndices
 from relax_passes.passes.dead_code import keep_reachable
 from targets import cpu
@@ -21,7 +22,7 @@ from targets.vulkan.compiler.graph.flags import DropChecks
 from targets.vulkan.compiler.kernels.multi_dispatch import LaunchMultiDispatch
 from targets.vulkan.compiler.planning.reader import read_plan
 from targets.vulkan.compiler.target import to_target
-from targets.vulkan.compiler.weights.weight_range import check_prepared
+from targets.vulkan.compiler.weights.weight_range import check_prepared, check_weights
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.errors import Error, InternalError, UnsupportedError
 from targets.vulkan.plan.arena import least_bytes
@@ -40,14 +41,25 @@ def compile_plan(
     precision: Precision = Precision.FP32,
     typical: Mapping[str, int] | None = None,
     winograd: bool = True,
+    consume: bool = False,
 ) -> tuple[Plan, dict[str, np.ndarray]]:
     """Compile `main` to a plan and its weights.
 
     With `baseline`, TVM's own passes and dlight schedules stand in for ours, for benchmarks.
+    With `consume`, `imported` loses its weights, and each is freed as soon as it has been prepared.
     """
     main = {"main": (imported.input_names, imported.output_names)}
     (compiled,) = compile_functions(
-        imported.module, imported.weights, main, device, progress, baseline, precision, typical, winograd
+        imported.module,
+        imported.weights,
+        main,
+        device,
+        progress,
+        baseline,
+        precision,
+        typical,
+        winograd,
+        consume,
     )
     return compiled
 
@@ -62,6 +74,7 @@ def compile_functions(
     precision: Precision = Precision.FP32,
     typical: Mapping[str, int] | None = None,
     winograd: bool = True,
+    consume: bool = False,
 ) -> list[tuple[Plan, dict[str, np.ndarray]]]:
     """A plan for each function. All take the same weights, and are given the same prepared arrays."""
     target = to_target(device)
@@ -73,19 +86,20 @@ def compile_functions(
         schedule = pipeline.schedule(target, typical)
     transform = "transform_params" if is_shared else f"{next(iter(functions))}_transform_params"
     plans = []
-    with explaining_tvm_errors():
+    with explaining_tvm_errors(), collector_paused():
         progress("Optimizing the graph")
-        with target:
+        with target, reusing_graphs():
             mod = prepare(mod if baseline else CheckIndices()(mod))
         progress("Preparing the weights")
         if transform in mod:
             device.require_room(fixed_bytes(mod[transform].ret_ty))
-        prepared = cpu.run(mod, transform, weights) if transform in mod else weights
+        allows_infinity = precision == Precision.FP32 or check_weights(weights, precision)
+        prepared = cpu.run(mod, transform, weights, consume=consume) if transform in mod else weights
         if precision != Precision.FP32:
-            check_prepared(weights, prepared, precision)
+            check_prepared(prepared, precision, allows_infinity)
         for name, signature in functions.items():
             progress("Choosing kernels")
-            with target:
+            with target, reusing_graphs():
                 scheduled = schedule(keep_reachable(mod, [name]))
             plans.append(read_plan(scheduled, device, *signature, prepared, progress, name))
             device.require_room(least_bytes(*plans[-1]))

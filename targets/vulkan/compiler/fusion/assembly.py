@@ -17,7 +17,7 @@ from relax_passes.ir.search import contains
 from relax_passes.ir.statements import variable
 from relax_passes.operators.grouped_weights import Grouping
 from targets.vulkan.compiler.fusion.grouping import Group, is_immediate
-from targets.vulkan.compiler.kernels.family import Anchor, dtype_of, shape_of
+from targets.vulkan.compiler.kernels.family import SIZED_BUFFERS, Anchor, dtype_of, shape_of
 from targets.vulkan.compiler.kernels.operands import Indices, Operand, Result, buffer_operand, storage_order
 from targets.vulkan.compiler.kernels.quantized import QuantizedWeight
 from targets.vulkan.compiler.kernels.scenario import Scenario, SizeHints
@@ -56,9 +56,12 @@ class GroupKernel:
         axis = self._packed.get(tensor)
         return [round_up(shape[i], LANES) if i == axis else shape[i] for i in storage_order(len(shape), axis)]
 
+    def packed_axis_of(self, tensor: relax.Expr) -> int | None:
+        return self._packed.get(tensor)
+
     @property
     def packed_axis(self) -> int | None:
-        return self._packed.get(self.result)
+        return self.packed_axis_of(self.result)
 
     def scenario(self, device: DeviceInfo, hints: SizeHints) -> Scenario:
         return Scenario(device, hints, self._operands)
@@ -108,6 +111,7 @@ class GroupKernel:
         flops = fixed(self.anchor.flops)
         func = func.with_attr("vulkan.operators", [operator.name for operator in self.group.operators])
         func = func.with_attr("vulkan.flops", flops if isinstance(flops, int) else 0)
+        func = func.with_attr(SIZED_BUFFERS, True)
         if (from_shapes or scalars) and not self._has_wide_values(body):
             # TVM narrows only the indices that it can bound, and 64-bit division is slow on any GPU.
             func = tirx.transform.ForceNarrowIndexToInt32()(tvm.IRModule({"main": func}))["main"]

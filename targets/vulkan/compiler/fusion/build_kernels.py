@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from targets.vulkan.compiler.fusion.assembly import GroupKernel
 from targets.vulkan.compiler.fusion.channels import choose_packed
 from targets.vulkan.compiler.fusion.choices import choose
 from targets.vulkan.compiler.fusion.grouping import Group, find_groups
+from targets.vulkan.compiler.fusion.sameness import kernel_key
 from targets.vulkan.compiler.kernels.family import dtype_of, shape_of
 from targets.vulkan.compiler.kernels.operands import storage_order
 from targets.vulkan.compiler.kernels.scenario import SizeHints
@@ -33,10 +34,15 @@ def BuildKernels(
         hints = SizeHints.for_inputs((param.var for param in graph.params), typical)
         kernels = group_kernels(graph, device, hints)
         # All are built before the graph changes under them.
-        built = [kernel.build(choose(kernel, device, hints, records)) for kernel in kernels]
+        keys = list(map(kernel_key, kernels))
+        built: dict[Hashable, tuple[tvm.ir.GlobalVar, list[Any]]] = {}
+        for kernel, key in zip(kernels, keys, strict=True):
+            if key not in built:
+                func, scalars = kernel.build(choose(kernel, device, hints, records))
+                built[key] = graph.builder.add_func(func, kernel.name), scalars
         stored: dict[relax.Expr, relax.Var] = {}
-        for kernel, (func, scalars) in zip(kernels, built, strict=True):
-            _replace_group(graph, kernel, func, scalars, stored)
+        for kernel, key in zip(kernels, keys, strict=True):
+            _replace_group(graph, kernel, *built[key], stored)
 
     return function_pass("BuildKernels", edit)
 
@@ -79,7 +85,7 @@ def _is_unscheduled(func: Any) -> bool:
 def _replace_group(
     graph: Graph,
     kernel: GroupKernel,
-    func: tirx.PrimFunc,
+    callee: tvm.ir.GlobalVar,
     scalars: list[Any],
     stored: dict[relax.Expr, relax.Var],
 ) -> None:
@@ -90,7 +96,7 @@ def _replace_group(
     node, result = kernel.group.root.node, kernel.result
     arguments = [*(stored.get(tensor, tensor) for tensor in kernel.tensors), *scalars]
     result_type = relax.TensorType(kernel.stored_shape(result), dtype_of(result), result.ty.vdevice)
-    call = relax.call_tir(graph.builder.add_func(func, kernel.name), arguments, result_type)
+    call = relax.call_tir(callee, arguments, result_type)
     if kernel.packed_axis is None:
         graph.replace(node, call)
         return

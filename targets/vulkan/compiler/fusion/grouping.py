@@ -10,9 +10,11 @@ import tvm
 from tvm import relax, tirx
 
 from relax_passes.ir.rewrite import Graph, Node
+from targets.vulkan.compiler.kernels.attention.anchor import FusedAttention
 from targets.vulkan.compiler.kernels.catalog import find_anchor
 from targets.vulkan.compiler.kernels.family import Anchor, has_known_layout, shape_of
 from targets.vulkan.compiler.kernels.formula import Applied, Formula, operator_name
+from targets.vulkan.compiler.kernels.gemm.anchor import GemmAnchor
 from targets.vulkan.compiler.kernels.long_reduction import LongReduction
 from targets.vulkan.compiler.kernels.scenario import SizeHints
 from targets.vulkan.compiler.kernels.window import WindowReduction
@@ -122,6 +124,8 @@ class _Grouper:
         self._member_of: dict[Node, Group] = {}
         self._read_by: dict[relax.Expr, dict[Group, None]] = {}
         self._chain_length: dict[Node, int] = {}
+        # The matrix products, and the index maps that are folded into their loads.
+        self._in_main_loop: set[Node] = set()
 
     def place(self, operator: Operator) -> None:
         node = operator.node
@@ -164,6 +168,11 @@ class _Grouper:
         is_map = is_map or self._is_lone_cast(operator, readers)
         if not is_map or length > _MAX_MAP_CHAIN_LENGTH or len(operator.tensors) > _MAX_INPUTS_PER_MAP:
             return False
+        if any(user in self._in_main_loop for user in node.users):
+            # A product loads each element many times, so one pass through memory is far cheaper.
+            if operator.applied.formula.divides_by_symbol:
+                return False
+            self._in_main_loop.add(node)
         # Each load through a concatenation reads all its parts, so those count double.
         self._chain_length[node] = length + 2 * (len(operator.tensors) > 1)
         return True
@@ -184,6 +193,8 @@ class _Grouper:
     def _join(self, group: Group, operator: Operator) -> None:
         if operator.anchor:
             group.anchor = operator
+            if isinstance(operator.anchor, GemmAnchor | FusedAttention):
+                self._in_main_loop.add(operator.node)
         else:
             group.members.insert(0, operator)
             self._member_of[operator.node] = group

@@ -14,7 +14,13 @@ from targets.vulkan.compiler.kernels.family import has_known_layout
 from targets.vulkan.compiler.kernels.tir import LANES, divides
 from targets.vulkan.device.info import DeviceInfo
 
+# Each slice's reader needs a kernel of its own. More siblings than these belong to a model's repeated layers,
+# which would then share no kernels.
+_MAX_JOINED = 4
+
 _Known = Callable[[Node], bool]
+# Each concatenation by its block and parts, so that layers which share weights share it too.
+_Joined = dict[tuple[object, ...], relax.Expr]
 
 
 def JoinParallelMatmuls(device: DeviceInfo, lift_params: bool) -> tvm.transform.Pass:
@@ -31,9 +37,13 @@ def JoinParallelMatmuls(device: DeviceInfo, lift_params: bool) -> tvm.transform.
                 dtypes = (node.dtype, node.operands[1].dtype)
                 key = (node.operands[0].expr, node.block, dtypes, _bias(node, is_known) is None)
                 siblings.setdefault(key, []).append(node)
+        joined: _Joined = {}
         for matmuls in siblings.values():
-            if len(matmuls) > 1 and _weight_bytes(matmuls) <= device.max_storage_buffer_bytes // 2:
-                _join(graph, matmuls, is_known)
+            if (
+                1 < len(matmuls) <= _MAX_JOINED
+                and _weight_bytes(matmuls) <= device.max_storage_buffer_bytes // 2
+            ):
+                _join(graph, matmuls, is_known, joined)
 
     return function_pass("JoinParallelMatmuls", edit)
 
@@ -62,11 +72,15 @@ def _bias(matmul: Node, is_known: _Known) -> tuple[Node, Node] | None:
     return (user, vector) if is_known(vector) and vector.shape == (matmul.shape or [])[-1:] else None
 
 
-def _join(graph: Graph, matmuls: list[Node], is_known: _Known) -> None:
+def _join(graph: Graph, matmuls: list[Node], is_known: _Known, joined: _Joined) -> None:
     first, biases = matmuls[0], [bias for node in matmuls if (bias := _bias(node, is_known))]
 
     def concatenated(parts: list[Node]) -> relax.Expr:
-        return relax.op.concat([_copy_before(graph, first, part) for part in parts], axis=-1)
+        key = (first.block, *(part.expr for part in parts))
+        if key not in joined:
+            copies = [_copy_before(graph, first, part) for part in parts]
+            joined[key] = graph.bind_before(first, relax.op.concat(copies, axis=-1))
+        return joined[key]
 
     weights = concatenated([node.operands[1] for node in matmuls])
     joint = relax.op.matmul(first.operands[0].expr, weights, first.attrs.out_dtype)

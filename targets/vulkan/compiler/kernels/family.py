@@ -16,6 +16,8 @@ from targets.vulkan.compiler.kernels.tir import Expr
 from targets.vulkan.device.info import DeviceInfo
 
 Config = TypeVar("Config")
+# The attribute of a family's function, whose buffers need no compaction.
+SIZED_BUFFERS = "vulkan.sized_buffers"
 # These aliases leave the names `sizes` and `dtype` free for variables.
 shape_of = compute.sizes
 dtype_of = compute.dtype

@@ -14,9 +14,11 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from relax_passes.ir.exprs import same_shape, same_size
-from relax_passes.ir.search import find_all
+from relax_passes.ir.exprs import same_shape, same_size, variables
+from relax_passes.ir.search import contains, find_all
+from relax_passes.legalize.reshape import RESHAPE
 from targets.vulkan.compiler.kernels.operands import Indices
+from targets.vulkan.compiler.kernels.reshapes import source_indices
 from targets.vulkan.compiler.kernels.tir import Buffer, Expr, index
 
 Reader = Callable[[Indices], Expr]
@@ -76,6 +78,11 @@ class Formula:
         reductions = [buffer for buffer, stage in stages.items() if stage.initial is not None]
         if output not in stages or any(buffer in stages for buffer in inputs) or len(reductions) > 1:
             return None
+        if RESHAPE in func.attrs and len(inputs) == 1:
+            axes = stages[output].axes
+            stages[output] = Stage(
+                axes, _load(inputs[0], source_indices(axes, output.shape, inputs[0].shape))
+            )
         formula = cls(tuple(inputs), output, stages)
         return formula if not reductions or formula._reads_only_at_own_indices(reductions[0]) else None
 
@@ -128,6 +135,16 @@ class Formula:
     def is_index_map(self) -> bool:
         """Whether the formula only moves, widens or pads elements, and so is cheap to repeat in a loader."""
         return self.reduction is None and _only_moves(self._flattened)
+
+    @cached_property
+    def divides_by_symbol(self) -> bool:
+        """Whether it divides an index by a symbolic size, which takes a device dozens of instructions."""
+        axes = set(self.stages[self.output].axes)
+
+        def is_slow(division: Expr) -> bool:
+            return not isinstance(division.b, tirx.IntImm) and not axes.isdisjoint(variables(division.a))
+
+        return contains(self._flattened, (tirx.FloorDiv, tirx.FloorMod, tirx.Div, tirx.Mod), is_slow)
 
 
 def _only_moves(value: Expr) -> bool:

@@ -1,94 +1,59 @@
-"""Splits TIR functions into kernels and host code, and turns the host code into steps."""
+"""Builds a TIR function into a routine: its kernels become SPIR-V, and its host code becomes steps."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import cache
 
 import tvm
-import tvm_ffi
 from tvm import tirx
 
+from targets.vulkan.compiler.planning.lowering import lower
+from targets.vulkan.compiler.planning.routine import Routine
 from targets.vulkan.compiler.planning.scope import Names, SymbolTable, byte_size
-from targets.vulkan.compiler.planning.values import PlanTensor
-from targets.vulkan.compiler.spirv.codegen import emit_kernel
+from targets.vulkan.compiler.spirv.codegen import emit
 from targets.vulkan.compiler.target import to_target
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.errors import UnsupportedError
-from targets.vulkan.plan.expression import Expr, apply
+from targets.vulkan.plan.expression import apply
 from targets.vulkan.plan.kernel import Kernel
 from targets.vulkan.plan.steps import Allocate, Branch, Dispatch, Let, Loop, Prefer, Step
 
-# Left out of TVM's TIR pipeline. The first would bury the host code in calling convention. The others
-# run on the kernels alone: they would otherwise move float arithmetic to the host, or need the first.
-_PACK_ARGUMENTS = "tirx.MakePackedAPI"
-_KERNEL_PASSES = [
-    tirx.transform.CommonSubexprElim(),
-    tirx.transform.FP8StorageLegalize(),
-    tirx.transform.BF16StorageLegalize(),
-]
 
+def build_routine(name: str, func: tirx.PrimFunc, device: DeviceInfo) -> Routine:
+    host_code, device_code = lower(name, func, to_target(device).with_host("llvm"))
+    scope, names = SymbolTable(), Names()
+    kernels: list[Kernel] = []
 
-class Functions:
-    """The TIR functions of a module. Each is built when first called, and equal kernels once."""
+    def declare(variable: tvm.ir.Expr) -> str | None:
+        if isinstance(variable, tirx.Var) and variable not in scope.values:
+            scope.values[variable] = names.fresh(variable.name)
+        return scope.values.get(variable)
 
-    def __init__(self, mod: tvm.IRModule, device: DeviceInfo, names: Names) -> None:
-        self.kernels: list[Kernel] = []
-        self._mod, self._device, self._names = mod, device, names
-        self._target = to_target(device).with_host("llvm")
-        self._host_code: dict[str, tirx.PrimFunc] = {}
-        self._device_code: dict[str, tirx.PrimFunc] = {}
-        self._kernel_by_name: dict[str, int] = {}
-        self._kernel_by_code: dict[tuple[tvm_ffi.StructuralKey, DeviceInfo], int] = {}
+    def declare_param(param: tirx.Var) -> tuple[str | None, ...]:
+        sizes = [*param.ty.shape, param.ty.elem_offset] if tirx.is_buffer_var(param) else []
+        return tuple(map(declare, [param, *sizes]))
 
-    def call(self, name: str, arguments: Sequence[PlanTensor | Expr], source: int) -> list[Step]:
-        if name not in self._host_code:
-            self._host_code[name] = self._build(name)
-        func, scope = self._host_code[name], SymbolTable()
-        for param, argument in zip(func.params, arguments, strict=True):
-            if isinstance(argument, PlanTensor):
-                scope.values[param] = argument.buffer
-                scope.match([*param.ty.shape, param.ty.elem_offset], [*argument.shape, 0])
-            else:
-                scope.values[param] = argument
-        return _HostCode(scope, self._names, self._kernel, source, self._device).steps(func.body)
+    @cache
+    def find_kernel(kernel_name: str, device: DeviceInfo) -> int:
+        kernels.append(emit(kernel_name, device_code[kernel_name], device))
+        return len(kernels) - 1
 
-    def _build(self, name: str) -> tirx.PrimFunc:
-        mod = tvm.IRModule({name: self._mod[name].with_attr("global_symbol", name)})
-        lower, _, finalize = tirx.get_tir_pipeline("default")
-        skipped = [_PACK_ARGUMENTS, *(step.info.name for step in _KERNEL_PASSES)]
-        with tvm.transform.PassContext(
-            disabled_pass=skipped, config=tvm.transform.PassContext.current().config
-        ):
-            mod = lower(tirx.transform.BindTarget(self._target)(mod))
-        kernels = tirx.transform.Filter(lambda func: "tirx.kernel_launch_params" in func.attrs)(mod)
-        kernels = tvm.transform.Sequential([*_KERNEL_PASSES, finalize()])(kernels)
-        self._device_code |= {variable.name_hint: func for variable, func in kernels.functions.items()}
-        return mod[name]
-
-    def _kernel(self, name: str, device: DeviceInfo) -> int:
-        if name not in self._kernel_by_name:
-            func = self._device_code.pop(name)
-            code = tvm_ffi.StructuralKey(func.without_attr("global_symbol")), device
-            if code not in self._kernel_by_code:
-                self.kernels.append(emit_kernel(name, func, device))
-                self._kernel_by_code[code] = len(self.kernels) - 1
-            self._kernel_by_name[name] = self._kernel_by_code[code]
-        return self._kernel_by_name[name]
+    params = tuple(map(declare_param, host_code.params))
+    steps = _HostCode(scope, names, find_kernel, device).steps(host_code.body)
+    return Routine(name, params, tuple(kernels), tuple(steps))
 
 
 class _HostCode:
-    """One call of one host function."""
-
     def __init__(
         self,
         scope: SymbolTable,
         names: Names,
         find_kernel: Callable[[str, DeviceInfo], int],
-        source: int,
         device: DeviceInfo,
     ) -> None:
         self._device = device
-        self._scope, self._names, self._find_kernel, self._source = scope, names, find_kernel, source
+        self._scope, self._names, self._find_kernel = scope, names, find_kernel
 
     def steps(self, statement: tirx.Stmt | None) -> list[Step]:
         scope, translate = self._scope, self._scope.translate
@@ -123,7 +88,7 @@ class _HostCode:
             name, *arguments = statement.value.args
             buffers = tuple(self._buffer(a) for a in arguments if not tvm.ir.is_prim_expr(a))
             numbers = tuple(translate(a) for a in arguments if tvm.ir.is_prim_expr(a))
-            return [Dispatch(self._find_kernel(name.value, self._device), buffers, numbers, self._source)]
+            return [Dispatch(self._find_kernel(name.value, self._device), buffers, numbers, source=0)]
         raise UnsupportedError(
             f"A TIR function has a {type(statement).__name__} outside its kernels, which a plan cannot run. "
             "Bind it to threads, or build with tvm.compile and vulkan.pipeline."
@@ -137,7 +102,7 @@ class _HostCode:
                 f"A TIR function calls {name.value} outside its kernels, which a plan cannot do."
             )
         device = self._device.with_tensor_cores(self._device.optional_mma_shapes[int(arguments[0])])
-        better = _HostCode(self._scope, self._names, self._find_kernel, self._source, device)
+        better = _HostCode(self._scope, self._names, self._find_kernel, device)
         return Prefer(tuple(better.steps(choice.then_case)), tuple(self.steps(choice.else_case)))
 
     def _define(self, variable: tirx.Var) -> str:

@@ -10,7 +10,7 @@ import tvm
 from tvm import relax
 
 from relax_passes.ir.run_time import Check
-from targets.vulkan.compiler.planning.host_code import Functions
+from targets.vulkan.compiler.planning.functions import Functions
 from targets.vulkan.compiler.planning.scope import Names, SymbolTable, byte_size
 from targets.vulkan.compiler.planning.values import (
     Number,
@@ -49,7 +49,7 @@ def read_plan(
     function: str = "main",
 ) -> tuple[Plan, dict[str, np.ndarray]]:
     """The plan, and the weights that it uses. `weights` are those after the inputs, with tuples flat."""
-    main, reader = mod[function], _Reader(mod, device)
+    main, reader = mod[function], _Reader(mod, Functions(mod, function, device, progress))
     params = list(main.params)
     inputs = tuple(map(reader.declare_input, params, input_names))
     unread = iter(weights)
@@ -57,10 +57,9 @@ def read_plan(
         reader.match(param, param.ty, reader.add_weight(param.name, unread, param.ty))
     inputs = tuple(map(reader.finish_input, params, inputs))
 
-    bindings = [binding for block in main.body.blocks for binding in block.bindings]
-    for done, binding in enumerate(bindings):
-        progress(f"Emitting kernels ({done}/{len(bindings)})")
-        reader.bind(binding)
+    for block in main.body.blocks:
+        for binding in block.bindings:
+            reader.bind(binding)
 
     results = list(flatten(reader.value(main.body.body)))
     outputs = tuple(as_port(name, value) for name, value in zip(output_names, results, strict=True))
@@ -83,12 +82,12 @@ def _declared_sizes(ty: tvm.ir.Type) -> Sequence[tvm.ir.Expr] | None:
 
 
 class _Reader:
-    def __init__(self, mod: tvm.IRModule, device: DeviceInfo) -> None:
+    def __init__(self, mod: tvm.IRModule, functions: Functions) -> None:
         self._mod = mod
         self._names = Names()
         self._scope = SymbolTable()
         self._values: dict[tvm.ir.Expr, PlanValue] = {}
-        self.functions = Functions(mod, device, self._names)
+        self.functions = functions
         self.steps: list[Step] = []
         self.sources: list[Source] = []
         # By the variable that holds each one's tuple.
@@ -295,7 +294,7 @@ class _Reader:
         attrs = self._mod[name].attrs or {}
         operators = tuple(map(str, attrs.get("vulkan.operators", ())))
         self.sources.append(Source(name, operators, int(attrs.get("vulkan.flops", 0))))
-        self.steps += self.functions.call(name, [*arguments, *fresh], len(self.sources) - 1)
+        self.steps += self.functions.call(name, [*arguments, *fresh], self._names, len(self.sources) - 1)
         return list(results) if several else results[0]
 
     def _allocate(self, hint: str, ty: relax.TensorType) -> PlanTensor:

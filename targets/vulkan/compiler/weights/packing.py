@@ -7,11 +7,13 @@ unpacking is an index map that folds into the kernel's loads.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import tvm
 from tvm import relax, te
 
 from relax_passes.ir.rewrite import Graph, Node, function_pass
+from relax_passes.ir.rewrite.repeats import RepeatedCalls
 from relax_passes.operators.grouped_weights import Grouping, encode_groups, fit_groups
 from targets.vulkan.compiler.graph.ahead_of_time import WeightSource, has_fixed_weight, known_ahead
 from targets.vulkan.compiler.graph.products import is_product, is_table_lookup
@@ -61,6 +63,7 @@ class _Packer:
         self._stored: dict[tuple[object, ...], tuple[Plain | Grouped, list[relax.Expr]]] = {}
         self._tables: set[relax.Expr] = set()
         self._quantized: list[Node] = []
+        self._repeated = RepeatedCalls()
 
     def pack_all(self) -> None:
         graph = self._graph
@@ -132,7 +135,13 @@ class _Packer:
             )
 
         attributes = {ZERO_PADDED_SHAPE: [encoding.panels.padded_shape[axis] for axis in source.order]}
-        call = self._graph.builder.call_te(unpack, *stored, primfunc_attrs=attributes | encoding.attributes)
+        call = self._repeated.call(
+            (encoding, weight.dtype, *source.order),
+            stored,
+            lambda: self._graph.builder.call_te(
+                unpack, *stored, primfunc_attrs=attributes | encoding.attributes
+            ),
+        )
         return self._graph.bind_before(place, call)
 
     def _store(
@@ -140,7 +149,7 @@ class _Packer:
     ) -> tuple[Plain | Grouped, list[relax.Expr]]:
         root = source.root
         builder = self._graph.builder
-        shape = shape_of(source.root.expr)
+        shape = tuple(shape_of(source.root.expr))
         widest, load_bits = _PANEL[self._device.device_class]
 
         def bind(value: relax.Expr) -> relax.Expr:
@@ -163,7 +172,8 @@ class _Packer:
             # A weight that no GEMM kernel reads keeps neighbouring output channels adjacent.
             encoding, parts = Plain(panels(tvm.DataType(root.dtype).bits if pads_k else 32)), [root.expr]
         packed = [
-            bind(builder.call_te(pack, part)) for pack, part in zip(encoding.packers, parts, strict=True)
+            bind(self._repeated.call((encoding, pack.__name__), [part], partial(builder.call_te, pack, part)))
+            for pack, part in zip(encoding.packers, parts, strict=True)
         ]
         return encoding, [bind(relax.op.builtin.stop_lift_params(tensor)) for tensor in packed]
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from tvm import te, tirx
 
@@ -11,18 +12,33 @@ from targets.vulkan.compiler.kernels.operands import Indices
 from targets.vulkan.compiler.kernels.tir import LANES, Expr, ceil_div, round_up
 
 
+@dataclass(frozen=True)
 class Panels:
     """The packed layout [panel, other axes, K, column within the panel, inner]. `inner` runs along K."""
 
-    def __init__(
-        self, shape: Sequence[int], n_axis: int, k_axis: int, pads_k: bool, widest: int, k_per_load: int
-    ) -> None:
-        self.shape, self._n_axis, self.k_axis, self.k_per_load = shape, n_axis, k_axis, k_per_load
-        self._width = min(widest, round_up(shape[n_axis], 2 * LANES))
-        self._middle = [axis for axis in range(len(shape)) if axis not in (n_axis, k_axis)] + [k_axis]
-        self.padded_shape = replaced(shape, n_axis, round_up(shape[n_axis], self._width))
-        if pads_k:
-            self.padded_shape[k_axis] = round_up(shape[k_axis], max(LANES, k_per_load))
+    shape: tuple[int, ...]
+    n_axis: int
+    k_axis: int
+    pads_k: bool
+    widest: int
+    k_per_load: int
+
+    @property
+    def _width(self) -> int:
+        return min(self.widest, round_up(self.shape[self.n_axis], 2 * LANES))
+
+    @property
+    def _middle(self) -> list[int]:
+        return [axis for axis in range(len(self.shape)) if axis not in (self.n_axis, self.k_axis)] + [
+            self.k_axis
+        ]
+
+    @property
+    def padded_shape(self) -> list[int]:
+        padded = replaced(self.shape, self.n_axis, round_up(self.shape[self.n_axis], self._width))
+        if self.pads_k:
+            padded[self.k_axis] = round_up(self.shape[self.k_axis], max(LANES, self.k_per_load))
+        return padded
 
     def pack(self, step: int, inner: int, element: Callable[[Indices, Expr], Expr]) -> te.Tensor:
         """The packed tensor, with `inner` entries per `step` elements of K.
@@ -32,13 +48,13 @@ class Panels:
 
         def entry(panel: tirx.Var, *rest: tirx.Var) -> Expr:
             *middle, column, position = rest
-            at = {**dict(zip(self._middle, middle, strict=True)), self._n_axis: panel * self._width + column}
+            at = {**dict(zip(self._middle, middle, strict=True)), self.n_axis: panel * self._width + column}
             at[self.k_axis] *= step
             return element([at[axis] for axis in range(len(self.shape))], position)
 
         sizes = replaced(self.padded_shape, self.k_axis, ceil_div(self.padded_shape[self.k_axis], step))
         shape = [
-            sizes[self._n_axis] // self._width,
+            sizes[self.n_axis] // self._width,
             *(sizes[axis] for axis in self._middle),
             self._width,
             inner,
@@ -46,7 +62,7 @@ class Panels:
         return te.compute(shape, lambda *at: entry(*at), name="packed")
 
     def load(self, packed: te.Tensor, step: int, at: Indices, position: Expr) -> Expr:
-        at, column = replaced(at, self.k_axis, at[self.k_axis] // step), at[self._n_axis]
+        at, column = replaced(at, self.k_axis, at[self.k_axis] // step), at[self.n_axis]
         return packed(
             column // self._width, *(at[axis] for axis in self._middle), column % self._width, position
         )

@@ -28,23 +28,27 @@ def check_constants(graph: Graph, narrowed: Sequence[Node], precision: Precision
             raise _refusal(precision)
 
 
-def check_prepared(
-    weights: Sequence[np.ndarray], prepared: Sequence[np.ndarray], precision: Precision
-) -> None:
-    """Check the prepared weights for overflow.
+def check_weights(weights: Sequence[np.ndarray], precision: Precision) -> bool:
+    """Check the model's own weights, and say whether an infinity in the prepared ones is theirs.
 
-    An infinity is accepted, as in a mask, if the model already had one and nothing else that could overflow.
+    It is, as in a mask, if the model already has one and nothing else that could overflow.
     """
-    # Folding a norm into a weight may make it tiny. Quantized weights' scales are small as a rule.
-    folded = [array for array in prepared if array.dtype == np.float16 and precision.weight_bits is None]
-    _warn_of_tiny([*(array for array in weights if array.dtype == np.float32), *folded], precision)
-    if all(np.isfinite(array).all() for array in prepared if array.dtype == np.float16):
-        return
+    _warn_of_tiny([array for array in weights if array.dtype == np.float32], precision)
     floats = [array for array in weights if array.dtype.kind == "f"]
-    may_overflow = any(_largest_finite(array) > LARGEST_HALF / 2 for array in floats if array.itemsize > 2)
     # A group's scale cannot span an infinity, so only what stays float16 is excused.
     excused = [array for array in floats if precision.weight_bits is None or array.dtype == np.float16]
-    if may_overflow or all(np.isfinite(array).all() for array in excused):
+    if all(np.isfinite(array).all() for array in excused):
+        return False
+    return all(_largest_finite(array) <= LARGEST_HALF / 2 for array in floats if array.itemsize > 2)
+
+
+def check_prepared(prepared: Sequence[np.ndarray], precision: Precision, allows_infinity: bool) -> None:
+    """Check the prepared weights for overflow."""
+    halves = [array for array in prepared if array.dtype == np.float16]
+    # Folding a norm into a weight may make it tiny. Quantized weights' scales are small as a rule.
+    if precision.weight_bits is None:
+        _warn_of_tiny(halves, precision)
+    if not allows_infinity and not all(np.isfinite(array).all() for array in halves):
         raise _refusal(precision)
 
 

@@ -5,7 +5,7 @@ import pytest
 from tvm.relax import op
 
 from targets.vulkan.device.info import DeviceClass
-from tests.vulkan.graphs import assert_matches, compile_graph, device_as, random
+from tests.vulkan.graphs import assert_matches, compile_graph, device_as, dispatched, random
 
 pytestmark = pytest.mark.device
 
@@ -72,3 +72,29 @@ def test_chain_between_two_kernels(seed):
 
     model = compile_graph(network, [x], [first, weight], device_as(list(DeviceClass)[seed % 3]))
     assert_matches(model(x), expected)
+
+
+@pytest.mark.one_driver
+@pytest.mark.parametrize(
+    ("shape", "stays_in_the_product"),
+    [
+        (lambda a, b: (a * 6, b, 4), True),
+        (lambda a, b: (a, 2, 1, 3, b * 2, 2), True),
+        (lambda a, b: (a, b, 6, 4), False),
+        (lambda a, b: (b * a, 24), False),
+    ],
+)
+def test_a_reshape_of_symbolic_sizes_divides_only_where_it_must(shape, stays_in_the_product):
+    """A division by a symbolic size is kept out of a product's main loop."""
+    weight = random(shape(1, 1)[-1], 8)
+
+    def network(x, weight):
+        a, _, b, _ = x.ty.shape.values
+        return op.matmul(op.reshape(op.flip(x, 3), shape(a, b)), weight)
+
+    model = compile_graph(network, [random(2, 6, 5, 4)], [weight], shapes=[("a", 6, "b", 4)])
+    for a, b in [(2, 5), (1, 1), (3, 7)]:
+        x = random(a, 6, b, 4)
+        assert_matches(model(x), x[..., ::-1].reshape(shape(a, b)) @ weight)
+    product = next(operators for operators in dispatched(model, x) if "matmul" in operators)
+    assert ("reshape" in product) == stays_in_the_product
