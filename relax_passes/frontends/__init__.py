@@ -1,6 +1,6 @@
 """Importers: from another framework's model to a Relax module in the form that the passes expect."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import tvm
@@ -18,6 +18,8 @@ class Imported:
     weights: list[np.ndarray]
     input_names: list[str]
     output_names: list[str]
+    # For reports: by a variable's name, the model's name for the node whose result it is.
+    node_names: dict[str, str] | None = field(default=None, kw_only=True)
 
 
 class NeedsValues(Error):

@@ -1,6 +1,6 @@
 """The steps of building `main` that are the same for every importer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
 
 import tvm
 from tvm import relax
@@ -24,6 +24,17 @@ def build_body(builder: relax.BlockBuilder, emit: Callable[[], Expr], is_dataflo
     finally:
         block = builder._end_block()
     return builder.normalize(relax.SeqExpr([block], result))
+
+
+def name_bindings(
+    builder: relax.BlockBuilder, names: MutableMapping[str, str], result: Var, node: str
+) -> None:
+    """Note in `names` that `node` made `result`, and all that it is computed from and that has no node yet."""
+    pending = [result]
+    while pending:
+        if (var := pending.pop()).name not in names and (value := builder.lookup_binding(var)) is not None:
+            names[var.name] = node
+            pending += [argument for argument in getattr(value, "args", ()) if isinstance(argument, Var)]
 
 
 def one_or_tuple(results: Sequence[Expr]) -> Expr:

@@ -16,7 +16,7 @@ from tvm.ir import Expr, Var
 from relax_passes.errors import Error
 from relax_passes.frontends import Imported, NeedsValues
 from relax_passes.frontends.arguments import Shapes
-from relax_passes.frontends.building import build_body, build_module, one_or_tuple
+from relax_passes.frontends.building import build_body, build_module, name_bindings, one_or_tuple
 from relax_passes.frontends.messages import node_failure, reason
 from relax_passes.frontends.onnx import schemas, survey
 from relax_passes.frontends.onnx.context import Context, NeedsBranches
@@ -72,6 +72,7 @@ class _Importer:
         self._context = Context(inputs, allows_branches)
         self._functions = survey.local_functions(model)
         self._conversions = 0
+        self._node_names: MutableMapping[str, str] = {}
 
     def build(self, fixed: Mapping[str, np.ndarray], initializers: Initializers) -> Imported:
         context, graph, builder = self._context, self._model.graph, self._context.builder
@@ -89,7 +90,8 @@ class _Importer:
             builder, inputs, [var for _, var in context.weights.values()], body, is_dataflow
         )
         weights = [array for array, _ in context.weights.values()]
-        return Imported(module, weights, list(self._inputs), [output.name for output in graph.output])
+        outputs = [output.name for output in graph.output]
+        return Imported(module, weights, list(self._inputs), outputs, node_names=dict(self._node_names))
 
     def _output(self, declared: onnx.ValueInfoProto, value: OnnxValue) -> Expr:
         if not isinstance(value, np.ndarray | Expr):
@@ -121,6 +123,9 @@ class _Importer:
                 breach = None if isinstance(error, Error) else self._breach(proto, scope)
                 raise node_failure(subject, breach or error) from error
             scope.values.update(zip(proto.output, results, strict=False))
+            for result in results:
+                if isinstance(result, Var):
+                    name_bindings(self._context.builder, self._node_names, result, str(node_name(proto)))
 
     def _breach(self, proto: onnx.NodeProto, scope: _Namespace) -> Error | None:
         return schemas.breach_of(proto, [scope.look_up(name) for name in proto.input], scope.opsets)
@@ -169,5 +174,9 @@ class _Importer:
     ) -> list[OnnxValue]:
         values = {**dict.fromkeys(function.input), **dict(zip(function.input, inputs, strict=False))}
         scope = _Namespace(values, {**caller.opsets, **schemas.opsets_of(function.opset_import)})
+        # The body's nodes count as the node that calls it.
+        outer_names = self._node_names
+        self._node_names = ChainMap({}, outer_names)
         self._convert_nodes((schemas.bound(node, attributes) for node in function.node), scope)
+        self._node_names = outer_names
         return [values.get(name) for name in function.output]

@@ -16,7 +16,13 @@ from tvm.ir import Expr, Var
 from relax_passes.errors import Error, InternalError
 from relax_passes.frontends import Imported
 from relax_passes.frontends.arguments import Shapes
-from relax_passes.frontends.building import MAX_CONSTANT_SIZE, build_body, build_module, one_or_tuple
+from relax_passes.frontends.building import (
+    MAX_CONSTANT_SIZE,
+    build_body,
+    build_module,
+    name_bindings,
+    one_or_tuple,
+)
 from relax_passes.frontends.messages import node_failure, reason, unsupported_operators
 from relax_passes.frontends.torch.arrays import dtype_name, to_array
 from relax_passes.frontends.torch.complex_tensors import ComplexTensor, has_complex_numbers
@@ -60,7 +66,13 @@ def import_program(program: Program, shapes: Shapes | None = None) -> Imported:
     importer = _Importer(program)
     inputs = input_variables(program.inputs, shapes or {}, importer.symbols)
     module, weights = importer.build(inputs)
-    return Imported(module, list(map(to_array, weights)), list(inputs), list(program.outputs))
+    return Imported(
+        module,
+        list(map(to_array, weights)),
+        list(inputs),
+        list(program.outputs),
+        node_names=importer.node_names,
+    )
 
 
 class _Importer:
@@ -71,6 +83,7 @@ class _Importer:
         self._constants: dict[int, Expr | ComplexTensor] = {}  # by the tensor's id
         self._known: dict[Expr, torch.Tensor] = {}
         self._shared: dict[Any, Any] = {}
+        self.node_names: dict[str, str] = {}
 
     def build(self, inputs: Mapping[str, Var]) -> tuple[tvm.IRModule, list[torch.Tensor]]:
         program, builder, symbols = self._program, self._builder, self.symbols
@@ -127,6 +140,7 @@ class _Importer:
                     values[node] = self._checked(node, self._convert_cond(node, values))
                 elif self._is_operator(node):
                     values[node] = self._checked(node, self._convert_operator(node, values))
+                    self._name_results(node, values[node])
                 elif node.target is operator.getitem and node not in self._folded:
                     values[node] = values[node.args[0]][node.args[1]]
             except Exception as error:  # TVM raises every kind
@@ -136,6 +150,14 @@ class _Importer:
                 cause = reason(error).rstrip(".")
                 raise UnsupportedNodes(str(failure), {node: f"{node.target} ({cause})"}) from error
         return [self._output(module.graph.output_node(), output, values) for output in outputs]
+
+    def _name_results(self, node: fx.Node, results: Any) -> None:
+        """A node is named by the path of its innermost module, and then its own name."""
+        paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values() if path]
+        for result in results.values() if isinstance(results, dict) else [results]:
+            for part in (result.real, result.imag) if isinstance(result, ComplexTensor) else [result]:
+                if isinstance(part, Var):
+                    name_bindings(self._builder, self.node_names, part, "/".join([*paths[-1:], node.name]))
 
     def _convert_operator(self, node: fx.Node, values: _Values) -> Any:
         arguments = [

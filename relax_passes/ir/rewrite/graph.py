@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from tvm import relax
 from tvm.ir import Call, Expr, GenericConst, Type, Var
 
+from relax_passes.ir import provenance
 from relax_passes.ir.exprs import op_name, same_type, substitute, variables, with_type
 from relax_passes.ir.rewrite import constants
 from relax_passes.ir.rewrite.node import Block, Body, Node
@@ -75,7 +76,8 @@ class Graph:
         self._link(node, value)
         if node.op == "alias":
             self._skip_alias(node)
-        self._remove_unused(old_reads)
+        removed = self._remove_unused(old_reads)
+        provenance.inherit(node.var, *(each.var for each in reversed(removed)), node.var)
         self.is_changed = True
 
     def bind_before(self, place: Node, expr: Expr) -> Expr:
@@ -124,6 +126,7 @@ class Graph:
             node = Node("", var, cast_type=cast_type, block=place.block, region=place.region)
             self._nodes[var] = node
             self._link(node, value)
+            provenance.inherit(var, place.var)
             place.inserted.append(node)
             self.is_changed = True
 
@@ -202,7 +205,8 @@ class Graph:
             reader.reads = []
         return released
 
-    def _remove_unused(self, candidates: list[Node]) -> None:
+    def _remove_unused(self, candidates: list[Node]) -> list[Node]:
+        removed = []
         while candidates:
             node = candidates.pop()
             if not node.is_removable:
@@ -210,7 +214,9 @@ class Graph:
             # An alias that nothing reads must not keep a fused intermediate alive.
             if next(node.consumers(), None) is None:
                 node.is_removed = True
+                removed.append(node)
                 candidates += [*node.users, *self._unlink(node)]
+        return removed
 
     def _skip_alias(self, node: Node) -> None:
         """Makes the users read the value itself, unless the alias is what lets it out of its block."""

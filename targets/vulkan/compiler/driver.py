@@ -12,6 +12,7 @@ from tvm.relax.backend.gpu_generic import pipeline as stock_pipeline
 
 import relax_passes as rp
 from relax_passes.frontends import Imported
+from relax_passes.ir import provenance
 from relax_passes.ir.exprs import fixed_bytes
 from relax_passes.ir.rewrite import collector_paused, reusing_graphs
 from relax_passes.legalize.index_checks import CheckIndices
@@ -49,18 +50,19 @@ def compile_plan(
     With `consume`, `imported` loses its weights, and each is freed as soon as it has been prepared.
     """
     main = {"main": (imported.input_names, imported.output_names)}
-    (compiled,) = compile_functions(
-        imported.module,
-        imported.weights,
-        main,
-        device,
-        progress,
-        baseline,
-        precision,
-        typical,
-        winograd,
-        consume,
-    )
+    with provenance.tracking(imported.module["main"], imported.node_names):
+        (compiled,) = compile_functions(
+            imported.module,
+            imported.weights,
+            main,
+            device,
+            progress,
+            baseline,
+            precision,
+            typical,
+            winograd,
+            consume,
+        )
     return compiled
 
 

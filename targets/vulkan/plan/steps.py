@@ -151,6 +151,10 @@ class Source:
     operators: tuple[str, ...]
     # 0 where it is unknown.
     flops: int
+    # The nodes that it computes, as the model names them.
+    nodes: tuple[str, ...] = ()
+    # The bytes that it moves, if that is less than its tensors hold. 0 where it is unknown.
+    bytes: int | None = None
 
 
 @dataclass(frozen=True)

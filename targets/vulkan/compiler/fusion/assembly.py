@@ -17,6 +17,7 @@ from relax_passes.ir.search import contains
 from relax_passes.ir.statements import variable
 from relax_passes.operators.grouped_weights import Grouping
 from targets.vulkan.compiler.fusion.grouping import Group, is_immediate
+from targets.vulkan.compiler.fusion.traffic import bytes_moved
 from targets.vulkan.compiler.kernels.family import SIZED_BUFFERS, Anchor, dtype_of, shape_of
 from targets.vulkan.compiler.kernels.operands import Indices, Operand, Result, buffer_operand, storage_order
 from targets.vulkan.compiler.kernels.quantized import QuantizedWeight
@@ -111,6 +112,8 @@ class GroupKernel:
         flops = fixed(self.anchor.flops)
         func = func.with_attr("vulkan.operators", [operator.name for operator in self.group.operators])
         func = func.with_attr("vulkan.flops", flops if isinstance(flops, int) else 0)
+        if (moved := bytes_moved(self.group)) is not None:
+            func = func.with_attr("vulkan.bytes", moved)
         func = func.with_attr(SIZED_BUFFERS, True)
         if (from_shapes or scalars) and not self._has_wide_values(body):
             # TVM narrows only the indices that it can bound, and 64-bit division is slow on any GPU.

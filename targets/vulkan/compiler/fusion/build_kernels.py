@@ -10,6 +10,7 @@ import numpy as np
 import tvm
 from tvm import relax, tirx
 
+from relax_passes.ir import provenance
 from relax_passes.ir.exprs import same_size
 from relax_passes.ir.multi_dispatch import MULTI_DISPATCH
 from relax_passes.ir.rewrite import Graph, function_pass
@@ -33,6 +34,8 @@ def BuildKernels(
     def edit(_name: str, graph: Graph) -> None:
         hints = SizeHints.for_inputs((param.var for param in graph.params), typical)
         kernels = group_kernels(graph, device, hints)
+        provenance.fill_gaps(node.var for node in graph.body.nodes() if node.var is not None)
+        nodes = [_nodes_of(kernel.group) for kernel in kernels]
         # All are built before the graph changes under them.
         keys = list(map(kernel_key, kernels))
         built: dict[Hashable, tuple[tvm.ir.GlobalVar, list[Any]]] = {}
@@ -41,8 +44,9 @@ def BuildKernels(
                 func, scalars = kernel.build(choose(kernel, device, hints, records))
                 built[key] = graph.builder.add_func(func, kernel.name), scalars
         stored: dict[relax.Expr, relax.Var] = {}
-        for kernel, key in zip(kernels, keys, strict=True):
+        for kernel, key, names in zip(kernels, keys, nodes, strict=True):
             _replace_group(graph, kernel, *built[key], stored)
+            provenance.assign(stored.get(kernel.result, kernel.result), names)
 
     return function_pass("BuildKernels", edit)
 
@@ -69,6 +73,12 @@ def RefuseUnscheduled() -> tvm.transform.Pass:
         return mod
 
     return tvm.transform.module_pass(check, opt_level=0, name="RefuseUnscheduled")
+
+
+def _nodes_of(group: Group) -> tuple[str, ...]:
+    """The model's nodes in a group. Index maps come last, since they say least about it."""
+    operators = sorted(group.operators, key=lambda operator: operator.node.var in group.maps)
+    return provenance.nodes_of(*(operator.node.var for operator in operators))
 
 
 def _is_unscheduled(func: Any) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import tvm
 from tvm import relax
 
+from relax_passes.ir import provenance
 from relax_passes.ir.exprs import substitute
 from relax_passes.ir.rewrite import Graph, Node, function_pass
 from targets.vulkan.compiler.graph.ahead_of_time import WeightSource, known_ahead
@@ -87,9 +88,12 @@ def _join(graph: Graph, matmuls: list[Node], is_known: _Known, joined: _Joined) 
     if biases:
         joint = relax.op.add(joint, concatenated([vector for _, vector in biases]))
     joint, start = graph.bind_before(first, joint), 0
-    for node in [addition for addition, _ in biases] or matmuls:
+    additions = [addition for addition, _ in biases]
+    provenance.inherit(joint, *(node.var for node in (*matmuls, *additions)))
+    for node in additions or matmuls:
         end = start + (node.shape or [])[-1]
         graph.replace(node, relax.op.strided_slice(joint, [node.ndim - 1], [start], [end]))
+        provenance.assign(node.var, ())
         start = end
 
 

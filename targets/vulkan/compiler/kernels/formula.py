@@ -132,6 +132,17 @@ class Formula:
         return frozenset(i for i, buffer in enumerate(self.inputs) if self._reads_only_at_own_indices(buffer))
 
     @cached_property
+    def load_counts(self) -> list[int]:
+        """For each input, the most loads that one element of the output takes."""
+        sources = [load.source for load in loads_in(self._flattened)]
+        return [sum(source.same_as(buffer) for source in sources) for buffer in self.inputs]
+
+    @cached_property
+    def is_gather(self) -> bool:
+        """Whether it takes indices from data, and so may leave most of an input unread."""
+        return any(loads_in(at) for load in loads_in(self._flattened) for at in load.indices)
+
+    @cached_property
     def is_index_map(self) -> bool:
         """Whether the formula only moves, widens or pads elements, and so is cheap to repeat in a loader."""
         return self.reduction is None and _only_moves(self._flattened)

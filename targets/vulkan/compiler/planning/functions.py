@@ -24,7 +24,7 @@ from targets.vulkan.plan.kernel import Kernel
 from targets.vulkan.plan.steps import Step
 
 # These describe a function for reports, and do not change its code.
-_REPORT_ATTRIBUTES = ("vulkan.operators", "vulkan.flops")
+_REPORT_ATTRIBUTES = ("vulkan.operators", "vulkan.flops", "vulkan.bytes")
 
 
 class Functions:

@@ -9,6 +9,7 @@ import numpy as np
 import tvm
 from tvm import relax
 
+from relax_passes.ir import provenance
 from relax_passes.ir.run_time import Check
 from targets.vulkan.compiler.planning.functions import Functions
 from targets.vulkan.compiler.planning.scope import Names, SymbolTable, byte_size
@@ -90,6 +91,8 @@ class _Reader:
         self.functions = functions
         self.steps: list[Step] = []
         self.sources: list[Source] = []
+        # The variable whose value is being read.
+        self._bound: relax.Var | None = None
         # By the variable that holds each one's tuple.
         self._checks: dict[tvm.ir.Expr, Check] = {}
         self.weights: dict[str, np.ndarray] = {}
@@ -165,6 +168,7 @@ class _Reader:
             if is_cast:
                 self._check(check)
             return
+        self._bound = binding.var
         value = self.value(binding.value)
         if is_cast:
             self.match(binding.var, binding.ty, value)
@@ -293,7 +297,9 @@ class _Reader:
 
         attrs = self._mod[name].attrs or {}
         operators = tuple(map(str, attrs.get("vulkan.operators", ())))
-        self.sources.append(Source(name, operators, int(attrs.get("vulkan.flops", 0))))
+        flops, moved = int(attrs.get("vulkan.flops", 0)), attrs.get("vulkan.bytes")
+        nodes = provenance.nodes_of(self._bound)
+        self.sources.append(Source(name, operators, flops, nodes, None if moved is None else int(moved)))
         self.steps += self.functions.call(name, [*arguments, *fresh], self._names, len(self.sources) - 1)
         return list(results) if several else results[0]
 

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -14,6 +15,8 @@ from targets.vulkan.tools.cli.job import Job
 from targets.vulkan.tools.inspection import profiler
 from targets.vulkan.tools.inspection.limits import measure_limits
 from targets.vulkan.tools.inspection.report import page
+
+_MAX_NODES_SHOWN = 2
 
 
 def profile(
@@ -65,15 +68,16 @@ def profile(
         (
             row.name,
             " ".join(row.operators),
+            _some(row.nodes),
             row.dispatches,
             f"{1e3 * row.seconds:.3f} ({row.seconds / (total or 1):.0%})",
-            _rate(row.flops, row.seconds, limits.gflops),
-            _rate(row.bytes, row.seconds, limits.gigabytes_per_second),
+            _rate(row.flops, row.seconds, limits.gflops, beyond="narrow types"),
+            _rate(row.bytes, row.seconds, limits.gigabytes_per_second, beyond="cached"),
         )
         for row in rows
     ]
     display.print_table(
-        ["kernel", "operators", "dispatches", "ms", "GFLOP/s (of limit)", "GB/s (of limit)"], table
+        ["kernel", "operators", "nodes", "dispatches", "ms", "GFLOP/s (of limit)", "GB/s (of limit)"], table
     )
     display.print_text(
         f"{1e3 * total:.2f} ms in {len(times)} dispatches on {job.device.name}, {job.device.driver}"
@@ -87,7 +91,14 @@ def profile(
     )
 
 
-def _rate(amount: int, seconds: float, limit: float) -> str:
-    return (
-        f"{amount / seconds / 1e9:.1f} ({amount / seconds / 1e9 / limit:.0%})" if amount and seconds else "-"
-    )
+def _some(nodes: Sequence[str]) -> str:
+    shown, others = " ".join(nodes[:_MAX_NODES_SHOWN]), len(nodes) - _MAX_NODES_SHOWN
+    return f"{shown} and {others} more" if others > 0 else shown
+
+
+def _rate(amount: int, seconds: float, limit: float, beyond: str) -> str:
+    """The rate against its limit. Past that, the limit did not apply, and `beyond` says why."""
+    if not amount or not seconds:
+        return "-"
+    rate = amount / seconds / 1e9
+    return beyond if rate > limit else f"{rate:.1f} ({rate / limit:.0%})"

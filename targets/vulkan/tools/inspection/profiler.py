@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import Any
 
 from targets.vulkan.api.model import DispatchTime, Model
+from targets.vulkan.plan.steps import Source
 
 
 @dataclass(frozen=True)
@@ -17,11 +18,13 @@ class Row:
 
     name: str
     operators: tuple[str, ...]
+    # The nodes that the calls compute, as the model names them.
+    nodes: tuple[str, ...]
     dispatches: int
     seconds: float
-    # The FLOPs of the direct algorithm, so Winograd may seem to pass the device's limit. 0 where unknown.
+    # 0 where unknown.
     flops: int
-    # The bytes of each dispatch's tensors, each counted once per dispatch.
+    # The bytes that the dispatches read and write, each counted once per dispatch. 0 where unknown.
     bytes: int
 
 
@@ -42,10 +45,17 @@ def by_function(times: Sequence[DispatchTime]) -> list[Row]:
     rows = []
     for name, group in groupby(sorted(times, key=lambda t: t.source.name), key=lambda t: t.source.name):
         entries = list(group)
-        flops = sum({entry.call: entry.source.flops for entry in entries}.values())
-        seconds, moved = sum(entry.seconds for entry in entries), sum(entry.bytes for entry in entries)
-        rows.append(Row(name, entries[0].source.operators, len(entries), seconds, flops, moved))
+        calls = _calls(entries)
+        nodes = tuple(dict.fromkeys(node for call in calls for node in call.nodes))
+        seconds, flops = sum(entry.seconds for entry in entries), sum(call.flops for call in calls)
+        is_whole = calls[0].bytes is None
+        moved = sum(entry.bytes for entry in entries) if is_whole else sum(call.bytes or 0 for call in calls)
+        rows.append(Row(name, calls[0].operators, nodes, len(entries), seconds, flops, moved))
     return sorted(rows, key=lambda row: -row.seconds)
+
+
+def _calls(entries: Sequence[DispatchTime]) -> list[Source]:
+    return list({entry.call: entry.source for entry in entries}.values())
 
 
 def trace(times: Sequence[DispatchTime]) -> dict[str, Any]:
@@ -54,8 +64,7 @@ def trace(times: Sequence[DispatchTime]) -> dict[str, Any]:
     for entry in times:
         nanoseconds = round(1e9 * entry.seconds)
         span = {"ph": "X", "pid": 0, "tid": 0, "ts": start / 1e3, "dur": nanoseconds / 1e3}
-        events.append(
-            span | {"name": entry.kernel, "args": {"operators": entry.source.operators, "bytes": entry.bytes}}
-        )
+        about = {"operators": entry.source.operators, "nodes": entry.source.nodes, "bytes": entry.bytes}
+        events.append(span | {"name": entry.kernel, "args": about})
         start += nanoseconds
     return {"traceEvents": events}

@@ -1,3 +1,4 @@
+import importlib
 import io
 import json
 import os
@@ -9,6 +10,7 @@ import onnx
 import pytest
 
 from targets import vulkan
+from targets.vulkan.tools.inspection.limits import Limits
 from tests.processes import run_python
 from tests.vulkan.tools.cli.support import IDS, X, assert_refused, report
 
@@ -198,3 +200,13 @@ def test_control_characters_in_names_do_not_reach_the_terminal(command, line):
     _, output, errors = command(f"{line} named.onnx")
     assert (output + errors).replace("\n", "").replace("\t", "").isprintable()
     assert "\\x" in output + errors or line.startswith("explain")
+
+
+@pytest.mark.device
+@pytest.mark.one_driver
+def test_profile_gives_no_rate_beyond_a_limit(command, monkeypatch):
+    module = importlib.import_module("targets.vulkan.tools.cli.profile")
+    monkeypatch.setattr(module, "measure_limits", lambda _device: Limits(1e9, 1e-9))
+    status, output, _ = command("profile model.onnx -s x=64,4 --runs 1")
+    row = next(line for line in output.splitlines() if line.startswith("softmax"))
+    assert status == 0 and row.split()[-2:] == ["(0%)", "cached"]

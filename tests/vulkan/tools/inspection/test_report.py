@@ -50,7 +50,7 @@ def seen(tmp_path_factory):
     # "product" runs at the device's limit, where the roof bends.
     calls = [("product", "matmul", 10**8, 0.001), (HOSTILE, HOSTILE, 10**6, 0.002), ("sum", "add", 0, 0.004)]
     times = [
-        DispatchTime(HOSTILE, Source(name, (operator,), flops), seconds, call, bytes=10**7)
+        DispatchTime(HOSTILE, Source(name, (operator,), flops, (name,)), seconds, call, bytes=10**7)
         for call, (name, operator, flops, seconds) in enumerate(calls)
     ]
     about = {"model": HOSTILE, "device": HOSTILE, "driver": HOSTILE}
@@ -96,8 +96,8 @@ def test_the_plots_show_the_times(seen):
 
 
 def test_a_kernel_opens_and_closes(seen):
-    operators, tir, spirv = seen["details"]
-    assert (operators, tir) == (HOSTILE, f"# {HOSTILE}") and "OpEntryPoint" in spirv
+    operators, nodes, tir, spirv = seen["details"]
+    assert (operators, nodes, tir) == (HOSTILE, HOSTILE, f"# {HOSTILE}") and "OpEntryPoint" in spirv
     assert seen["detailsOf"] == HOSTILE and seen["closed"]
 
 

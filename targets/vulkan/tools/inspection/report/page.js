@@ -18,6 +18,9 @@ function add(parent, tag, attributes = {}, text = "") {
 
 const rate = (amount, row) => (amount && row.seconds ? amount / row.seconds / 1e9 : 0);
 const shown = (digits) => (number) => (number ? number.toFixed(digits) : "-");
+// Past a limit, that limit did not apply, and `beyond` says why.
+const within = (limit, beyond) => (number) => (number > limit ? beyond : shown(1)(number));
+const someNodes = ({ nodes }) => nodes.slice(0, 2).join(" ") + (nodes.length > 2 ? ` and ${nodes.length - 2} more` : "");
 const mainOperator = (row) =>
   row.operators.find((name) => /conv|winograd|matmul|attention|norm|softmax|pool/.test(name)) ?? row.operators[0] ?? "other";
 // The rows come slowest first, so the operators that matter get the colours.
@@ -94,11 +97,12 @@ function drawRoofline() {
 const COLUMNS = [
   ["kernel", (row) => row.name, String],
   ["operators", (row) => row.operators.join(" "), String],
+  ["nodes", someNodes, String],
   ["dispatches", (row) => row.dispatches, String],
   ["ms", (row) => 1e3 * row.seconds, shown(3)],
   ["% of time", (row) => (100 * row.seconds) / (total || 1), shown(1)],
-  ["GFLOP/s", (row) => rate(row.flops, row), shown(1)],
-  ["GB/s", (row) => rate(row.bytes, row), shown(1)],
+  ["GFLOP/s", (row) => rate(row.flops, row), within(data.limits.gflops, "narrow types")],
+  ["GB/s", (row) => rate(row.bytes, row), within(data.limits.gigabytes_per_second, "cached")],
 ];
 
 function toggle(row) {
@@ -113,6 +117,7 @@ function toggle(row) {
   const cell = add(row.details, "td", { colspan: COLUMNS.length });
   for (const [title, text] of [
     ["Operators", row.operators.join(", ") || "not recorded"],
+    ["Nodes", row.nodes.join("\n") || "not recorded"],
     ["TIR", row.tir ?? "A model file holds no TIR. Profile the ONNX or .pt2 file to see it."],
     ...row.kernels.map((name) => [`SPIR-V of ${name}`, listings.get(name)]),
   ]) {
