@@ -29,7 +29,7 @@ def build_body(builder: relax.BlockBuilder, emit: Callable[[], Expr], is_dataflo
 def name_bindings(
     builder: relax.BlockBuilder, names: MutableMapping[str, str], result: Var, node: str
 ) -> None:
-    """Note in `names` that `node` made `result`, and all that it is computed from and that has no node yet."""
+    """Note in `names` that `node` made `result`, and the unnamed values that it is computed from."""
     pending = [result]
     while pending:
         if (var := pending.pop()).name not in names and (value := builder.lookup_binding(var)) is not None:
