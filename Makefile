@@ -10,7 +10,7 @@ CORES := $(shell getconf _NPROCESSORS_ONLN)
 PARTS := test-on-$(firstword $(DRIVERS)) test-host test-on-all \
 	$(patsubst %,test-on-%,$(filter-out $(firstword $(DRIVERS)),$(DRIVERS))) test-radv
 PYTEST := pytest -q --numprocesses $(shell expr $(CORES) / 4) --maxprocesses 4 --dist worksteal
-BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard targets/vulkan/runtime/csrc/*.*)
+BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard $(addprefix targets/vulkan/runtime/,CMakeLists.txt cmake/* include/* csrc/*.* csrc/*/*))
 # Modules are compiled when they are first imported, which is far fewer than pip would compile.
 unexport PYTHONDONTWRITEBYTECODE
 

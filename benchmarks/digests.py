@@ -22,7 +22,7 @@ def digests(name: str, profile: str) -> list[str]:
     """Each kernel's name and the digest of its SPIR-V."""
     network = NETWORKS[name]()
     request = Request(network.path, network.shapes, precision=Precision(_BUILDS[profile]))
-    plan, _ = compile_cached(request, PROFILES[profile])
+    (plan,) = compile_cached(request, PROFILES[profile]).plans
     return [f"{kernel.name} {hashlib.sha256(kernel.spirv).hexdigest()[:16]}" for kernel in plan.kernels]
 
 

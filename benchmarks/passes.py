@@ -21,8 +21,8 @@ from targets.vulkan.api.model import open_model
 from targets.vulkan.compiler.spirv.writer.disassembly import instructions
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.plan.steps import Plan
-from targets.vulkan.runtime.inputs import bind_inputs
-from targets.vulkan.runtime.trace import PlanTrace
+from targets.vulkan.runtime.inputs import convert_inputs
+from targets.vulkan.runtime.model_file import ModelFile
 from targets.vulkan.support.measure import TOLERANCE, interleave, largest_error
 from targets.vulkan.tools.cli.display import print_table, progress
 from targets.vulkan.tools.inspection.reference import run_reference
@@ -91,18 +91,18 @@ def measure(name: str, case: Case, device: DeviceInfo, index: int, runs: int) ->
         error = largest_error(calls[state](), expected)
         if error > TOLERANCE:
             raise vulkan.Error(f"With {name} {state}, the error against ONNX Runtime is {error:.1e}.")
-        results[state] = {**_counts(plan, weights, case.feeds), "error": error}
+        results[state] = {**_counts(plan, weights, case.feeds, vulkan.devices()[index]), "error": error}
     return {state: results[state] | asdict(timing) for state, timing in interleave(calls, runs).items()}
 
 
-def _counts(plan: Plan, weights: dict[str, np.ndarray], feeds: dict[str, np.ndarray]) -> dict[str, int]:
-    trace = PlanTrace(plan.steps, bind_inputs(plan.inputs, feeds)[1])
-    sizes: dict[str | None, int] = {port.buffer: feeds[port.name].nbytes for port in plan.inputs}
-    sizes.update({**trace.sizes, **{name: array.nbytes for name, array in weights.items()}}.items())
+def _counts(
+    plan: Plan, weights: dict[str, np.ndarray], feeds: dict[str, np.ndarray], device: DeviceInfo
+) -> dict[str, int]:
+    launches = ModelFile.of({"main": (plan, weights)}).trace(convert_inputs(plan.inputs, feeds), device)
     return {
-        "dispatches": len(trace.launches),
+        "dispatches": len(launches),
         "instructions": sum(1 for kernel in plan.kernels for _ in instructions(kernel.spirv)),
-        "bytes": sum(sizes[buffer] for launch in trace.launches for buffer in launch.buffers),
+        "bytes": sum(size for launch in launches for size in launch.tensor_bytes),
     }
 
 

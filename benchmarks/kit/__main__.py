@@ -73,7 +73,9 @@ def write_packed(
 ) -> None:
     """A model file in gzip, which takes a kernel to under a third of its size. `absent` weights are empty."""
     weights = {**dict.fromkeys(absent, np.empty(0, np.uint8)), **weights}
-    path.write_bytes(gzip.compress(b"".join(encode_model(plan, weights)), compresslevel=6, mtime=0))
+    path.write_bytes(
+        gzip.compress(b"".join(encode_model({"main": (plan, weights)})), compresslevel=6, mtime=0)
+    )
 
 
 def _write_case(kit: Path, stem: str, case_name: str, cores: int) -> dict[str, Any]:
@@ -128,16 +130,13 @@ def _write_sweep(kit: Path, stem: str, subject: Subject, count: int) -> dict[str
 
 def _write_libraries(folder: Path, python_version: str) -> None:
     source = Path(targets.__file__).parent
-    shutil.copytree(source, folder / "targets", ignore=shutil.ignore_patterns("__pycache__", "csrc", "*.so"))
-    shutil.copy(native.library_path(native.CORE), folder / "targets" / "vulkan" / "runtime")
+    shutil.copytree(source, folder / "targets", ignore=shutil.ignore_patterns("__pycache__", "csrc", "built"))
+    (libraries := folder / "targets" / "vulkan" / "runtime" / "built" / "lib").mkdir(parents=True)
+    shutil.copy(native.library_path(native.CORE), libraries)
     for name in _CARRIED_MODULES:
         (folder / "benchmarks" / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(Path(command.__file__).parent / name, folder / "benchmarks" / name)
-    install_wheels(
-        folder,
-        ["apache-tvm-ffi", "filelock", "platformdirs", "safetensors", "typing-extensions"],
-        python_version,
-    )
+    install_wheels(folder, ["filelock", "platformdirs"], python_version)
 
 
 def build(

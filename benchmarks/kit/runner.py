@@ -6,7 +6,6 @@ beside PyTorch if that is installed and has CUDA. The kit's builder copies it th
 
 import argparse
 import gzip
-import io
 import json
 import os
 import platform
@@ -30,10 +29,6 @@ PEERS = ["ncnn", "pytorch"]
 
 if __name__ == "__main__":
     sys.path.insert(0, str(KIT / "lib"))
-    # If PyTorch is installed, tvm-ffi would otherwise compile an extension for it.
-    os.environ["TVM_FFI_DISABLE_TORCH_C_DLPACK"] = "1"
-    # It would also import PyTorch, and a broken one must take down only the peer's own process.
-    sys.modules["torch"] = None  # type: ignore[assignment]
 
 from benchmarks.kit.comparison import Contest  # noqa: E402
 from benchmarks.kit.ncnn_runner import Ncnn  # noqa: E402
@@ -45,8 +40,8 @@ from targets import vulkan  # noqa: E402
 from targets.vulkan.api.functions import device_info  # noqa: E402
 from targets.vulkan.api.model import open_model  # noqa: E402
 from targets.vulkan.device import records  # noqa: E402
-from targets.vulkan.plan.file import decode_model  # noqa: E402
 from targets.vulkan.plan.steps import Plan  # noqa: E402
+from targets.vulkan.runtime.model_file import ModelFile  # noqa: E402
 from targets.vulkan.support.measure import (  # noqa: E402
     interleave,
     is_gain,
@@ -63,7 +58,7 @@ def _arrays(path: Path) -> list[np.ndarray]:
 
 
 def read_packed(path: Path) -> tuple[Plan, dict[str, np.ndarray]]:
-    return decode_model(io.BytesIO(gzip.decompress(path.read_bytes())), str(path))
+    return ModelFile.from_pieces([gzip.decompress(path.read_bytes())], str(path)).compiled()
 
 
 def _failure(error: vulkan.Error) -> dict[str, Any]:

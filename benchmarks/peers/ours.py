@@ -15,7 +15,7 @@ def _convert(workload: Workload, folder: Path, baseline: bool) -> None:
     from benchmarks.cases import Case
 
     compiled = Case(workload.path, workload.feeds).compile(vulkan.devices()[0], baseline)
-    write_model(folder / "model.rvk", *compiled)
+    write_model(folder / "model.rvk", {"main": compiled})
 
 
 def _load(feeds: dict[str, np.ndarray], folder: Path) -> Run:

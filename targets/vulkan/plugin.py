@@ -5,9 +5,10 @@ Nothing here may import TVM at module level, or touch Vulkan before a device is 
 
 from __future__ import annotations
 
+import ctypes
 import json
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import tvm_ffi
@@ -16,7 +17,7 @@ from targets.vulkan import runtime
 from targets.vulkan.api import door
 from targets.vulkan.errors import DeviceError, ModelError
 from targets.vulkan.plan.kernel import Kernel
-from targets.vulkan.runtime import native
+from targets.vulkan.runtime import abi, native
 from targets.vulkan.support import versions
 
 if TYPE_CHECKING:
@@ -35,17 +36,16 @@ def register(replace: bool = False) -> None:
     if not replace and tvm_ffi.get_global_func("device_api.vulkan", allow_missing=True) is not None:
         return
     versions.require_tvm()
-    native.load(native.CORE)
-    native.load(native.TVM_BRIDGE)
+    _load_bridge()
     functions: dict[str, Callable[..., Any]] = {
         "target.build.vulkan": _build_module,
-        "device_api.vulkan": native.packed_function("device_api"),
+        "device_api.vulkan": _bridge_function("device_api"),
         "device_api.vulkan.get_target_property": lambda device, name: (
             _target_property(device.index, name) or False
         ),
-        "ffi.Module.load_from_bytes.vulkan": native.packed_function("new_module"),
+        "ffi.Module.load_from_bytes.vulkan": _bridge_function("new_module"),
         # What tvm_bridge.cc calls.
-        "relax_vulkan.plugin.open_device": lambda index: runtime.open_device(index).handle,
+        "relax_vulkan.plugin.open_device": _open_device,
         "relax_vulkan.plugin.attribute": _attribute,
         "relax_vulkan.plugin.target_property": _target_property,
         "relax_vulkan.plugin.read_module": _read_module,
@@ -55,13 +55,31 @@ def register(replace: bool = False) -> None:
         tvm_ffi.register_global_func(name, function, override=True)
 
 
+@cache
+def _load_bridge() -> None:
+    # The bridge has no search path, and finds librvk and TVM's libraries because they are loaded.
+    native.functions()
+    ctypes.CDLL(str(native.library_path(native.TVM_BRIDGE)))
+    for status, error in abi.ERRORS.items():
+        tvm_ffi.register_error(f"relax_vulkan.status{status}", error)
+
+
+def _bridge_function(name: str) -> Callable[..., Any]:
+    return tvm_ffi.get_global_func(f"relax_vulkan.{name}")
+
+
+def _open_device(index: int) -> int:
+    """The address of a handle that the bridge then owns."""
+    return native.Handle("device_free", "internal_device_share", runtime.open_device(index).handle).release()
+
+
 def _build_module(mod: IRModule, target: Target) -> tvm_ffi.Module:
     device = door.target.from_target(target)
     kernels = [
         door.codegen.emit_kernel(str(f.attrs["global_symbol"]), f, device) for f in mod.functions.values()
     ]
     payload = {"version": MODULE_VERSION, "kernels": [kernel.to_json() for kernel in kernels]}
-    return native.function("new_module")(json.dumps(payload).encode())
+    return _bridge_function("new_module")(json.dumps(payload).encode())
 
 
 def _read_module(payload: bytes) -> dict[str, Callable[[int], Any]]:
@@ -86,19 +104,19 @@ def _kernels_of(payload: bytes) -> list[Kernel]:
     return list(map(Kernel.from_json, data["kernels"]))
 
 
-def _build_pipeline(kernel: Kernel, index: int) -> Any:
-    return runtime.open_device(index).build(kernel).handle
+def _build_pipeline(kernel: Kernel, index: int) -> int:
+    return runtime.open_device(index).build(kernel).handle.release()
 
 
 def _target_property(index: int, name: str) -> Any:
     """The value of one attribute of the device's own target, or None where that has none."""
-    return door.target.to_target(runtime.find_device(index).info).attrs.get(name)
+    return door.target.to_target(runtime.find_device(index)).attrs.get(name)
 
 
 def _attribute(index: int, kind: int) -> Any:
     """Answers `DeviceAPI::GetAttr`; the keys are values of its `DeviceAttrKind`."""
     try:
-        info = runtime.find_device(index).info
+        info = runtime.find_device(index)
     except DeviceError:
         if kind == 0:
             return False

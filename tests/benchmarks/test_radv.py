@@ -51,10 +51,10 @@ def test_what_a_driver_keeps_of_a_pipeline_is_cached_on_disk(tmp_path):
         (entry,) = cache.folder().iterdir()
         first = entry.stat().st_ino
         device.build(kernel)
-        assert entry.stat().st_ino == first and len(cache.read(entry.name)) > 100
+        assert entry.stat().st_ino == first and (size := entry.stat().st_size) > 100
         entry.write_bytes(b"damaged")
         device.build(kernel)
-        assert cache.read(entry.name)
+        assert entry.stat().st_size == size
     """
     run_script(script, folder=tmp_path, environment=ENVIRONMENT | {"RELAX_VULKAN_CACHE": "cache"})
 

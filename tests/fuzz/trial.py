@@ -8,7 +8,7 @@ import numpy as np
 import relax_passes as rp
 from targets import vulkan
 from targets.vulkan.api.compile_cache import compile_cached
-from targets.vulkan.api.model import open_model
+from targets.vulkan.api.model import CompiledModel
 from targets.vulkan.device.info import Feature
 from targets.vulkan.device.profiles import PROFILES
 from targets.vulkan.plan.request import Precision, Request
@@ -57,7 +57,7 @@ def verdict(seed, program=None):
     tolerance = _NARROW_TOLERANCE if program.has_halves or precision != Precision.FP32 else _TOLERANCE
 
     def compile(source):
-        return open_model(*compile_cached(Request(source, precision=precision), _device(profile)), 0)
+        return CompiledModel.opened(compile_cached(Request(source, precision=precision), _device(profile)), 0)
 
     try:
         run = program.build(compile)

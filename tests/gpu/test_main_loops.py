@@ -11,9 +11,7 @@ from targets import vulkan
 from targets.vulkan.compiler import driver
 from targets.vulkan.compiler.importing import import_model
 from targets.vulkan.plan.request import Precision
-from targets.vulkan.plan.steps import dispatched_kernels
-from targets.vulkan.runtime.trace import PlanTrace
-from tests.vulkan.graphs import make_module
+from tests.vulkan.graphs import launches, make_module
 
 pytestmark = pytest.mark.radv
 
@@ -24,10 +22,12 @@ def launched(radv, function, inputs, weights, precision, dtype="float32", **size
     imported = import_model(
         make_module(function, types, len(inputs)), weights=[np.ones(s, dtype) for s in weights]
     )
-    plan, _ = driver.compile_plan(imported, replace(radv.info, cores=84), precision=Precision(precision))
+    plan, prepared = driver.compile_plan(
+        imported, replace(radv.info, cores=84), precision=Precision(precision)
+    )
     reports = [describe(radv, kernel) for kernel in plan.kernels]
     assert not any(report["spills"] or report["scratch_bytes"] for report in reports)
-    kernels = [launch.step.kernel for launch in PlanTrace(plan.steps, sizes).launches]
+    kernels = [launch.kernel for launch in launches(plan, prepared, radv.info, **sizes)]
     return [(plan.kernels[i], reports[i]) for i in kernels]
 
 
@@ -94,6 +94,6 @@ def test_gemv_loads_its_weights_16_bytes_at_a_time_and_reduces_in_subgroups(radv
 def test_a_model_for_a_profile_takes_the_tensor_cores_of_the_card(radv, profile):
     module = make_module(op.matmul, [((512, 512), "float16")] * 2)
     plan = vulkan.compile(module, device=profile)._plan
-    kernels = [plan.kernels[i] for i in dispatched_kernels(plan.resolved_for(radv.info).steps)]
+    kernels = [plan.kernels[launch.kernel] for launch in launches(plan, {}, radv.info)]
     assert (16, 16, 16) in [kernel.matrix_shape for kernel in kernels]
     assert not any(describe(radv, kernel)["spills"] for kernel in kernels)

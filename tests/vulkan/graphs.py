@@ -13,7 +13,9 @@ from targets.vulkan.compiler import driver
 from targets.vulkan.compiler.importing import import_model
 from targets.vulkan.compiler.spirv import codegen
 from targets.vulkan.device.info import DeviceClass
+from targets.vulkan.plan.expression import evaluate
 from targets.vulkan.plan.request import Precision
+from targets.vulkan.runtime.model_file import ModelFile
 from targets.vulkan.support.measure import relative_error
 from tests.drivers import EVERY_DRIVER
 
@@ -67,8 +69,8 @@ class OnEveryDevice(CompiledModel):
     """Gives device 0's answers, once each other device in sight has agreed with them."""
 
     def __init__(self, plan, weights):
-        super().__init__(plan, weights)
-        self._others = [open_model(plan, weights, index) for index in range(1, len(vulkan.devices()))]
+        super().__init__(ModelFile.of({"main": (plan, weights)}))
+        self._others = [CompiledModel.opened(self._file, index) for index in range(1, len(vulkan.devices()))]
 
     def _run(self, inputs, into=None):
         results = super()._run(inputs, into)
@@ -93,6 +95,16 @@ def dispatched(model, *inputs):
     """For each dispatch, the operators of its kernel."""
     feeds = {f"x{i}": x for i, x in enumerate(inputs)}
     return [list(time.source.operators) for time in model._dispatch_times(feeds)]
+
+
+def launches(plan, weights, device, **sizes):
+    """What the plan would dispatch on such a device, where its inputs' symbolic sizes have these values."""
+    inputs = [np.empty([evaluate(size, sizes) for size in port.shape], port.dtype) for port in plan.inputs]
+    return ModelFile.of({"main": (plan, weights)}).trace(inputs, device)
+
+
+def statistics(model):
+    return model._open().statistics()
 
 
 @contextmanager

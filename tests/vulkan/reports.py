@@ -1,6 +1,7 @@
 """What made-up drivers say of their devices."""
 
-from targets.vulkan.device.info import Feature
+from targets.vulkan.device.info import DeviceInfo, Feature
+from targets.vulkan.runtime import native
 
 GIB = 1 << 30
 LOCAL, VISIBLE, COHERENT, CACHED = 1, 2, 4, 8
@@ -49,3 +50,11 @@ REPORT = {
     for feature in Feature
     if feature.value not in ("shaderRoundingModeRTE", "subgroupShuffle")
 }
+
+
+def policies(report):
+    return native.query("policies", report=report)
+
+
+def describe(report):
+    return DeviceInfo.from_json(policies(report)["info"])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import json
 import os
 import sys
@@ -14,14 +13,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from targets.vulkan.api import door
 from targets.vulkan.device import records
 from targets.vulkan.device.info import DeviceInfo
-from targets.vulkan.plan.file import decode_model, encode_model
+from targets.vulkan.errors import ModelError
+from targets.vulkan.plan.file import encode_model
 from targets.vulkan.plan.request import Request, is_torch_program
 from targets.vulkan.plan.steps import Compiled
+from targets.vulkan.runtime.model_file import ModelFile
 from targets.vulkan.support import cache
 
 # The protobuf encoding of the key under which a tensor names the file that holds its data.
@@ -30,61 +29,51 @@ _EXTERNAL_DATA = b"\n\x08location"
 
 def compile_cached(
     request: Request, device: DeviceInfo, progress: Callable[[str], None] = lambda stage: None
-) -> Compiled:
+) -> ModelFile:
+    def build() -> dict[str, Compiled]:
+        imported = door.importing.import_request(request)
+        compiled = door.driver.compile_plan(
+            imported,
+            device,
+            progress,
+            precision=request.precision,
+            typical=request.typical,
+            winograd=request.winograd,
+        )
+        return {"main": compiled}
+
     progress("Reading the model")
-    name = _entry_name(request, device)
-    if name and (stored := cache.read(name)):
-        return decode_model(io.BytesIO(stored), name)
-    imported = door.importing.import_request(request)
-    plan, prepared = door.driver.compile_plan(
-        imported,
-        device,
-        progress,
-        precision=request.precision,
-        typical=request.typical,
-        winograd=request.winograd,
-    )
-    # The file may have been replaced while it was compiled.
-    if name and name == _entry_name(request, device):
-        cache.write(name, b"".join(encode_model(plan, prepared)))
-    return plan, prepared
+    return _cached(lambda: _entry_name(request, device), build)
 
 
-def cached_together(
-    identity: bytes, settings: list[Any], device: DeviceInfo, build: Callable[[], list[Compiled]]
-) -> list[Compiled]:
-    """Two plans, from the cache or from `build`.
-
-    The arrays that they share are stored once, and are shared again when they are read.
-    """
-    if not _may_cache():
-        return build()
-    name = _name(identity, settings, device)
-    if stored := cache.read(name):
-        return _decode_pair(stored, name)
-    compiled = build()
-    cache.write(name, _encode_pair(*compiled))
-    return compiled
+def cached_entries(
+    identity: bytes, settings: list[Any], device: DeviceInfo, build: Callable[[], dict[str, Compiled]]
+) -> ModelFile:
+    """A model with several entry points, from the cache or from `build`."""
+    return _cached(lambda: _name(identity, settings, device) if _may_cache() else None, build)
 
 
-def _encode_pair(first: Compiled, second: Compiled) -> bytes:
-    """A line of JSON, the second model with empty arrays for those that it shares, and the first model."""
-    plan, weights = second
-    in_first = {id(array): name for name, array in first[1].items()}
-    shared = {name: in_first[id(array)] for name, array in weights.items() if id(array) in in_first}
-    own = weights | {name: np.empty(0, weights[name].dtype) for name in shared}
-    second_file = b"".join(encode_model(plan, own))
-    header = json.dumps({"second_bytes": len(second_file), "shared": shared})
-    return b"".join([f"{header}\n".encode(), second_file, *encode_model(*first)])
+def _cached(find_name: Callable[[], str | None], build: Callable[[], dict[str, Compiled]]) -> ModelFile:
+    name = find_name()
+    if name and (file := _stored(name)):
+        return file
+    entries = build()
+    # The source may have been replaced while it was compiled.
+    if name and name == find_name():
+        cache.write_pieces(name, list(encode_model(entries)))
+        # With the entry's file at hand, the weights need not stay in memory.
+        return _stored(name) or ModelFile.of(entries)
+    return ModelFile.of(entries)
 
 
-def _decode_pair(stored: bytes, name: str) -> list[Compiled]:
-    entry = io.BytesIO(stored)
-    header = json.loads(entry.readline())
-    second_plan, own = decode_model(io.BytesIO(entry.read(header["second_bytes"])), name)
-    first_plan, first_weights = decode_model(entry, name)
-    shared = {key: first_weights[key_in_first] for key, key_in_first in header["shared"].items()}
-    return [(first_plan, first_weights), (second_plan, own | shared)]
+def _stored(name: str) -> ModelFile | None:
+    """A cache entry, or None if it is missing or damaged."""
+    if path := cache.find(name):
+        with suppress(ModelError):
+            file = ModelFile.open(path)
+            file.verify()
+            return file
+    return None
 
 
 def _entry_name(request: Request, device: DeviceInfo) -> str | None:

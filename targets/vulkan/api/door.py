@@ -4,9 +4,11 @@ Nothing outside imports these modules, so that a saved model loads and runs with
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.support import versions
 
 if TYPE_CHECKING:
@@ -40,6 +42,11 @@ _MODULES = (
 def __getattr__(name: str) -> ModuleType:
     for path in _MODULES:
         if path.rpartition(".")[2] == name:
+            if find_spec("targets.vulkan.compiler") is None:
+                raise UnsupportedError(
+                    "This is relax-vulkan-runtime, which only loads and runs saved models. "
+                    "To compile, uninstall it and install relax-vulkan."
+                )
             versions.require_tvm()
             return import_module(f"targets.vulkan.{path}")
     raise AttributeError(name)

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 from targets.vulkan import runtime
 from targets.vulkan.api import door
 from targets.vulkan.api.compile_cache import compile_cached
-from targets.vulkan.api.model import CompiledModel, Model, open_model
+from targets.vulkan.api.model import CompiledModel, Model
 from targets.vulkan.api.specializing import SpecializingModel, values_wanted
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.device.profiles import PROFILES
 from targets.vulkan.errors import InputError
-from targets.vulkan.plan.file import read_model
 from targets.vulkan.plan.request import Precision, Request, checked_hints
+from targets.vulkan.runtime.model_file import ModelFile
 
 if TYPE_CHECKING:
     from tvm.target import Target
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 def devices() -> list[DeviceInfo]:
     """The machine's Vulkan devices, best first. Entry `i` is `tvm.vulkan(i)`."""
-    return [device.info for device in runtime.list_devices()]
+    return runtime.list_devices()
 
 
 def target(device: int | str = 0) -> Target:
@@ -103,11 +103,9 @@ def compile_request(
     def build(request: Request) -> CompiledModel:
         if tune:
             tune_request(request, int(device), tune, progress)
-        plan, prepared = compile_cached(request, info, progress)
+        file = compile_cached(request, info, progress)
         progress("Building pipelines")
-        return (
-            CompiledModel(plan, prepared) if isinstance(device, str) else open_model(plan, prepared, device)
-        )
+        return CompiledModel(file) if isinstance(device, str) else CompiledModel.opened(file, device)
 
     try:
         return build(request)
@@ -132,12 +130,12 @@ def tune_request(
 
 def load(path: str | os.PathLike[str], *, device: int = 0) -> Model:
     """Read a saved model and put it on the device of this index."""
-    return open_model(*read_model(path), device)
+    return CompiledModel.opened(ModelFile.open(path), device)
 
 
 def device_info(device: int | str) -> DeviceInfo:
     if not isinstance(device, str):
-        return runtime.find_device(device).info
+        return runtime.find_device(device)
     if device not in PROFILES:
         raise InputError(f"There is no profile {device!r}. Choose one of: {', '.join(PROFILES)}.")
     return PROFILES[device]

@@ -11,13 +11,23 @@ from typing import Any
 
 import numpy as np
 
-from targets.vulkan.errors import InputError
+from targets.vulkan.errors import InputError, ModelError
 from targets.vulkan.plan.file import write_model
 from targets.vulkan.plan.steps import Plan, Port, Source
-from targets.vulkan.runtime import open_device, refuse_if_forked
-from targets.vulkan.runtime.executor import Executor, MemoryUsage
-from targets.vulkan.runtime.inputs import bind_inputs
+from targets.vulkan.runtime.devices import open_device, refuse_if_forked
+from targets.vulkan.runtime.inputs import convert_inputs
+from targets.vulkan.runtime.model_file import ModelFile
+from targets.vulkan.runtime.session import Session
 from targets.vulkan.runtime.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class MemoryUsage:
+    """Device memory in bytes: the prepared weights, the peak of live tensors, and all reserved blocks."""
+
+    weights: int
+    live: int
+    reserved: int
 
 
 @dataclass(frozen=True)
@@ -89,23 +99,39 @@ class Model(ABC):
 
 
 class CompiledModel(Model):
-    """One plan and its weights."""
+    """The first entry point of a model file, which is on disk or in memory."""
 
-    def __init__(self, plan: Plan, weights: Mapping[str, np.ndarray], device: int = 0) -> None:
-        self._plan, self._weights, self._device = plan, weights, device
-        self._executor: Executor | None = None
+    def __init__(self, file: ModelFile, device: int = 0) -> None:
+        self._file, self._device = file, device
+        self._inputs, self._outputs = file.signatures[0]
+        self._session: Session | None = None
         self._lock = threading.Lock()
+
+    @classmethod
+    def opened(cls, file: ModelFile, device: int) -> CompiledModel:
+        """A model that is already on its device, so that one which does not fit is refused now."""
+        model = cls(file, device)
+        model._open()
+        return model
 
     @property
     def inputs(self) -> tuple[Port, ...]:
-        return self._plan.inputs
+        return self._inputs
 
     @property
     def outputs(self) -> tuple[Port, ...]:
-        return self._plan.outputs
+        return self._outputs
+
+    @property
+    def _plan(self) -> Plan:
+        return self._file.plans[0]
+
+    @property
+    def _weights(self) -> dict[str, np.ndarray]:
+        return self._file.compiled()[1]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_model(path, self._plan, self._weights)
+        write_model(path, self._file.entries(self._read_blob))
 
     def __repr__(self) -> str:
         return f"<Model ({'; '.join(map(str, self.inputs))}) -> ({'; '.join(map(str, self.outputs))})>"
@@ -113,46 +139,45 @@ class CompiledModel(Model):
     def _run(
         self, inputs: Mapping[str, Any], into: Mapping[str, Tensor] | None = None
     ) -> list[tuple[str, Any]]:
-        arrays, values = bind_inputs(self.inputs, inputs)
-        refuse_if_forked()
+        arrays = convert_inputs(self._inputs, inputs)
+        # A fork may have left the lock with a thread that is gone.
+        if self._lock.locked():
+            refuse_if_forked()
         with self._lock:
-            results = self._open().run(arrays, values, into)[0]
-        return [(port.name, result) for port, result in zip(self.outputs, results, strict=True)]
+            return self._open().run(arrays, into)
 
     def _dispatch_times(self, inputs: Mapping[str, Any]) -> list[DispatchTime]:
-        arrays, values = bind_inputs(self.inputs, inputs)
+        arrays = convert_inputs(self._inputs, inputs)
         with self._lock:
-            _, replays = self._open().run(arrays, values, timed=True)
-            timed = [
-                (replay, launch, seconds)
-                for replay in replays
-                for launch, seconds in zip(replay.trace.launches, replay.recording.times(), strict=True)
+            session = self._open()
+            session.run(arrays, timed=True)
+            return [
+                DispatchTime(t.kernel.decode(), self._plan.sources[t.call], t.seconds, t.call, t.bytes)
+                for t in session.times()
             ]
-        return [
-            DispatchTime(
-                self._plan.kernels[launch.step.kernel].name,
-                self._plan.sources[launch.step.source],
-                seconds,
-                call=launch.step.source,
-                bytes=sum(replay.tensors[name].size for name in set(launch.buffers)),
-            )
-            for replay, launch, seconds in timed
-        ]
 
     def _memory(self) -> MemoryUsage:
         with self._lock:
-            return self._open().memory()
+            session = self._open()
+            statistics = session.statistics()
+            return MemoryUsage(statistics.weight_bytes, statistics.live_bytes, session.device.reserved_bytes)
 
-    def _open(self) -> Executor:
+    def _open(self) -> Session:
         """Put the model on its device, or on a new one if that was lost."""
-        if self._executor is None or self._executor.device.lost:
-            self._executor = None
-            self._executor = Executor(self._plan, self._weights, open_device(self._device))
-        return self._executor
+        if self._session is None or self._session.device.lost:
+            self._session = None
+            self._session = Session(self._file, open_device(self._device))
+        return self._session
+
+    def _read_blob(self, blob: int, address: int) -> None:
+        try:
+            self._file.read_blob(blob, address)
+        except ModelError:
+            # The file was written over, so the device has the only copy.
+            if (session := self._session) is None or session.device.lost:
+                raise
+            session.read_blob(blob, address)
 
 
-def open_model(plan: Plan, weights: Mapping[str, np.ndarray], device: int) -> CompiledModel:
-    """A model that is already on its device, so that one which does not fit is refused now."""
-    model = CompiledModel(plan, weights, device)
-    model._open()
-    return model
+def open_model(plan: Plan, weights: dict[str, np.ndarray], device: int) -> CompiledModel:
+    return CompiledModel.opened(ModelFile.of({"main": (plan, weights)}), device)

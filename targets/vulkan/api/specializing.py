@@ -10,12 +10,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from targets.vulkan.api.model import CompiledModel, DispatchTime, Model
+from targets.vulkan.api.model import CompiledModel, DispatchTime, MemoryUsage, Model
 from targets.vulkan.errors import InputError, ModelError
 from targets.vulkan.plan.request import Request
 from targets.vulkan.plan.steps import Port
-from targets.vulkan.runtime.executor import MemoryUsage
-from targets.vulkan.runtime.inputs import bind_inputs
+from targets.vulkan.runtime.model_file import checked_inputs
 from targets.vulkan.runtime.tensor import Tensor
 
 # The limit on specializations that are kept, since each holds a copy of the weights.
@@ -88,7 +87,7 @@ class SpecializingModel(Model):
     def _specialized(self, inputs: Mapping[str, Any]) -> tuple[CompiledModel, dict[str, Any]]:
         """The model for these values, and the inputs that it still takes."""
         arrays = dict(
-            zip((port.name for port in self._inputs), bind_inputs(self._inputs, inputs)[0], strict=True)
+            zip((port.name for port in self._inputs), checked_inputs(self._inputs, inputs), strict=True)
         )
         with self._lock:
             while (model := self._try(arrays)) is None:

@@ -26,7 +26,7 @@ from targets.vulkan.compiler.target import to_target
 from targets.vulkan.compiler.weights.weight_range import check_prepared, check_weights
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.errors import Error, InternalError, UnsupportedError
-from targets.vulkan.plan.arena import least_bytes
+from targets.vulkan.plan.memory import least_bytes
 from targets.vulkan.plan.request import Precision
 from targets.vulkan.plan.steps import Plan
 

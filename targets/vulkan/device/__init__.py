@@ -1,1 +1,1 @@
-"""What a device can do: its capabilities, profiles, quirks and tuning records."""
+"""What a device can do: its capabilities, profiles and tuning records."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from enum import Enum
 from typing import Any, NamedTuple
 
 from targets.vulkan.errors import UnsupportedError
+from targets.vulkan.support.json_data import frozen
 
 
 class Feature(str, Enum):
@@ -105,6 +107,15 @@ class DeviceInfo:
                 f"The model needs at least {size >> 20} MiB, but {self.name} has "
                 f"{self.memory_bytes >> 20} MiB. Use smaller shapes, a narrower precision or another device."
             )
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> DeviceInfo:
+        """The record as librvk gives it."""
+        fields = {key: frozen(value) for key, value in data.items()}
+        fields["device_class"] = DeviceClass(data["device_class"])
+        fields["features"] = frozenset(map(Feature, data["features"]))
+        fields["mma_shapes"] = tuple(MmaShape(*shape) for shape in data["mma_shapes"])
+        return cls(**fields)
 
     def to_json(self) -> dict[str, Any]:
         features = sorted(feature.value for feature in self.features)

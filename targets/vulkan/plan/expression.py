@@ -1,4 +1,4 @@
-"""Expressions of sizes and scalars, as JSON data."""
+"""Expressions of sizes and scalars, as JSON data. The compiler folds them here, and librvk evaluates them."""
 
 from __future__ import annotations
 
@@ -15,6 +15,10 @@ def _truncating_divide(left: int, right: int) -> int:
     return quotient if (left < 0) == (right < 0) else -quotient
 
 
+def _shift_left(value: int, count: int) -> int:
+    return ((value << (count & 63)) + 2**63) % 2**64 - 2**63
+
+
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -26,7 +30,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "truncmod": lambda left, right: left - right * _truncating_divide(left, right),
     "min": min,
     "max": max,
-    "<<": lambda value, count: value << (count & 63),
+    "<<": _shift_left,
     ">>": lambda value, count: value >> (count & 63),
     "&": operator.and_,
     "|": operator.or_,
@@ -56,12 +60,6 @@ def apply(name: str, *operands: Expr) -> Expr:
     """The expression for an operator, folded if its operands are numbers."""
     expr = (name, *operands)
     return evaluate(expr, {}) if all(isinstance(operand, int | float) for operand in operands) else expr
-
-
-def names_in(expr: Expr) -> set[str]:
-    if isinstance(expr, tuple):
-        return set().union(*map(names_in, expr[1:]))
-    return {expr} if isinstance(expr, str) else set()
 
 
 def format_expr(expr: Expr) -> str:

@@ -1,50 +1,101 @@
-"""The model file: a header, the plan as JSON, and the weights as safetensors. See docs/deployment.md."""
+"""Writes a model file, and turns its JSON back into plans. librvk checks files. See docs/model-file.md."""
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import struct
-from collections.abc import Mapping
-from dataclasses import asdict, replace
-from io import BufferedIOBase
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 
-from targets.vulkan.errors import ModelError
 from targets.vulkan.plan.kernel import Kernel
-from targets.vulkan.plan.steps import Plan, Port, Source, Step
-from targets.vulkan.plan.validation import validate
-from targets.vulkan.plan.weights import decode_weights, encode_weights
+from targets.vulkan.plan.steps import Plan, Port, Source, State, Step
 from targets.vulkan.support.files import replacing
 from targets.vulkan.support.json_data import frozen
 
 MAGIC = b"RVKMODEL"
-# Each version only added kinds of step, device features and fields of kernels, so one reader serves all.
 VERSION = 3
-# Magic, version, bytes of plan, bytes of weights, and the SHA-256 of plan and weights.
-_HEADER = struct.Struct("<8sIQQ32s")
+ALIGNMENT = 256
+# Magic, version, the CRC-32 of the plan, and the bytes of the plan and of the blobs.
+_HEADER = struct.Struct("<8sIIQQ")
 _STEPS = {step.kind: step for step in get_args(Step)}
-_MALFORMED = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
+
+# Entry points by name: a plan, and its weights by buffer name, as anything that NumPy can make an array of.
+Entries = Mapping[str, tuple[Plan, Mapping[str, Any]]]
 
 
-def write_model(path: str | os.PathLike[str], plan: Plan, weights: Mapping[str, np.ndarray]) -> None:
+def write_model(path: str | os.PathLike[str], entries: Entries) -> None:
     with replacing(path) as file:
-        file.writelines(encode_model(plan, weights))
+        file.writelines(encode_model(entries))
 
 
-def encode_model(plan: Plan, weights: Mapping[str, np.ndarray]) -> list[bytes]:
-    record = asdict(replace(plan, kernels=())) | {"kernels": [kernel.to_json() for kernel in plan.kernels]}
-    text = json.dumps(record, separators=(",", ":")).encode()
-    tensors = encode_weights(weights)
-    return [
-        _HEADER.pack(MAGIC, VERSION, len(text), len(tensors), _digest(VERSION, text, tensors)),
-        text,
-        tensors,
+def encode_model(entries: Entries) -> Iterator[bytes | memoryview]:
+    """The file, piece by piece. A weight is stored once however many entry points have that object."""
+    blobs = _Blobs()
+    records = [
+        vars(plan)
+        | {
+            "name": name,
+            "kernels": [k.interface() | {"spirv": blobs.add_code(k.spirv)} for k in plan.kernels],
+            "weights": [blobs.add_weight(weight) | {"buffer": buffer} for buffer, weight in weights.items()],
+        }
+        for name, (plan, weights) in entries.items()
     ]
+    text = json.dumps(
+        {"entries": records, "blobs": blobs.table}, separators=(",", ":"), default=vars
+    ).encode()
+    text += b" " * _padding(_HEADER.size + len(text))
+    data_bytes = sum(blob["size"] + _padding(blob["size"]) for blob in blobs.table)
+    yield _HEADER.pack(MAGIC, VERSION, zlib.crc32(text), len(text), data_bytes)
+    yield text
+    for content in blobs.contents:
+        yield (data := _bytes_of(content))
+        yield bytes(_padding(len(data)))
+
+
+class _Blobs:
+    """The distinct weights and kernels of a file. It holds what it is given, and no array made from that."""
+
+    def __init__(self) -> None:
+        self.contents: list[Any] = []
+        self.table: list[dict[str, int]] = []
+        self._code: dict[bytes, int] = {}
+        self._weights: dict[int, dict[str, Any]] = {}
+
+    def add_code(self, spirv: bytes) -> int:
+        if spirv not in self._code:
+            self._code[spirv] = self._add(spirv, _bytes_of(spirv))
+        return self._code[spirv]
+
+    def add_weight(self, weight: Any) -> dict[str, Any]:
+        if id(weight) not in self._weights:
+            array = np.asarray(weight)
+            # Types that NumPy itself lacks, such as bfloat16, are stored as their bits.
+            dtype = array.dtype.name if array.dtype.isbuiltin != 2 else f"uint{8 * array.itemsize}"
+            blob = self._add(weight, _bytes_of(array))
+            self._weights[id(weight)] = {"dtype": dtype, "shape": array.shape, "blob": blob}
+        return self._weights[id(weight)]
+
+    def _add(self, content: Any, data: memoryview) -> int:
+        self.contents.append(content)
+        self.table.append(
+            {"size": len(data), "crc32": zlib.crc32(bytes(_padding(len(data))), zlib.crc32(data))}
+        )
+        return len(self.table) - 1
+
+
+def _bytes_of(content: Any) -> memoryview:
+    if isinstance(content, bytes):
+        return memoryview(content)
+    return np.ascontiguousarray(content).reshape(-1).view(np.uint8).data
+
+
+def _padding(size: int) -> int:
+    return -size % ALIGNMENT
 
 
 def is_model_file(path: Path) -> bool:
@@ -58,57 +109,26 @@ def is_model_file(path: Path) -> bool:
         return False
 
 
-def read_model(path: str | os.PathLike[str]) -> tuple[Plan, dict[str, np.ndarray]]:
-    try:
-        with open(path, "rb") as file:
-            return decode_model(file, os.fspath(path))
-    except OSError as error:
-        raise ModelError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+def entry_records(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """The records of a file's entry points. In formats 1 and 2 the file's own record is the only one."""
+    return record.get("entries", [record])
 
 
-def decode_model(file: BufferedIOBase, name: str) -> tuple[Plan, dict[str, np.ndarray]]:
-    """Decode the model that lies between the file's position and its end."""
-    remedy = "Copy it again, or compile the model again."
-    start = file.tell()
-    header = file.read(_HEADER.size)
-    if not header.startswith(MAGIC):
-        raise ModelError(f"{name} is not a relax-vulkan model. Make one with `relax-vulkan compile`.")
-    _, version, text_size, tensors_size, digest = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
-    if not 1 <= version <= VERSION and len(header) == _HEADER.size:
-        raise ModelError(
-            f"{name} has format version {version}, and this relax-vulkan reads versions up to {VERSION}. "
-            "Upgrade relax-vulkan, or compile the model again."
-        )
-    expected, found = _HEADER.size + text_size + tensors_size, file.seek(0, os.SEEK_END) - start
-    if found != expected:
-        problem = "is cut short" if found < expected else "is damaged"
-        raise ModelError(f"{name} {problem}: it has {found} bytes, not {expected}. {remedy}")
-    file.seek(start + _HEADER.size)
-    # NumPy asks for huge pages, which fill sooner than those of a `bytes`.
-    text = file.read(text_size)
-    tensors = np.empty(tensors_size, np.uint8).data
-    file.readinto(tensors)
-    if _digest(version, text, tensors) != digest:
-        raise ModelError(f"{name} is damaged: its checksum does not match. {remedy}")
-    try:
-        plan = _plan(json.loads(text))
-        weights = decode_weights(tensors)
-        validate(plan, weights)
-    except _MALFORMED as error:
-        fault = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
-        raise ModelError(f"{name} does not hold a valid plan: {fault}. Compile the model again.") from error
-    return plan, weights
+def decode_ports(records: Sequence[Mapping[str, Any]]) -> tuple[Port, ...]:
+    return tuple(Port(**_fields(record)) for record in records)
 
 
-def _digest(version: int, text: bytes, tensors: bytes | memoryview) -> bytes:
-    """The file's checksum.
-
-    From version 2 it covers the version too, which could otherwise change to another valid one.
-    """
-    digest = hashlib.sha256(struct.pack("<I", version) if version > 1 else b"")
-    digest.update(text)
-    digest.update(tensors)
-    return digest.digest()
+def decode_plan(record: Mapping[str, Any], code: Sequence[bytes]) -> Plan:
+    """An entry point's plan, given the SPIR-V of each of its kernels."""
+    return Plan(
+        compiled_for=record["compiled_for"],
+        inputs=decode_ports(record["inputs"]),
+        outputs=decode_ports(record["outputs"]),
+        kernels=tuple(map(Kernel.from_interface, record["kernels"], code)),
+        sources=tuple(Source(**_fields(source)) for source in record["sources"]),
+        steps=tuple(map(_step, record["steps"])),
+        state=tuple(State(**_fields(state)) for state in record.get("state", ())),
+    )
 
 
 def _fields(record: Mapping[str, Any]) -> dict[str, Any]:
@@ -118,14 +138,3 @@ def _fields(record: Mapping[str, Any]) -> dict[str, Any]:
 def _step(record: Mapping[str, Any]) -> Step:
     nested = {key: tuple(map(_step, record[key])) for key in ("body", "otherwise") if key in record}
     return _STEPS[record["kind"]](**_fields(record) | nested)
-
-
-def _plan(record: Mapping[str, Any]) -> Plan:
-    return Plan(
-        compiled_for=record["compiled_for"],
-        inputs=tuple(Port(**_fields(port)) for port in record["inputs"]),
-        outputs=tuple(Port(**_fields(port)) for port in record["outputs"]),
-        kernels=tuple(map(Kernel.from_json, record["kernels"])),
-        sources=tuple(Source(**_fields(source)) for source in record["sources"]),
-        steps=tuple(map(_step, record["steps"])),
-    )

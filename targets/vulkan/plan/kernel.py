@@ -1,22 +1,18 @@
-"""A compiled kernel and its interface: the one definition that emitter and runtime share."""
+"""A compiled kernel and its interface: what the emitter tells the runtime."""
 
 from __future__ import annotations
 
 import base64
-import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
-from targets.vulkan.device.info import DeviceInfo, Feature, MmaShape
-from targets.vulkan.errors import UnsupportedError
+from targets.vulkan.device.info import Feature
 from targets.vulkan.plan.expression import Expr
 from targets.vulkan.support.json_data import frozen
 
 # Workgroups along one grid axis that every device can launch at once.
 GUARANTEED_GRID = 65535
-# The approximate size of a SPIR-V arithmetic instruction.
-_BYTES_PER_INSTRUCTION = 20
 
 
 @dataclass(frozen=True)
@@ -78,67 +74,26 @@ class Kernel:
     matrix_shape: tuple[int, int, int] | None = None
     matrix_types: tuple[str, str, str] = ("float16", "float16", "float32")
     # Upper bound on the operations of one invocation, each about as long as a multiply-add.
-    work: Expr = 0
+    # Kernels of formats 1 and 2 have none, and the runtime estimates it.
+    work: Expr | None = 0
 
-    def check_fits(self, device: DeviceInfo) -> None:
-        """Raise unless `device` has the features and limits that this kernel needs."""
-        remedy = "Compile the model for this device, or choose another."
-        if missing := self.features - device.features:
-            names = ", ".join(sorted(feature.value for feature in missing))
-            raise UnsupportedError(
-                f"The kernel {self.name} needs {names}, which {device.name} lacks. {remedy}"
-            )
-        if self.subgroup_size not in (None, device.subgroup_size, *device.other_subgroup_sizes):
-            raise UnsupportedError(
-                f"The kernel {self.name} needs subgroups of {self.subgroup_size}, "
-                f"but those of {device.name} have {device.subgroup_size}. {remedy}"
-            )
-        if self.matrix_shape and MmaShape(*self.matrix_shape, *self.matrix_types) not in device.mma_shapes:
-            offered = [shape[:3] for shape in device.mma_shapes if shape[3:] == self.matrix_types]
-            raise UnsupportedError(
-                f"The kernel {self.name} needs cooperative matrices of {self.matrix_shape} for "
-                f"{self.matrix_types[0]}, but {device.name} has {offered}. {remedy}"
-            )
-        pushed = 0 if self.arguments_in_buffer else self.argument_bytes
-        needs = [
-            (math.prod(self.workgroup_size), device.max_invocations, "invocations per workgroup"),
-            (self.shared_bytes, device.max_shared_bytes, "bytes of shared memory"),
-            (pushed, device.max_push_constant_bytes, "bytes of push constants"),
-            (len(self.bindings) + self.arguments_in_buffer, device.max_storage_buffers, "storage buffers"),
-        ]
-        for axis, size, limit in zip("xyz", self.workgroup_size, device.max_workgroup_size, strict=True):
-            needs.append((size, limit, f"invocations along {axis}"))
-        if device.loop_budget is not None and isinstance(self.loop_iterations, int):
-            needs.append((self.loop_iterations, device.loop_budget, "loop iterations per invocation"))
-        for needed, limit, what in needs:
-            if needed > limit:
-                raise UnsupportedError(
-                    f"The kernel {self.name} needs {needed} {what}, "
-                    f"but {device.name} allows {limit}. {remedy}"
-                )
-
-    def fits(self, device: DeviceInfo) -> bool:
-        try:
-            self.check_fits(device)
-        except UnsupportedError:
-            return False
-        return True
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {
-            "spirv": base64.b64encode(self.spirv).decode(),
-            "features": sorted(feature.value for feature in self.features),
-        }
+    def interface(self) -> dict[str, Any]:
+        """All but the code, as JSON data."""
+        fields = vars(self) | {name: list(map(vars, getattr(self, name))) for name in ("bindings", "scalars")}
+        return fields | {"spirv": None, "features": sorted(feature.value for feature in self.features)}
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Kernel:
-        fields = {key: frozen(value) for key, value in data.items()}
-        fields["spirv"] = base64.b64decode(data["spirv"])
+    def from_interface(cls, data: Mapping[str, Any], spirv: bytes) -> Kernel:
+        fields: dict[str, Any] = {"work": None} | {key: frozen(value) for key, value in data.items()}
+        fields["spirv"] = spirv
         fields["features"] = frozenset(map(Feature, data["features"]))
         fields["bindings"] = tuple(Binding(**binding) for binding in data["bindings"])
         fields["scalars"] = tuple(Scalar(**scalar) for scalar in data["scalars"])
-        if "work" not in fields:
-            # Formats 1 and 2 count only iterations. None of those can run more than the whole code.
-            instructions = len(fields["spirv"]) // _BYTES_PER_INSTRUCTION
-            fields["work"] = ("*", ("+", fields["loop_iterations"], 1), instructions)
         return cls(**fields)
+
+    def to_json(self) -> dict[str, Any]:
+        return self.interface() | {"spirv": base64.b64encode(self.spirv).decode()}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Kernel:
+        return cls.from_interface(data, base64.b64decode(data["spirv"]))

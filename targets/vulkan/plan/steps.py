@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Literal
 
 import numpy as np
 
-from targets.vulkan.device.info import DeviceInfo
-from targets.vulkan.plan.expression import Expr, format_expr
+from targets.vulkan.plan.expression import Expr, evaluate, format_expr
 from targets.vulkan.plan.kernel import Kernel
 
 
+@cache
 def numpy_dtype(name: str) -> np.dtype:
     if name.startswith(("bfloat", "float8")):
         import ml_dtypes  # noqa: F401, PLC0415  (teaches NumPy these names)
@@ -56,6 +57,8 @@ class Require:
 
 @dataclass(frozen=True)
 class Allocate:
+    """A new tensor. In a loop, an alias of an earlier iteration's keeps that one."""
+
     buffer: str
     size: Expr
     kind: Literal["allocate"] = "allocate"
@@ -72,16 +75,32 @@ class Flag:
 
 @dataclass(frozen=True)
 class Alias:
-    """Another name for a buffer. Both sides of a branch give their results the same one."""
+    """Another name for a buffer, or for a range of its bytes.
+
+    Both sides of a branch give their results the same one. A range that a kernel binds starts at a multiple
+    of 256.
+    """
 
     name: str
     buffer: str
+    offset: Expr | None = None
+    size: Expr | None = None
     kind: Literal["alias"] = "alias"
 
 
 @dataclass(frozen=True)
+class Copy:
+    """Copies the first `size` bytes of one buffer to the start of another."""
+
+    source: str
+    destination: str
+    size: Expr
+    kind: Literal["copy"] = "copy"
+
+
+@dataclass(frozen=True)
 class Read:
-    """Waits for the device, and names the integers or bools in a buffer. It never stands in a loop."""
+    """Waits for the device, and names the integers or bools in a buffer."""
 
     names: tuple[str, ...]
     buffer: str
@@ -113,6 +132,13 @@ class Loop:
 
 
 @dataclass(frozen=True)
+class Break:
+    """Leaves the innermost loop."""
+
+    kind: Literal["break"] = "break"
+
+
+@dataclass(frozen=True)
 class Branch:
     condition: Expr
     body: tuple[Step, ...]
@@ -129,7 +155,7 @@ class Prefer:
     kind: Literal["prefer"] = "prefer"
 
 
-Step = Let | Require | Allocate | Flag | Alias | Read | Dispatch | Loop | Branch | Prefer
+Step = Let | Require | Allocate | Flag | Alias | Copy | Read | Dispatch | Loop | Break | Branch | Prefer
 
 
 def all_steps(steps: Iterable[Step]) -> Iterator[Step]:
@@ -137,10 +163,6 @@ def all_steps(steps: Iterable[Step]) -> Iterator[Step]:
     for step in steps:
         yield step
         yield from all_steps((*getattr(step, "body", ()), *getattr(step, "otherwise", ())))
-
-
-def dispatched_kernels(steps: Iterable[Step]) -> set[int]:
-    return {step.kernel for step in all_steps(steps) if isinstance(step, Dispatch)}
 
 
 @dataclass(frozen=True)
@@ -158,10 +180,22 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Plan:
-    """A compiled model's kernels and steps.
+class State:
+    """A tensor that stays on the device from call to call. Entry points share the one of a name."""
 
-    A buffer that is neither an input nor allocated by a step is the weight of that name.
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    buffer: str
+    # The weight that it starts as. Without one it starts as zeros.
+    initial: str | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The kernels and steps of one entry point.
+
+    A buffer that is not an input, not state and not allocated by a step is the weight of that name.
     """
 
     compiled_for: str
@@ -170,25 +204,14 @@ class Plan:
     kernels: tuple[Kernel, ...]
     sources: tuple[Source, ...]
     steps: tuple[Step, ...]
+    state: tuple[State, ...] = ()
 
-    def resolved_for(self, device: DeviceInfo) -> Plan:
-        """The plan with each `Prefer` replaced by the side that `device` takes."""
-
-        def resolved(steps: Iterable[Step]) -> Iterator[Step]:
-            for step in steps:
-                match step:
-                    case Prefer():
-                        fits = all(self.kernels[i].fits(device) for i in dispatched_kernels(step.body))
-                        yield from resolved(step.body if fits else step.otherwise)
-                    case Branch():
-                        body, otherwise = (tuple(resolved(side)) for side in (step.body, step.otherwise))
-                        yield Branch(step.condition, body, otherwise)
-                    case Loop():
-                        yield replace(step, body=tuple(resolved(step.body)))
-                    case _:
-                        yield step
-
-        return replace(self, steps=tuple(resolved(self.steps)))
+    def with_inputs_as_state(self, names: Container[str]) -> Plan:
+        """The plan in which these inputs, whose shapes are fixed, are state that starts as zeros."""
+        kept = [port for port in self.inputs if port.name in names]
+        state = [State(p.name, p.dtype, tuple(evaluate(n, {}) for n in p.shape), str(p.buffer)) for p in kept]
+        inputs = tuple(port for port in self.inputs if port not in kept)
+        return replace(self, inputs=inputs, state=(*self.state, *state))
 
 
 # A plan, and its weights by buffer name.

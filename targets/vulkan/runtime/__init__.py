@@ -1,21 +1,23 @@
-"""Runs plans on a device: memory, pipelines, recordings and the executor. It needs no TVM."""
+"""librvk, which runs models, and its Python binding. It needs no TVM."""
 
-from targets.vulkan.runtime.discovery import (
+from targets.vulkan.runtime.commands import Buffer, Pipeline, Recording
+from targets.vulkan.runtime.devices import (
+    Device,
+    check_fits,
     find_device,
     list_devices,
-    refuse_if_forked,
+    open_device,
     take_validation_messages,
 )
-from targets.vulkan.runtime.objects import Buffer, Device, Pipeline, Recording, open_device
 
 __all__ = [
     "Buffer",
     "Device",
     "Pipeline",
     "Recording",
+    "check_fits",
     "find_device",
     "list_devices",
     "open_device",
-    "refuse_if_forked",
     "take_validation_messages",
 ]

@@ -1,69 +1,39 @@
-"""Checks what a caller passes against the plan's inputs, and reads the symbolic sizes off it."""
+"""Converts what a caller passes to arrays of the types that a model takes. librvk checks their shapes."""
 
 from __future__ import annotations
 
 import ctypes
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from targets.vulkan.errors import InputError
-from targets.vulkan.plan.expression import Expr, evaluate, format_expr
 from targets.vulkan.plan.steps import Port, numpy_dtype
 from targets.vulkan.runtime.tensor import Tensor
 
-
-def bind_inputs(ports: Sequence[Port], given: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-    """The arrays and device tensors in the order of `ports`, and the values of the names that they define."""
-    _check_names(ports, given)
-    arrays = [convert_input(port, given[port.name]) for port in ports]
-    values: dict[str, Any] = {}
-    claims: list[tuple[Port, np.ndarray, Expr, Any]] = []
-    for port, array in zip(ports, arrays, strict=True):
-        if len(array.shape) != len(port.shape) or (port.buffer is None and array.shape != port.shape):
-            raise _wrong_shape(port, array, "")
-        pairs = list(zip(port.shape, array.shape, strict=True))
-        if port.buffer is None:
-            pairs += zip(port.numbers, array.ravel().tolist(), strict=True)
-        for expr, actual in pairs:
-            if isinstance(expr, str) and expr not in values:
-                values[expr] = actual
-            else:
-                claims.append((port, array, expr, actual))
-    for port, array, expr, actual in claims:
-        if (wanted := evaluate(expr, values)) != actual:
-            detail = (
-                "" if isinstance(expr, int) else f", where {format_expr(expr)} is {wanted} and not {actual}"
-            )
-            raise _wrong_shape(port, array, detail)
-    return arrays, values
+# Where a DLTensor keeps the code of its type, and the code of unsigned integers.
+_DLPACK_TYPE_CODE_AT, _DLPACK_UINT = 20, 1
 
 
-def _check_names(ports: Sequence[Port], given: Mapping[str, Any]) -> None:
+def convert_inputs(ports: Sequence[Port], given: Mapping[str, Any]) -> list[Any]:
+    """The arrays and device tensors, in the order of `ports`."""
     names = [port.name for port in ports]
     if unknown := [name for name in given if name not in names]:
         problem = f"The model has no input named {', '.join(map(repr, unknown))}."
-    elif missing := [name for name in names if name not in given]:
-        problem = f"No value was given for {', '.join(map(repr, missing))}."
+    elif len(given) < len(names):
+        problem = f"No value was given for {', '.join(repr(name) for name in names if name not in given)}."
     else:
-        return
+        return [convert_input(port, given[port.name]) for port in ports]
     raise InputError(f"{problem} Pass these inputs: {'; '.join(map(str, ports)) or 'none'}.")
-
-
-def _wrong_shape(port: Port, array: np.ndarray, detail: str) -> InputError:
-    given = array.tolist() if port.buffer is None and array.ndim == 1 else list(array.shape)
-    wanted = port.numbers if port.buffer is None and port.shape else port.shape
-    return InputError(
-        f"The input {port.name!r} has the shape {given}, "
-        f"but the model takes [{', '.join(map(format_expr, wanted))}]{detail}. "
-        "Reshape it, or compile the model for this shape."
-    )
 
 
 def convert_input(port: Port, value: Any) -> Any:
     """Convert a value to the port's type. Floats may be rounded; no other conversion changes a value."""
     wanted = numpy_dtype(port.dtype)
+    if type(value) is np.ndarray and value.dtype == wanted:
+        return value
     if isinstance(value, Tensor):
         if port.buffer is None or value.dtype != wanted:
             raise InputError(
@@ -118,14 +88,13 @@ def _from_dlpack(value: Any) -> np.ndarray:
     value = value.resolve_neg() if hasattr(value, "resolve_neg") else value
     if "bfloat16" not in str(getattr(value, "dtype", "")):
         return np.from_dlpack(value)
-    import tvm_ffi  # noqa: PLC0415
-
-    tensor = tvm_ffi.from_dlpack(value)
-    if 0 in tensor.shape:
-        return np.empty(tensor.shape, numpy_dtype("bfloat16"))
-    first = np.ctypeslib.as_array((ctypes.c_uint16 * 1).from_address(tensor.data_ptr()))
-    bits = np.lib.stride_tricks.as_strided(first, tensor.shape, [2 * stride for stride in tensor.strides])
-    return bits.copy().view(numpy_dtype("bfloat16"))
+    # The capsule's description is the reader's own, so it may call the same bits unsigned integers.
+    capsule = value.__dlpack__()
+    address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = address_in(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+    ctypes.c_uint8.from_address(address + _DLPACK_TYPE_CODE_AT).value = _DLPACK_UINT
+    bits: Any = SimpleNamespace(__dlpack__=lambda **_: capsule)
+    return np.from_dlpack(bits).view(numpy_dtype("bfloat16"))
 
 
 def _family(dtype: np.dtype) -> str:

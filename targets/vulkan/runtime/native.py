@@ -1,118 +1,119 @@
-"""Loads tvm-ffi and the C++ libraries when they are first needed, and finds their functions."""
+"""Loads librvk when it is first needed, calls it, and owns its handles."""
 
 from __future__ import annotations
 
 import atexit
 import ctypes
-import importlib
+import json
 import os
 import sys
-import threading
 import time
-from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
+from itertools import count, takewhile
 from pathlib import Path
+from threading import get_ident
 from typing import Any
 
-from targets.vulkan.errors import DeviceError, InputError, UnsupportedError
-from targets.vulkan.support import versions
+import numpy as np
 
-CORE = "relax_vulkan"
-TVM_BRIDGE = "relax_vulkan_tvm"
+from targets.vulkan.errors import DeviceError
+from targets.vulkan.runtime import abi
 
-
-class _NoTorch:
-    """An import finder that tells the thread which made it that there is no PyTorch."""
-
-    def __init__(self) -> None:
-        self._thread = threading.get_ident()
-
-    def find_spec(self, name: str, *_: Any) -> None:
-        if name == "torch" and threading.get_ident() == self._thread:
-            raise ModuleNotFoundError("torch is not wanted here", name=name)
-
-
-@cache
-def _ffi() -> Any:
-    """Import tvm-ffi without letting it import PyTorch.
-
-    It would do so wherever it can, which takes seconds, for shortcuts that we do not use. It still sees a
-    PyTorch that is already imported, and any on Windows, where the two must load in that order.
-    """
-    finders: list[Any] = [] if sys.platform == "win32" else [_NoTorch()]
-    # New lists, since another thread may be walking the present one.
-    sys.meta_path = [*finders, *sys.meta_path]
-    try:
-        ffi = importlib.import_module("tvm_ffi")
-    finally:
-        sys.meta_path = [finder for finder in sys.meta_path if finder not in finders]
-    versions.require(ffi)
-    for error in (DeviceError, InputError, UnsupportedError):
-        ffi.register_error(f"relax_vulkan.{error.__name__}", error)
-    return ffi
+CORE = "rvk"
+TVM_BRIDGE = "rvk_tvm"
 
 
 def library_path(name: str) -> Path:
+    """The library in an installed tree, which also has librvk's header, its command and its CMake package."""
     suffix = {"darwin": "dylib", "win32": "dll"}.get(sys.platform, "so")
+    relative = Path("bin" if sys.platform == "win32" else "lib", f"lib{name}.{suffix}")
     chosen = os.environ.get("RELAX_VULKAN_LIBRARIES")
     # An editable install keeps the sources and the built libraries in different folders.
-    for folder in [chosen] if chosen else sys.modules[__package__].__path__:
-        path = Path(folder, f"lib{name}.{suffix}")
-        if path.exists():
-            return path
-    if chosen:
-        raise DeviceError(f"{chosen} holds no lib{name}.{suffix}. Unset RELAX_VULKAN_LIBRARIES.")
-    raise DeviceError(
-        f"The library lib{name}.{suffix} has not been built. Run `pip install .` in the checkout."
+    folders = (
+        [Path(chosen)] if chosen else [Path(folder, "built") for folder in sys.modules[__package__].__path__]
     )
+    for folder in folders:
+        if (folder / relative).exists():
+            return folder / relative
+    if chosen:
+        raise DeviceError(f"{chosen} holds no {relative}. Unset RELAX_VULKAN_LIBRARIES.")
+    raise DeviceError(f"The library {relative.name} has not been built. Run `pip install .` in the checkout.")
 
 
 @cache
-def load(name: str) -> ctypes.CDLL:
-    _ffi()
-    return ctypes.CDLL(str(library_path(name)))
+def functions() -> dict[str, Any]:
+    """The library's functions, by their names without the prefix. ctypes releases the GIL around each."""
+    library = ctypes.CDLL(str(library_path(CORE)))
+    found = {}
+    for name, (result, *arguments) in abi.FUNCTIONS.items():
+        found[name] = getattr(library, f"rvk_{name}")
+        found[name].restype, found[name].argtypes = result, arguments
+    return found
 
 
-def packed_function(name: str) -> Callable[..., Any]:
-    """The C++ function of this name as a bare packed function, for other C++ code to call."""
-    load(CORE)
-    return _ffi().get_global_func(f"relax_vulkan.{name}")
+def call(name: str, *arguments: Any) -> int:
+    """Call a function that gives a status, and raise the error that a failure stands for."""
+    thread = get_ident()
+    _callers.append(thread)
+    try:
+        if _exiting and thread not in _exiting:
+            raise SystemExit
+        status = functions()[name](*arguments)
+    finally:
+        _callers.remove(thread)
+    if status > abi.NOT_READY:
+        raise abi.ERRORS[status](functions()["error_message"]().decode(errors="surrogateescape"))
+    return status
+
+
+class Handle(ctypes.c_void_p):
+    """An object that the function `make` gives through its last argument, and that `free` frees."""
+
+    def __init__(self, free: str, make: str, *arguments: Any) -> None:
+        self._free = functions()[free]
+        call(make, *arguments, ctypes.byref(self))
+
+    def release(self) -> int:
+        """The object's address, for a new owner."""
+        address, self.value = self.value, None
+        return address or 0
+
+    def __del__(self) -> None:
+        if self.value:
+            self._free(self)
+
+
+def query(question: str, subject: Any = None, **arguments: Any) -> Any:
+    """The answer to one of the questions in csrc/api/queries.cc."""
+    text = json.dumps(arguments).encode()
+    answer = Handle("internal_answer_free", "internal_query", question.encode(), subject, text)
+    return json.loads(ctypes.string_at(answer))
+
+
+def span(data: Any) -> abi.Bytes:
+    """Where the bytes of a contiguous buffer lie. The caller keeps it alive."""
+    view = np.frombuffer(data, np.uint8)
+    return abi.Bytes(view.ctypes.data, view.size)
 
 
 @cache
-def function(name: str) -> Callable[..., Any]:
-    """The C++ function of this name for Python to call, guarded against the interpreter's exit."""
-    return partial(_calls.make, packed_function(name))
+def dtype_codes() -> dict[str, int]:
+    names = takewhile(bool, map(functions()["dtype_name"], count(1)))
+    return {name.decode(): code for code, name in enumerate(names, 1)}
 
 
-class _Calls:
-    """Tracks the calls into C++ that are under way, so that the process exits cleanly.
-
-    Python ends a daemon thread that returns from C++ during its exit in a way that aborts the process. So the
-    exit waits for the calls under way, and a thread that starts another ends there.
-    """
-
-    def __init__(self) -> None:
-        self._callers: list[int] = []
-        self._exiting: int | None = None
-        atexit.register(self._finish)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._callers.clear)
-
-    def make(self, packed: Callable[..., Any], *arguments: Any) -> Any:
-        thread = threading.get_ident()
-        self._callers.append(thread)
-        try:
-            if self._exiting not in (None, thread):
-                raise SystemExit
-            return packed(*arguments)
-        finally:
-            self._callers.remove(thread)
-
-    def _finish(self) -> None:
-        self._exiting = threading.get_ident()
-        while set(self._callers) - {self._exiting}:
-            time.sleep(0.005)
+# A driver's exit handlers may crash while a daemon thread is inside it. So the exit waits for the threads
+# that are in a call, and a thread that starts another ends there.
+_callers: list[int] = []
+_exiting: list[int] = []
 
 
-_calls = _Calls()
+@atexit.register
+def _finish_calls() -> None:
+    _exiting.append(get_ident())
+    while set(_callers) - set(_exiting):
+        time.sleep(0.005)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_callers.clear)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -34,33 +35,45 @@ def entry_name(kind: str, *parts: bytes) -> str:
     return f"{hashlib.sha256(digests).hexdigest()}.{kind}"
 
 
-def read(name: str) -> bytes | None:
-    """An entry's data, or None if it is missing or damaged."""
+def find(name: str) -> Path | None:
+    """Where an entry would be. If it is there, it now counts as recently used."""
     if (root := folder()) is None:
-        return None
-    try:
-        with (root / name).open("rb") as file:
-            digest, data = file.read(_DIGEST_BYTES), file.read()
-    except OSError:
         return None
     with suppress(OSError):
         os.utime(root / name)
+    return root / name
+
+
+def read(name: str) -> bytes | None:
+    """The data that `write` stored, or None if it is missing or damaged."""
+    if (path := find(name)) is None:
+        return None
+    try:
+        with path.open("rb") as file:
+            digest, data = file.read(_DIGEST_BYTES), file.read()
+    except OSError:
+        return None
     return data if hashlib.sha256(data).digest() == digest else None
 
 
 def write(name: str, data: bytes) -> None:
-    """Store an entry, unless it alone would pass the capacity and so evict all the others."""
-    if (root := folder()) is None or _DIGEST_BYTES + len(data) > CAPACITY:
+    write_pieces(name, [hashlib.sha256(data).digest(), data])
+
+
+def write_pieces(name: str, pieces: Sequence[bytes | memoryview]) -> None:
+    """Store an entry that has its own checksum, unless it alone would pass the capacity."""
+    if (root := folder()) is None or sum(map(len, pieces)) > CAPACITY:
         return
     with suppress(OSError, ModelError):
         root.mkdir(parents=True, exist_ok=True)
         with replacing(root / name) as file:
-            file.writelines([hashlib.sha256(data).digest(), data])
+            file.writelines(pieces)
         _trim(root)
 
 
 def _trim(root: Path) -> None:
-    entries = [(path.stat(), path) for pattern in ("*.model", "*.pipeline") for path in root.glob(pattern)]
+    # librvk bounds the pipelines that it keeps beside these.
+    entries = [(path.stat(), path) for path in root.glob("*.model")]
     total = 0
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
         total += status.st_size

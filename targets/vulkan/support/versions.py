@@ -1,8 +1,12 @@
-"""The releases of TVM and tvm-ffi that the C++ libraries are built against. With others they may crash."""
+"""The releases of TVM and tvm-ffi that the TVM bridge is built against. With others it may crash."""
 
 from __future__ import annotations
 
+import importlib
+import sys
+import threading
 from types import ModuleType
+from typing import Any
 
 from targets.vulkan.errors import UnsupportedError
 
@@ -24,6 +28,7 @@ def require(module: ModuleType) -> None:
 def require_tvm() -> None:
     """Check TVM's version. Call it before importing the compiler, which fails obscurely with another TVM."""
     try:
+        ffi = _import_ffi()
         import tvm  # noqa: PLC0415
     except ImportError as error:
         raise UnsupportedError(
@@ -31,3 +36,32 @@ def require_tvm() -> None:
             f"Run `pip install {'=='.join(REQUIRED['tvm'])}`."
         ) from error
     require(tvm)
+    require(ffi)
+
+
+class _NoTorch:
+    """An import finder that tells the thread which made it that there is no PyTorch."""
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+
+    def find_spec(self, name: str, *_: Any) -> None:
+        if name == "torch" and threading.get_ident() == self._thread:
+            raise ModuleNotFoundError("torch is not wanted here", name=name)
+
+
+def _import_ffi() -> ModuleType:
+    """Import tvm-ffi without letting it import PyTorch.
+
+    It would do so wherever it can, which takes seconds, for shortcuts that we do not use. It still sees a
+    PyTorch that is already imported, and any on Windows, where the two must load in that order.
+    """
+    if "tvm_ffi" in sys.modules or sys.platform == "win32":
+        return importlib.import_module("tvm_ffi")
+    finder: Any = _NoTorch()
+    # New lists, since another thread may be walking the present one.
+    sys.meta_path = [finder, *sys.meta_path]
+    try:
+        return importlib.import_module("tvm_ffi")
+    finally:
+        sys.meta_path = [other for other in sys.meta_path if other is not finder]

@@ -16,14 +16,16 @@ from targets.vulkan import runtime
 from targets.vulkan.api.model import CompiledModel, open_model
 from targets.vulkan.compiler.driver import compile_plan
 from targets.vulkan.compiler.importing import import_model
-from targets.vulkan.device.info import Feature
-from targets.vulkan.runtime.executor import KEPT_RECORDINGS, Executor
+from targets.vulkan.plan.file import write_model
+from targets.vulkan.runtime.model_file import ModelFile
+from targets.vulkan.runtime.session import Session
 from targets.vulkan.support.measure import relative_error
 from tests.processes import run_script
-from tests.vulkan.graphs import make_module, random
+from tests.vulkan.graphs import make_module, random, statistics
 
 op = relax.op
 W = random(16, 16)
+KEPT_RECORDINGS = 16
 
 
 def two_layers(size="n"):
@@ -56,16 +58,15 @@ class TestOnDevice:
             assert_two_layers(first, x)
             assert_two_layers(second, x, -2 * W)
 
-    def test_a_warm_run_records_nothing_and_the_cache_is_bounded(self, model, monkeypatch):
+    def test_a_warm_run_records_nothing_and_the_cache_is_bounded(self, model):
         model(random(300, 16))  # The arena no longer grows.
-        recorded, record = [], runtime.Device.record
-        monkeypatch.setattr(runtime.Device, "record", lambda *args: recorded.append(1) or record(*args))
+        before = statistics(model).recordings
         for rows in (101, 102, 101, 102):
             model(random(rows, 16))
-        assert len(recorded) == 2
+        assert statistics(model).recordings == before + 2
         for rows in [*range(103, 103 + KEPT_RECORDINGS), 101]:
             assert_two_layers(model(random(rows, 16)), random(rows, 16))
-        assert len(recorded) == 2 + KEPT_RECORDINGS + 1
+        assert statistics(model).recordings == before + 2 + KEPT_RECORDINGS + 1
 
     def test_threads_share_a_model(self, model):
         inputs = [random(1 + i % 5, 16, seed=i) for i in range(40)]
@@ -85,13 +86,13 @@ class TestOnDevice:
         monkeypatch.setenv("RELAX_VULKAN_MEMORY", memory)
         monkeypatch.setenv("RELAX_VULKAN_POISON", "0")
         device, imported = runtime.Device(0), import_model(make_module(function, [([16, 16], "float32")]))
-        executor = Executor(*compile_plan(imported, device.info), device)
+        session = Session(ModelFile.of({"main": compile_plan(imported, device.info)}), device)
         for x in (5 * W, -5 * W):
-            (actual,), (replay,) = executor.run([x], {})
+            ((_, actual),) = session.run([x])
             for _ in range(4):
                 x = (np.exp(x) / np.exp(x).sum(0)) @ (np.exp(x) / np.exp(x).sum(1, keepdims=True))
             assert relative_error(actual, x) < 1e-5
-        assert executor._arenas[False].size < sum(replay.trace.sizes.values()) / 2
+        assert session.statistics().arena_bytes < session.statistics().dispatches * W.nbytes / 2
 
     def test_outputs_may_be_inputs_weights_repeats_and_nested(self):
         def function(x, unused, w):
@@ -146,14 +147,10 @@ class TestOnDevice:
         """
         run_script(script, folder=tmp_path, without=["tvm", "onnx"])
 
-    def test_a_feature_that_the_device_lacks_is_found_at_load(self, model, monkeypatch, tmp_path):
-        device = runtime.open_device()
-        monkeypatch.setattr(
-            device, "info", replace(device.info, features=device.info.features - {Feature.FLOAT64})
-        )
-        kernels = tuple(replace(k, features=frozenset({Feature.FLOAT64})) for k in model._plan.kernels)
-        CompiledModel(replace(model._plan, kernels=kernels), model._weights).save(tmp_path / "model.rvk")
-        with pytest.raises(vulkan.UnsupportedError, match="needs shaderFloat64"):
+    def test_what_the_device_lacks_is_found_at_load(self, model, tmp_path):
+        kernels = tuple(replace(kernel, subgroup_size=3) for kernel in model._plan.kernels)
+        write_model(tmp_path / "model.rvk", {"main": (replace(model._plan, kernels=kernels), model._weights)})
+        with pytest.raises(vulkan.UnsupportedError, match="needs subgroups of 3"):
             vulkan.load(tmp_path / "model.rvk")
 
     def test_each_dispatch_is_timed_and_names_its_operators(self, model):
@@ -166,29 +163,23 @@ class TestOnDevice:
         mod = make_module(op.add, [([16, 16], "float32")] * 2, num_input=1)
         model = open_model(*compile_plan(import_model(mod, weights=[weight]), vulkan.devices()[0]), 0)
         weight[:] = 0
-        np.testing.assert_array_equal(CompiledModel(model._plan, model._weights)(W), W + W)
+        np.testing.assert_array_equal(CompiledModel(model._file)(W), W + W)
 
-    def test_device_tensors_pass_between_runs_without_the_host(self, model, monkeypatch):
+    def test_device_tensors_pass_between_runs_without_the_host(self, model):
         x = random(9, 16)
         a, b, c = (vulkan.Tensor(array) for array in (x, 0 * x, 0 * x))
         model.run({"x0": a}, into={"output": b})
         model.run({"x0": b}, into={"output": c})
-        with monkeypatch.context() as warm:
-            for owner, method in [
-                (runtime.Device, "allocate"),
-                (runtime.Device, "record"),
-                (runtime.Buffer, "write"),
-                (runtime.Buffer, "read"),
-            ]:
-                warm.delattr(owner, method)
-            assert model.run({"x0": a}, into={"output": b}) == {"output": b}
+        recordings = statistics(model).recordings
+        assert model.run({"x0": a}, into={"output": b}) == {"output": b}
+        assert statistics(model).recordings == recordings
         assert_two_layers(b.numpy(), x)
         assert_two_layers(c.numpy(), b.numpy())
         assert_two_layers(model(a), x)
         for inputs, into, message in [
             (a, {"output": a}, "also an input"),
             (a, {"y": b}, "no output tensor named 'y'"),
-            (x[:2], {"output": b}, r"needs a vulkan.Tensor of float32\[2, 16\]"),
+            (x[:2], {"output": b}, r"needs a device tensor of float32\[2, 16\]"),
             (vulkan.Tensor(x.astype("f8")), {}, "cannot take"),
         ]:
             with pytest.raises(vulkan.InputError, match=message):

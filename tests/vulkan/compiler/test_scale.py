@@ -2,21 +2,19 @@
 
 import numpy as np
 import pytest
-import torch
 from tvm import relax, topi
 from tvm.relax import op
 
 from targets import vulkan
 from targets.vulkan.device.info import DeviceClass
-from targets.vulkan.runtime import executor
 from tests.frontends.onnx.graphs import Graph, normal, run_reference
-from tests.vulkan.graphs import assert_matches, compile_graph, device_as, make_module, random
+from tests.vulkan.graphs import assert_matches, compile_graph, device_as, make_module, random, statistics
 
 pytestmark = pytest.mark.device
 
 
 def dispatches(model):
-    return sum(len(replay.trace.launches) for replay in model._executor._last_run)
+    return statistics(model).dispatches
 
 
 @pytest.mark.one_driver
@@ -100,16 +98,6 @@ def test_a_recurrent_layer_takes_many_steps_in_a_dispatch(width, lengths, most_d
         ):
             assert_matches(actual, expected)
         assert dispatches(model) <= most_dispatches
-
-
-@pytest.mark.one_driver
-def test_kept_recordings_are_bounded_by_their_dispatches(monkeypatch):
-    monkeypatch.setattr(executor, "KEPT_DISPATCHES", 5)
-    model = compile_graph(lambda x: op.nn.softmax(op.nn.softmax(x), 0), [random(9, 4)], shapes=[("n", 4)])
-    for rows in (9, 8, 7, 6):
-        x = random(rows, 4)
-        assert_matches(model(x), torch.tensor(x).softmax(1).softmax(0))
-    assert [replay.dispatches for replay in model._executor._replays.values()] == [2, 2]
 
 
 @pytest.mark.one_driver

@@ -7,8 +7,7 @@ from targets import vulkan
 from targets.vulkan.compiler.target import from_target, to_target
 from targets.vulkan.device.info import DeviceClass, Feature, MmaShape
 from targets.vulkan.device.profiles import PROFILES
-from targets.vulkan.runtime.discovery import describe
-from tests.vulkan.reports import REPORT
+from tests.vulkan.reports import REPORT, describe
 
 
 @pytest.mark.parametrize("device", [*PROFILES.values(), replace(describe(REPORT), loop_budget=9, cores=3)])

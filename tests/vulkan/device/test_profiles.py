@@ -8,6 +8,7 @@ from benchmarks import models
 from benchmarks.cases import Case
 from examples import network
 from targets.vulkan.device.profiles import PROFILES
+from targets.vulkan.runtime import check_fits
 
 CASES = {"demo": lambda: Case(*network.build())} | models.CASES
 # The least able, and the vendors' whose limits differ most from those that other tests compile for.
@@ -23,5 +24,5 @@ def test_a_network_fits(name, profile):
     plan, weights = CASES[name]().compile(device)
     assert plan.kernels
     for kernel in plan.kernels:
-        kernel.check_fits(device)
+        check_fits(kernel, device)
     assert max(array.nbytes for array in weights.values()) <= device.max_storage_buffer_bytes

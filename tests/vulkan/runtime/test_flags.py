@@ -10,7 +10,7 @@ from tvm.relax import op
 import relax_passes as rp
 from targets import vulkan
 from tests.frontends.onnx.graphs import Graph, normal, run_reference
-from tests.vulkan.graphs import compile_graph
+from tests.vulkan.graphs import compile_graph, statistics
 
 pytestmark = pytest.mark.device
 DATA = normal(5, 3)
@@ -40,7 +40,7 @@ def test_each_onnx_operator_is_named_and_the_model_still_works(tmp_path):
         np.testing.assert_equal(model.run(g.feeds), expected)
     with pytest.raises(vulkan.InputError, match=r"\(GatherND\)"):
         model.run(g.feeds | {spoiled["GatherND"]: np.int64([[0, 3], [0, 0]])})
-    assert len(model._executor._last_run) <= 1
+    assert statistics(model).segments <= 1
 
 
 @pytest.mark.one_driver

@@ -5,7 +5,8 @@ import torch
 from relax_passes.frontends.torch.arrays import to_array
 from targets import vulkan
 from targets.vulkan.plan.steps import Port
-from targets.vulkan.runtime.inputs import bind_inputs, convert_input
+from targets.vulkan.runtime.inputs import convert_input
+from targets.vulkan.runtime.model_file import checked_inputs
 
 PORTS = [Port("x", "float32", (("*", "n", 2), 3), buffer="x"), Port("ids", "int32", ("n",), buffer="ids")]
 GOOD = {"x": np.zeros((4, 3), np.float32), "ids": np.zeros(2, np.int32)}
@@ -21,10 +22,9 @@ GOOD = {"x": np.zeros((4, 3), np.float32), "ids": np.zeros(2, np.int32)}
     ],
 )
 def test_inputs_are_converted_where_no_meaning_changes(x):
-    (x, ids), values = bind_inputs(PORTS, {"ids": np.int64([-(2**31)]), "x": x})
+    x, ids = checked_inputs(PORTS, {"ids": np.int64([-(2**31)]), "x": x})
     np.testing.assert_array_equal(x, np.float32([[0, 1, 2], [3, 4, 5]]), strict=True)
     np.testing.assert_array_equal(ids, np.int32([-(2**31)]), strict=True)
-    assert values == {"n": 1}
 
 
 @pytest.mark.parametrize(
@@ -45,12 +45,12 @@ def test_inputs_are_converted_where_no_meaning_changes(x):
 )
 def test_a_wrong_input_is_refused_by_name(change, message):
     with pytest.raises(vulkan.InputError, match=message):
-        bind_inputs(PORTS, GOOD | change)
+        checked_inputs(PORTS, GOOD | change)
 
 
 def test_a_missing_input_is_named():
     with pytest.raises(vulkan.InputError, match="No value was given for 'ids'"):
-        bind_inputs(PORTS, {"x": GOOD["x"]})
+        checked_inputs(PORTS, {"x": GOOD["x"]})
 
 
 def test_arrays_of_other_libraries_and_integers_beyond_64_bits():

@@ -3,7 +3,7 @@ import pytest
 
 from targets import vulkan
 from targets.vulkan import runtime
-from targets.vulkan.plan.arena import ALIGNMENT
+from targets.vulkan.plan.file import ALIGNMENT
 
 pytestmark = pytest.mark.device
 MIB = 1 << 20

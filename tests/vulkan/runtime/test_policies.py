@@ -1,27 +1,27 @@
 """What the runtime decides for real GPUs, on made-up reports of them."""
 
+import ctypes
 import subprocess
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from tvm import relax
 from tvm.relax import op
 
 from relax_passes.operators.attention import Attention, attend
 from targets import vulkan
+from targets.vulkan import runtime
 from targets.vulkan.device.info import DeviceInfo, Feature
+from targets.vulkan.device.profiles import PROFILES
 from targets.vulkan.plan.expression import evaluate
-from targets.vulkan.plan.file import read_model
-from targets.vulkan.runtime.discovery import describe
-from targets.vulkan.runtime.float_controls import preserving_special_values
-from targets.vulkan.runtime.memory_types import staging_memory_types, tensor_memory_types
-from targets.vulkan.runtime.objects import submit_budget
-from targets.vulkan.runtime.trace import PlanTrace
+from targets.vulkan.runtime import native
 from tests.processes import run_script
-from tests.vulkan.graphs import make_module
+from tests.vulkan.graphs import launches, make_module
 from tests.vulkan.plan.released import RELEASED
-from tests.vulkan.reports import CACHED, GIB, LOCAL, MAPPED, REPORT, VISIBLE
+from tests.vulkan.reports import CACHED, GIB, LOCAL, MAPPED, REPORT, VISIBLE, describe, policies
+from tests.vulkan.runtime.kernels import add, kernel_of, record_add
 
 AMD_DEVICE_COHERENT = 0x40
 INTEGRATED_AMD = {
@@ -54,8 +54,8 @@ PHONE = {
     ids=["integrated AMD", "discrete", "phone"],
 )
 def test_small_heaps_come_last_and_outputs_are_staged_in_cached_memory(report, unified, tensors, staging):
-    assert tensor_memory_types(report, unified) == tensors
-    assert staging_memory_types(report) == staging
+    chosen = policies(REPORT | report | {"deviceType": 1 if unified else 2})
+    assert (chosen["tensor_memory_types"], chosen["staging_memory_types"]) == (tensors, staging)
 
 
 @pytest.fixture
@@ -111,8 +111,8 @@ def test_a_full_heap_gives_way_and_uncached_outputs_are_copied(tmp_path, integra
 
 
 def test_a_submit_is_budgeted_by_the_size_of_the_device():
-    integrated = submit_budget(describe(REPORT | {"deviceType": 1, "vendorID": 0x8086}), True)
-    small, large, huge = (submit_budget(describe(REPORT | {"shaderSMCount": n}), False) for n in (8, 80, 800))
+    integrated = policies(REPORT | {"deviceType": 1, "vendorID": 0x8086})["submit_work"]
+    small, large, huge = (policies(REPORT | {"shaderSMCount": n})["submit_work"] for n in (8, 80, 800))
     assert integrated < small == large / 10 and large < huge <= 1e11
 
 
@@ -120,8 +120,8 @@ def test_a_submit_is_budgeted_by_the_size_of_the_device():
 def test_the_work_of_a_kernel_follows_its_multiply_adds(profile):
     module = make_module(op.matmul, [((1024, "k"), "float32"), (("k", 1024), "float32")])
     plan = vulkan.compile(module, device=profile)._plan
-    launch = max(PlanTrace(plan.steps, {"k": 4096}).launches, key=lambda each: len(each.buffers))
-    kernel, numbers = plan.kernels[launch.step.kernel], launch.numbers
+    launch = max(launches(plan, {}, PROFILES[profile], k=4096), key=lambda each: len(each.tensor_bytes))
+    kernel, numbers = plan.kernels[launch.kernel], launch.numbers
     work = evaluate(kernel.work, dict(zip((scalar.name for scalar in kernel.scalars), numbers, strict=False)))
     for extent in numbers[len(kernel.scalars) :]:
         work *= extent
@@ -142,8 +142,21 @@ def test_the_work_of_attention_follows_the_capacity_of_its_cache():
     assert work(32768) > 30 * work(512)
 
 
+@pytest.mark.device
+@pytest.mark.one_driver
 def test_kernels_of_older_files_get_a_bound_on_their_work():
-    assert evaluate(read_model(RELEASED / "version1.rvk")[0].kernels[0].work, {}) > 10
+    def submits(work):
+        device, numbers = runtime.Device(0, submit_work=640), np.arange(64, dtype=np.int32)
+        pipeline, recording = device.build(replace(kernel_of(add), work=work)), device.record()
+        record_add(recording, pipeline, device.upload(numbers), device.allocate(numbers.nbytes), 1)
+        return recording.submits
+
+    assert submits(None) > submits(0) == 1
+
+
+def preserving_special_values(spirv, device):
+    words = native.query("preserving_code", ctypes.byref(native.span(spirv)), device=device.to_json())
+    return np.uint32(words).tobytes()
 
 
 def test_a_kernel_for_a_profile_preserves_special_values_where_the_device_can():

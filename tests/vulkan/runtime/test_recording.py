@@ -153,12 +153,13 @@ def test_a_long_loop_is_right_or_refused(device, rounds):
         ({"matrix_shape": (3, 3, 3)}, r"matrices of \(3, 3, 3\)"),
         ({"shared_bytes": 1 << 30}, "bytes of shared memory"),
         ({"workgroup_size": (64, 64, 64)}, "262144 invocations"),
-        ({"argument_bytes": 1 << 20}, "push constants"),
+        ({"argument_bytes": 1 << 16}, "push constants"),
     ],
 )
-def test_a_kernel_that_the_device_cannot_run_is_not_built(change, message):
-    device = runtime.Device(0)
+def test_a_kernel_that_the_device_cannot_run_is_not_built(device, change, message):
     kernel = replace(kernel_of(add), **{"features": frozenset()} | change)
-    device.info = replace(device.info, features=frozenset())
     with pytest.raises(vulkan.UnsupportedError, match=message):
-        device.build(kernel)
+        runtime.check_fits(kernel, replace(device.info, features=frozenset()))
+    if "features" not in change:
+        with pytest.raises(vulkan.UnsupportedError, match=message):
+            device.build(kernel)

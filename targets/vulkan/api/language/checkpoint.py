@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
 
 from targets.vulkan.errors import InputError, ModelError, UnsupportedError
 from targets.vulkan.plan.steps import numpy_dtype
@@ -86,7 +85,7 @@ class Checkpoint:
 
     def read_weights(self) -> dict[str, np.ndarray]:
         """The weights in float32, under their names without the prefix of the model class."""
-        weights = {}
+        weights, safetensors = {}, optional("safetensors")
         for path in self.weight_files:
             try:
                 tensors = safetensors.deserialize(path.read_bytes())

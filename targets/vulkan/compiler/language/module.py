@@ -30,10 +30,11 @@ def compile_decoder(
     precision: Precision,
     every_logit: bool,
     progress: Callable[[str], None],
-) -> list[Compiled]:
-    """Compile prefill (any number of tokens) and decode (one). Each takes tokens, a position and the caches.
+) -> dict[str, Compiled]:
+    """Compile prefill (any number of tokens) and decode (one). Each takes tokens and a position.
 
-    They give the logits after their last token or, with `every_logit`, after each.
+    They share the KV cache as state. They give the logits after their last token or, with `every_logit`,
+    after each.
     """
     architecture = architecture_of(checkpoint.config)
     progress("Reading the weights")
@@ -41,7 +42,11 @@ def compile_decoder(
     mod = decoder_module(architecture, capacity, {name: w.shape for name, w in weights.items()}, every_logit)
     inputs = ["tokens", "position", *(f"cache{i}" for i in range(architecture.sizes.layers))]
     names = dict.fromkeys(("prefill", "decode"), (inputs, ["logits"]))
-    return compile_functions(mod, list(weights.values()), names, device, progress, precision=precision)
+    compiled = compile_functions(mod, list(weights.values()), names, device, progress, precision=precision)
+    return {
+        name: (plan.with_inputs_as_state(inputs[2:]), prepared)
+        for name, (plan, prepared) in zip(names, compiled, strict=True)
+    }
 
 
 def decoder_module(

@@ -1,13 +1,42 @@
-// Presents the runtime to TVM, as the device API "vulkan" and the module kind "vulkan".
-// Choosing devices, and reading and checking kernels, is left to the functions of plugin.py.
+// Presents librvk to TVM, as the device API "vulkan" and the module kind "vulkan".
+// Choosing devices and reading kernels is left to the functions of plugin.py.
+#include <tvm/ffi/extra/c_env_api.h>
 #include <tvm/ffi/extra/module.h>
 #include <tvm/ffi/reflection/registry.h>
 #include <tvm/runtime/device_api.h>
 
-#include "box.h"
+#include <cstring>
+#include <map>
+#include <mutex>
 
-namespace relax_vulkan {
+#include "api/internal.h"
+
 namespace {
+
+namespace ffi = tvm::ffi;
+
+using DevicePtr = std::shared_ptr<rvk_device>;
+using BufferPtr = std::unique_ptr<rvk_buffer, decltype(&rvk_internal_buffer_free)>;
+using PipelinePtr = std::shared_ptr<rvk_pipeline>;
+
+// plugin.py gives each status the Python class that it stands for.
+rvk_status Check(rvk_status status) {
+  if (status == RVK_OK || status == RVK_NOT_READY) return status;
+  throw ffi::Error("relax_vulkan.status" + std::to_string(status), rvk_error_message(), "");
+}
+
+// Waits in slices, so that the user can interrupt.
+void Synchronize(rvk_device* device) {
+  constexpr uint64_t kSliceNanoseconds = 50'000'000;
+  while (Check(rvk_internal_synchronize(device, kSliceNanoseconds)) == RVK_NOT_READY) {
+    if (TVMFFIEnvCheckSignals() != 0) throw ffi::EnvErrorAlreadySet();
+  }
+}
+
+template <typename Pointee>
+Pointee* AsPointer(const ffi::Any& address) {
+  return reinterpret_cast<Pointee*>(address.cast<intptr_t>());
+}
 
 template <typename... Arguments>
 ffi::Any CallPlugin(const std::string& name, Arguments&&... arguments) {
@@ -17,8 +46,24 @@ ffi::Any CallPlugin(const std::string& name, Arguments&&... arguments) {
 
 // What a TVM tensor's data pointer points at.
 struct Handle {
+  BufferPtr View(size_t offset, size_t size) const {
+    rvk_buffer* view;
+    Check(rvk_internal_view(buffer.get(), offset, size, &view));
+    return {view, rvk_internal_buffer_free};
+  }
+
+  void Write(size_t offset, size_t size, const void* data) const {
+    Synchronize(device.get());
+    Check(rvk_internal_write(buffer.get(), offset, size, data));
+  }
+
+  void Read(size_t offset, size_t size, void* data) const {
+    Synchronize(device.get());
+    Check(rvk_internal_read(buffer.get(), offset, size, data));
+  }
+
   DevicePtr device;
-  Buffer buffer;
+  BufferPtr buffer;
 };
 
 class VulkanDeviceApi final : public tvm::runtime::DeviceAPI {
@@ -30,14 +75,17 @@ class VulkanDeviceApi final : public tvm::runtime::DeviceAPI {
   }
 
   DevicePtr Open(int index) {
-    RefuseIfForked();
+    Check(rvk_internal_refuse_if_forked());
     {
       std::lock_guard lock(mutex_);
-      if (DevicePtr device = devices_[index]; device && !device->context->lost) return device;
+      if (DevicePtr device = devices_[index]; device && !rvk_device_is_lost(device.get())) return device;
     }
-    DevicePtr device = Unwrap<DevicePtr>(CallPlugin("open_device", index));
+    DevicePtr device(AsPointer<rvk_device>(CallPlugin("open_device", index)), rvk_device_free);
     std::lock_guard lock(mutex_);
-    return devices_[index] = device;
+    // Another thread may have been quicker, and tensors tell their devices apart by these handles.
+    DevicePtr& known = devices_[index];
+    if (!known || rvk_device_is_lost(known.get())) known = device;
+    return known;
   }
 
   void SetDevice(DLDevice device) final { current_index = device.device_id; }
@@ -52,34 +100,36 @@ class VulkanDeviceApi final : public tvm::runtime::DeviceAPI {
 
   void* AllocDataSpace(DLDevice where, size_t size, size_t, DLDataType) final {
     DevicePtr device = Open(where.device_id);
-    return new Handle{device, device->Allocate(size)};
+    rvk_buffer* buffer;
+    Check(rvk_internal_allocate(device.get(), size, &buffer));
+    return new Handle{device, {buffer, rvk_internal_buffer_free}};
   }
 
   void FreeDataSpace(DLDevice, void* handle) final { delete static_cast<Handle*>(handle); }
 
-  void StreamSync(DLDevice device, TVMStreamHandle) final { Open(device.device_id)->Synchronize(); }
+  void StreamSync(DLDevice device, TVMStreamHandle) final { Synchronize(Open(device.device_id).get()); }
 
   static inline thread_local int current_index = 0;
 
  protected:
   void CopyDataFromTo(const void* from, size_t from_offset, void* to, size_t to_offset, size_t size,
                       DLDevice from_device, DLDevice to_device, DLDataType, TVMStreamHandle) final {
-    RefuseIfForked();
     const auto* source = static_cast<const Handle*>(from);
     const auto* destination = static_cast<const Handle*>(to);
     if (from_device.device_type != kDLVulkan) {
-      return destination->device->Write(static_cast<const char*>(from) + from_offset,
-                                        destination->buffer.View(to_offset, size));
+      return destination->Write(to_offset, size, static_cast<const char*>(from) + from_offset);
     }
-    Buffer read = source->buffer.View(from_offset, size);
-    if (to_device.device_type != kDLVulkan)
-      return source->device->Read(read, static_cast<char*>(to) + to_offset);
-
-    Buffer written = destination->buffer.View(to_offset, size);
-    if (source->device == destination->device && from != to) return source->device->Copy(read, written);
+    if (to_device.device_type != kDLVulkan) {
+      return source->Read(from_offset, size, static_cast<char*>(to) + to_offset);
+    }
+    if (source->device == destination->device && from != to) {
+      Check(rvk_internal_copy(source->device.get(), nullptr, source->View(from_offset, size).get(),
+                              destination->View(to_offset, size).get()));
+      return;
+    }
     std::vector<char> host(size);
-    source->device->Read(read, host.data());
-    destination->device->Write(host.data(), written);
+    source->Read(from_offset, size, host.data());
+    destination->Write(to_offset, size, host.data());
   }
 
  private:
@@ -95,28 +145,41 @@ class KernelFunction {
   void Call(ffi::PackedArgs args) {
     const int index = VulkanDeviceApi::current_index;
     DevicePtr device = VulkanDeviceApi::Global().Open(index);
-    PipelinePtr pipeline = PipelineFor(index, *device);
-    const int count = std::min<int>(pipeline->signature.bindings.size(), args.size());
-    std::vector<Buffer> tensors;
+    PipelinePtr pipeline = PipelineFor(index, device);
+    const int count = std::min<int>(rvk_internal_pipeline_bindings(pipeline.get()), args.size());
+    std::vector<const rvk_buffer*> buffers;
     for (int i = 0; i < count; ++i) {
-      // An empty tensor may have no handle.
       auto* handle = static_cast<Handle*>(args[i].cast<void*>());
-      tensors.push_back(handle ? handle->buffer : device->Allocate(0));
+      buffers.push_back(handle ? handle->buffer.get() : nullptr);
     }
-    device->Dispatch(pipeline, pipeline->Bind(std::move(tensors), args.Slice(count)));
+    std::vector<rvk_number> numbers;
+    for (int i = count; i < args.size(); ++i) numbers.push_back(AsNumber(args[i]));
+    Check(rvk_internal_dispatch(device.get(), nullptr, pipeline.get(), buffers.data(), buffers.size(),
+                                numbers.data(), numbers.size()));
   }
 
  private:
-  PipelinePtr PipelineFor(int index, const Device& device) {
+  static rvk_number AsNumber(ffi::AnyView value) {
+    if (value.type_index() != ffi::TypeIndex::kTVMFFIFloat) return {false, value.cast<int64_t>()};
+    const double real = value.cast<double>();
+    rvk_number number{true, 0};
+    std::memcpy(&number.bits, &real, sizeof(real));
+    return number;
+  }
+
+  PipelinePtr PipelineFor(int index, const DevicePtr& device) {
     std::lock_guard lock(mutex_);
-    PipelinePtr& pipeline = pipelines_[index];
-    if (!pipeline || pipeline->context != device.context) pipeline = Unwrap<PipelinePtr>(build_(index));
+    auto& [built_on, pipeline] = pipelines_[index];
+    if (built_on != device) {
+      pipeline.reset(AsPointer<rvk_pipeline>(build_(index)), rvk_internal_pipeline_free);
+      built_on = device;
+    }
     return pipeline;
   }
 
   ffi::Function build_;
   std::mutex mutex_;
-  std::map<int, PipelinePtr> pipelines_;
+  std::map<int, std::pair<DevicePtr, PipelinePtr>> pipelines_;
 };
 
 class VulkanModule final : public ffi::ModuleObj {
@@ -154,5 +217,3 @@ TVM_FFI_STATIC_INIT_BLOCK() {
         return ffi::Module(ffi::make_object<VulkanModule>(std::move(payload)));
       });
 }
-
-}  // namespace relax_vulkan

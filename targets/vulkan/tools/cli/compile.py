@@ -43,9 +43,10 @@ def compile(
 
     start = time.perf_counter()
     with display.progress() as progress:
-        plan, weights = compile_cached(request, info, progress)
+        file = compile_cached(request, info, progress)
         progress("Writing the file")
-        write_model(output, plan, weights)
+        write_model(output, file.entries())
+    (plan,) = file.plans
     seconds = time.perf_counter() - start
     size = output.stat().st_size
 

@@ -14,7 +14,7 @@ from targets.vulkan.errors import InputError
 from targets.vulkan.plan.expression import Expr, evaluate
 from targets.vulkan.plan.request import is_torch_program
 from targets.vulkan.plan.steps import Port, numpy_dtype
-from targets.vulkan.runtime.inputs import bind_inputs
+from targets.vulkan.runtime.model_file import checked_inputs
 from targets.vulkan.tools.cli.display import note
 from targets.vulkan.tools.cli.options import split_input
 
@@ -81,7 +81,7 @@ def with_random_feeds(
 
 def checked(ports: Sequence[Port], feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The feeds in the model's order and dtypes."""
-    return {port.name: array for port, array in zip(ports, bind_inputs(ports, feeds)[0], strict=True)}
+    return {port.name: array for port, array in zip(ports, checked_inputs(ports, feeds), strict=True)}
 
 
 def _load(path: str, names: Sequence[str]) -> np.ndarray | dict[str, np.ndarray]:

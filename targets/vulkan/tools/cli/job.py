@@ -11,9 +11,10 @@ from targets.vulkan.api import door
 from targets.vulkan.api.functions import compile_request, device_info
 from targets.vulkan.api.model import CompiledModel, Model, open_model
 from targets.vulkan.errors import InputError
-from targets.vulkan.plan.arena import port_bytes
-from targets.vulkan.plan.file import is_model_file, read_model
+from targets.vulkan.plan.file import is_model_file
+from targets.vulkan.plan.memory import port_bytes
 from targets.vulkan.plan.request import Request
+from targets.vulkan.runtime.model_file import ModelFile
 from targets.vulkan.tools.cli import feeds
 from targets.vulkan.tools.cli.options import parse_precision, parse_shapes, require_source
 
@@ -39,7 +40,7 @@ class Job:
         self._path, self._index = path, device
         self.device = device_info(device)
         sizes = parse_shapes(shapes)
-        self._loaded = open_model(*read_model(path), device) if is_model_file(path) else None
+        self._loaded = CompiledModel.opened(ModelFile.open(path), device) if is_model_file(path) else None
         ports = self._loaded.inputs if self._loaded else door.importing.declared_inputs(Request(path, sizes))
         if unknown := sizes.keys() - {port.name for port in ports}:
             raise InputError(

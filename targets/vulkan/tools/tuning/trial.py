@@ -19,7 +19,8 @@ from targets.vulkan.compiler.planning.reader import read_plan
 from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.plan.steps import Plan
 from targets.vulkan.runtime import open_device
-from targets.vulkan.runtime.executor import Executor
+from targets.vulkan.runtime.model_file import ModelFile
+from targets.vulkan.runtime.session import Session
 from targets.vulkan.support.measure import TOLERANCE
 
 # With float16 operands or results, another order of summation rounds some values the other way.
@@ -96,9 +97,9 @@ class Subject:
 class Trial:
     def __init__(self, subject: Subject, config: Any, index: int, inputs: list[np.ndarray]) -> None:
         self.subject, self.config = subject, config
-        self._executor = Executor(*subject.plan(config, inputs), open_device(index))
-        (self.result,), _ = self._executor.run([], {})
+        self._session = Session(ModelFile.of({"main": subject.plan(config, inputs)}), open_device(index))
+        ((_, self.result),) = self._session.run([])
 
     def seconds(self) -> float:
-        _, replays = self._executor.run([], {}, timed=True)
-        return sum(sum(replay.recording.times()) for replay in replays)
+        self._session.run([], timed=True)
+        return sum(time.seconds for time in self._session.times())

@@ -1,6 +1,5 @@
 import json
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -55,7 +54,7 @@ def test_logits_match_transformers_across_chunks_and_single_tokens(checkpoint, k
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 1e-2), ("int8-fp16", 5e-2)])
 def test_the_configs_for_gpus_match_transformers_too(checkpoint, monkeypatch, precision, tolerance):
     folder, reference, _ = checkpoint("llama")
-    as_gpu = replace(runtime.find_device(0), info=device_as(DeviceClass.DESKTOP))
+    as_gpu = device_as(DeviceClass.DESKTOP)
     monkeypatch.setattr(runtime, "find_device", lambda index: as_gpu)
     tokens = np.random.default_rng(0).integers(256, size=CHUNK + 44).tolist()
     expected = reference(torch.tensor([tokens])).logits[0].detach().numpy()
@@ -71,13 +70,13 @@ def test_weights_are_on_the_device_once_and_every_token_replays_one_recording(ch
     compiled = Decoder(Checkpoint(folder), 400, Precision.FP32, 0)
     monkeypatch.delattr(module, "compile_decoder")
     for decoder in (compiled, Decoder(Checkpoint(folder), 400, Precision.FP32, 0)):
-        prefill, decode = ({id(b) for b in e._weights.values()} for e in (decoder._prefill, decoder._decode))
-        assert prefill == decode
-    recorded, record = [], runtime.Device.record
-    monkeypatch.setattr(runtime.Device, "record", lambda *args: recorded.append(1) or record(*args))
+        prefill, decode = (weights.values() for _, weights in decoder._file.entries().values())
+        assert set(map(id, prefill)) == set(map(id, decode))
     for position in range(9):
         next(decoder.feed([position], position))
-    assert len(recorded) == 1
+    statistics = decoder._session.statistics()
+    assert statistics.recordings == 1
+    assert statistics.weight_bytes == sum(weight.nbytes for weight in decoder._file.compiled()[1].values())
 
 
 @device

@@ -6,10 +6,8 @@ import torch
 from tvm.relax import op
 
 from targets import vulkan
-from targets.vulkan import runtime
 from targets.vulkan.device.info import DeviceClass, MmaShape
 from targets.vulkan.device.profiles import PROFILES
-from targets.vulkan.plan.steps import dispatched_kernels
 from tests.vulkan.graphs import (
     assert_matches,
     check,
@@ -101,8 +99,9 @@ def test_a_model_for_a_profile_takes_tensor_cores_only_where_the_device_has_them
     model = vulkan.load(tmp_path / "model.rvk")
 
     def taken(device):
-        plan = model._plan.resolved_for(device)
-        return {plan.kernels[i].matrix_shape for i in dispatched_kernels(plan.steps)} - {None}
+        return {model._plan.kernels[each.kernel].matrix_shape for each in model._file.trace([x], device)} - {
+            None
+        }
 
     assert taken(local) == {local.matrix_shapes[0]}
     assert taken(replace(local, mma_shapes=shapes)) == {(16, 16, 16)}
@@ -111,10 +110,9 @@ def test_a_model_for_a_profile_takes_tensor_cores_only_where_the_device_has_them
 
 
 @pytest.mark.one_driver
-def test_a_recording_takes_the_config_for_its_size_and_none_builds_a_pipeline(monkeypatch):
+def test_a_recording_takes_the_config_for_its_size():
     device, weight = replace(device_as(DeviceClass.DESKTOP), cores=16), random(1024, 64)
     model = compile_graph(op.matmul, [random(1, 1024)], [weight], device, shapes=[("m", 1024)])
-    monkeypatch.delattr(runtime.Device, "build")
     kernels = []
     for rows in (1, 128, 1500):
         x = random(rows, 1024)

@@ -10,10 +10,9 @@ from dataclasses import replace
 
 import pytest
 
-from targets.vulkan.api.model import DispatchTime
-from targets.vulkan.plan.file import read_model
+from targets.vulkan.api.model import DispatchTime, MemoryUsage
 from targets.vulkan.plan.steps import Source
-from targets.vulkan.runtime.executor import MemoryUsage
+from targets.vulkan.runtime.model_file import ModelFile
 from targets.vulkan.tools.inspection.limits import Limits
 from targets.vulkan.tools.inspection.report import page
 from tests.vulkan.plan.released import RELEASED
@@ -45,7 +44,7 @@ onload = () => {
 
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
-    folder, plan = tmp_path_factory.mktemp("report"), read_model(RELEASED / "version1.rvk")[0]
+    folder, plan = tmp_path_factory.mktemp("report"), ModelFile.open(RELEASED / "version1.rvk").compiled()[0]
     plan = replace(plan, kernels=(replace(plan.kernels[0], name=HOSTILE),))
     # "product" runs at the device's limit, where the roof bends.
     calls = [("product", "matmul", 10**8, 0.001), (HOSTILE, HOSTILE, 10**6, 0.002), ("sum", "add", 0, 0.004)]

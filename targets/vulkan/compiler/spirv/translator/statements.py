@@ -26,6 +26,7 @@ from targets.vulkan.compiler.spirv.writer.values import Native, SpirvValue
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.plan.kernel import Kernel
+from targets.vulkan.runtime import check_fits
 
 _JUMPS = ("tirx.break_loop", "tirx.continue_loop", "tirx.thread_return")
 # Drivers that unroll longer loops keep their loads for later loops, and run out of registers.
@@ -36,7 +37,7 @@ def emit(name: str, func: tirx.PrimFunc, device: DeviceInfo) -> Kernel:
     """Compile one device function, as `target.build.vulkan` receives it."""
     try:
         kernel = _Statements(separate_reads_from_writes(func), device).compile(name)
-        kernel.check_fits(device)
+        check_fits(kernel, device)
     except UnsupportedError as error:
         raise UnsupportedError(f"Cannot build the kernel '{name}': {error}") from None
     return kernel

@@ -11,10 +11,9 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from targets.vulkan.api.model import DispatchTime
+from targets.vulkan.api.model import DispatchTime, MemoryUsage
 from targets.vulkan.compiler.spirv.writer.disassembly import disassemble
 from targets.vulkan.plan.steps import Plan
-from targets.vulkan.runtime.executor import MemoryUsage
 from targets.vulkan.tools.inspection import profiler
 from targets.vulkan.tools.inspection.limits import Limits
 

@@ -1,0 +1,43 @@
+// What a model keeps on its device from call to call: weights, state and pipelines.
+#pragma once
+
+#include "device/device.h"
+#include "device/pipeline_cache.h"
+#include "plan/model_file.h"
+
+namespace rvk {
+
+class Resources {
+ public:
+  // What one entry point uses, in the order of its plan's lists.
+  struct Entry {
+    const Plan* plan;
+    Fitting fitting;
+    // Null for a kernel that this device never dispatches.
+    std::vector<PipelinePtr> pipelines;
+    std::vector<Buffer> weights, state;
+  };
+
+  // Refuses what the device cannot run or hold before it allocates anything.
+  Resources(const ModelFile& file, std::shared_ptr<Device> device, const char* cache_folder);
+
+  void ResetState();
+
+  const std::shared_ptr<Device> device;
+  std::vector<Entry> entries;
+  // By blob, so that entry points share them.
+  std::map<size_t, Buffer> weights;
+  uint64_t weight_bytes = 0, state_bytes = 0;
+
+ private:
+  void RequireLeastRoom(const ModelFile& file);
+  void BuildPipelines(const char* cache_folder);
+  void Upload(const ModelFile& file);
+
+  std::shared_ptr<const Plans> plans_;
+  std::map<std::string, std::pair<const State*, Buffer>> state_;
+};
+
+Fitting KernelsThatFit(const Plan& plan, const DeviceInfo& device);
+
+}  // namespace rvk

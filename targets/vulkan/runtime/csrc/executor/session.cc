@@ -1,0 +1,293 @@
+#include "executor/session.h"
+
+#include <algorithm>
+
+#include "executor/inputs.h"
+
+namespace rvk {
+namespace {
+
+constexpr size_t kKeptReplays = 16;
+// The limit on commands in all kept recordings. Each costs the driver memory, and on lavapipe one of the
+// 65 530 mappings that a process may have.
+constexpr size_t kKeptCommands = 8192;
+// Each segment holds the tensors that outlive it, so a long loop on data must not keep them all.
+constexpr size_t kKeptSegments = 64;
+
+uint64_t BytesOf(const rvk_array& array) {
+  uint64_t bytes = DtypeSize(array.dtype);
+  for (size_t axis = 0; axis < array.rank; ++axis) bytes *= array.shape[axis];
+  return bytes;
+}
+
+// Floats are compared by their bits, since 0.0 == -0.0 and NaN != NaN.
+bool AreIdentical(const Values& left, const Values& right) {
+  return std::equal(left.begin(), left.end(), right.begin(), right.end(),
+                    [](Number a, Number b) { return a.bits == b.bits; });
+}
+
+}  // namespace
+
+void DescribeTensors(std::vector<rvk_array>& inputs) {
+  for (rvk_array& input : inputs) {
+    if (!input.tensor) continue;
+    const DeviceTensor& tensor = *input.tensor->tensor;
+    input = {tensor.dtype, tensor.shape.size(), tensor.shape.data(), nullptr, input.tensor};
+  }
+}
+
+size_t Session::Replay::Commands() const {
+  size_t commands = 0;
+  for (const auto& segment : segments) commands += segment->trace.commands.size();
+  return commands;
+}
+
+void Session::Prepare(const rvk_call& call) {
+  TakeInputs(call);
+  FindReplay(call);
+}
+
+void Session::Submit(const rvk_call& call) {
+  TakeInputs(call);
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (inputs_[i].data || inputs_[i].tensor || BytesOf(inputs_[i]) == 0) continue;
+    Fail(RVK_ERROR_INPUT, "The input '", resources.entries[call.entry].plan->inputs[i].name,
+         "' has no data. Pass its data, or a tensor.");
+  }
+  SaveInputsThatAreOutputs();
+  replay_ = FindReplay(call);
+  into_.assign(call.into, call.into + call.into_count);
+  is_paced_ = call.flags & RVK_PACED;
+  times_.clear();
+  statistics_.segments = statistics_.dispatches = 0;
+  try {
+    replay_->segments[0]->WriteInputs(inputs_.data());
+    saved_inputs_.clear();
+    Start(replay_->segments[0]);
+  } catch (...) {
+    Abandon();
+    throw;
+  }
+}
+
+bool Session::Wait(Deadline deadline) try {
+  if (!segment_) Fail(RVK_ERROR_INPUT, "No call is under way. Start one with rvk_submit.");
+  while (is_running_) {
+    if (!segment_->Wait(deadline)) return false;
+    if (replay_->timed) segment_->AppendTimes(*replay_->entry->plan, times_);
+    segment_->trace.read ? StartNextSegment() : Finish();
+    // A loop on data may go on for ever without one wait that is long.
+    if (is_running_ && deadline && Clock::now() >= *deadline) return false;
+  }
+  return true;
+} catch (...) {
+  Abandon();
+  throw;
+}
+
+void Session::Reset() {
+  RefuseIfRunning();
+  resources.ResetState();
+}
+
+const std::vector<rvk_kernel_time>& Session::Times() const {
+  if (is_running_ || !segment_ || !replay_->timed) {
+    Fail(RVK_ERROR_INPUT, "There are no times. First run a call with RVK_TIMED to its end.");
+  }
+  return times_;
+}
+
+Session::Statistics Session::Measure() const {
+  Statistics statistics = statistics_;
+  for (const auto& replay : replays_) statistics.kept_commands += replay->Commands();
+  statistics.arena_bytes = device_arena_.Size();
+  for (size_t i = 0; replay_ && i < replay_->segments.size(); ++i) {
+    statistics.live_bytes = std::max(statistics.live_bytes, PeakLiveBytes(replay_->segments[i]->lifetimes));
+  }
+  return statistics;
+}
+
+void Session::RefuseIfRunning() const {
+  if (is_running_)
+    Fail(RVK_ERROR_INPUT, "The session's last call is still under way. Finish it with rvk_wait.");
+}
+
+void Session::TakeInputs(const rvk_call& call) {
+  RefuseIfRunning();
+  if (resources.device->context->lost) Check(VK_ERROR_DEVICE_LOST, "reach the device");
+  if (call.entry >= resources.entries.size()) {
+    Fail(RVK_ERROR_INPUT, "There is no entry point ", call.entry, ": the model has ",
+         resources.entries.size(), ". Find one with rvk_model_find_entry.");
+  }
+  if (call.flags & ~uint32_t{RVK_TIMED | RVK_PACED}) {
+    Fail(RVK_ERROR_INPUT, "The call has the unknown flags ", call.flags,
+         ". Zero the fields that you do not use.");
+  }
+  const Plan& plan = *resources.entries[call.entry].plan;
+  if ((call.input_count && !call.inputs) || (call.into_count && !call.into)) {
+    Fail(RVK_ERROR_INPUT, "The call counts arrays or tensors, but points to none. Pass them.");
+  }
+  if (call.into_count && call.into_count != plan.outputs.size()) {
+    Fail(RVK_ERROR_INPUT, "The model has ", plan.outputs.size(), " outputs, but `into` has ", call.into_count,
+         " places. Give each output one, which may be NULL.");
+  }
+  // With a wrong count, the arrays themselves are not to be trusted.
+  inputs_.assign(call.inputs, call.inputs + (call.input_count == plan.inputs.size() ? call.input_count : 0));
+  DescribeTensors(inputs_);
+  CheckInputs(plan, inputs_.data(), call.input_count);
+}
+
+// The last outputs lie in memory that the next call may free, or overwrite with another input.
+void Session::SaveInputsThatAreOutputs() {
+  saved_inputs_.clear();
+  for (rvk_array& input : inputs_) {
+    const auto address = reinterpret_cast<uintptr_t>(input.data);
+    auto holds_it = [&](const rvk_array& output) {
+      return output.data && address - reinterpret_cast<uintptr_t>(output.data) < BytesOf(output);
+    };
+    if (!segment_ || std::none_of(outputs_.begin(), outputs_.end(), holds_it)) continue;
+    const auto* data = static_cast<const char*>(input.data);
+    input.data = saved_inputs_.emplace_back(data, data + BytesOf(input)).data();
+  }
+}
+
+// All that a recording depends on. A replay holds its tensors, so no other can take their addresses.
+void Session::MakeKey(const rvk_call& call) {
+  auto identity = [](const rvk_tensor* handle) {
+    return handle ? reinterpret_cast<intptr_t>(handle->tensor.get()) : 0;
+  };
+  const Plan& plan = *resources.entries[call.entry].plan;
+  key_.assign({int64_t(call.entry), call.flags & RVK_TIMED});
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const rvk_array& input = inputs_[i];
+    key_.insert(key_.end(), {identity(input.tensor), int64_t(input.rank)});
+    key_.insert(key_.end(), input.shape, input.shape + input.rank);
+    if (plan.inputs[i].buffer || BytesOf(input) != plan.inputs[i].numbers.size() * DtypeSize(input.dtype))
+      continue;
+    const auto* data = static_cast<const char*>(input.data);
+    key_.insert(key_.end(), data, data + BytesOf(input));
+  }
+  for (size_t i = 0; i < plan.outputs.size(); ++i)
+    key_.push_back(call.into_count ? identity(call.into[i]) : 0);
+}
+
+BoundTensors Session::BindTensors(const rvk_call& call) const {
+  const Plan& plan = *resources.entries[call.entry].plan;
+  auto tensor_of = [&](const rvk_tensor* handle) {
+    if (handle && handle->tensor->device != resources.device) {
+      Fail(RVK_ERROR_INPUT, "A tensor is on another device than the model, or on a lost one. Make it again.");
+    }
+    return handle ? handle->tensor : nullptr;
+  };
+  BoundTensors bound;
+  for (const rvk_array& input : inputs_) bound.inputs.push_back(tensor_of(input.tensor));
+  for (size_t i = 0; i < plan.outputs.size(); ++i) {
+    const auto tensor = tensor_of(call.into_count ? call.into[i] : nullptr);
+    if (tensor && !plan.outputs[i].buffer) {
+      Fail(RVK_ERROR_INPUT, "The output '", plan.outputs[i].name, "' stays on the host. Give it no tensor.");
+    }
+    auto has_it = [&](const auto& tensors) { return std::count(tensors.begin(), tensors.end(), tensor); };
+    if (tensor && (has_it(bound.inputs) || has_it(bound.outputs))) {
+      Fail(RVK_ERROR_INPUT, "The tensor for '", plan.outputs[i].name,
+           "' is also an input or another output. Pass a new one.");
+    }
+    bound.outputs.push_back(tensor);
+  }
+  return bound;
+}
+
+std::shared_ptr<Session::Replay> Session::FindReplay(const rvk_call& call) {
+  MakeKey(call);
+  auto known =
+      std::find_if(replays_.begin(), replays_.end(), [&](const auto& replay) { return replay->key == key_; });
+  if (known != replays_.end()) {
+    replays_.splice(replays_.begin(), replays_, known);
+    return *known;
+  }
+  const Resources::Entry& entry = resources.entries[call.entry];
+  auto replay =
+      std::make_shared<Replay>(Replay{key_, &entry, BindTensors(call), (call.flags & RVK_TIMED) != 0, {}});
+  Tracer tracer(*entry.plan, entry.fitting, inputs_.data());
+  // The last run goes only now, since the inputs' shapes may be those of its outputs.
+  Abandon();
+  replay->segments.push_back(Record(*replay, std::move(tracer), nullptr, {}));
+  replays_.push_front(replay);
+  ForgetOldReplays();
+  return replay;
+}
+
+std::shared_ptr<Segment> Session::Record(const Replay& replay, Tracer tracer, const Segment* last,
+                                         Values found) {
+  auto lay_out = [this](const auto&... arguments) { return LayOut(arguments...); };
+  ++statistics_.recordings;
+  return std::make_shared<Segment>(
+      Segment::Setting{resources, *replay.entry, replay.bound, replay.timed, lay_out}, std::move(tracer),
+      last, std::move(found));
+}
+
+std::vector<Buffer> Session::LayOut(const std::vector<Lifetime>& tensors, bool staging, uint64_t beside) {
+  Device& device = *resources.device;
+  Arena& arena = staging ? staging_arena_ : device_arena_;
+  const Layout layout = Place(tensors, device.LargestAllocation());
+  RequireRoom(device.info(), SaturatingSum(layout.Size(), beside));
+  if (!arena.Holds(layout)) {
+    // The old arena's recordings go first, so that two arenas are never held.
+    replays_.clear();
+    arena.Grow(device, layout);
+  }
+  std::vector<Buffer> buffers;
+  for (size_t i = 0; i < tensors.size(); ++i)
+    buffers.push_back(arena.View(layout.places[i], tensors[i].size));
+  return buffers;
+}
+
+void Session::Start(std::shared_ptr<Segment> segment) {
+  segment_ = std::move(segment);
+  is_running_ = true;
+  ++statistics_.segments;
+  statistics_.dispatches += segment_->trace.commands.size();
+  segment_->Start(is_paced_);
+}
+
+void Session::StartNextSegment() {
+  auto& kept = replay_->segments;
+  const size_t position = statistics_.segments;
+  Values found = segment_->ReadNumbers();
+  if (position < kept.size() && AreIdentical(kept[position]->found, found)) return Start(kept[position]);
+  if (position < kept.size()) kept.resize(position);
+  auto next = Record(*replay_, segment_->tracer, segment_.get(), std::move(found));
+  if (position < kKeptSegments) kept.push_back(next);
+  ForgetOldReplays();
+  Start(std::move(next));
+}
+
+void Session::Finish() {
+  const Plan& plan = *replay_->entry->plan;
+  outputs_.clear();
+  // A model without outputs still gives a pointer.
+  outputs_.reserve(plan.outputs.size() + 1);
+  for (size_t i = 0; i < plan.outputs.size(); ++i) {
+    const Shape& shape = segment_->trace.outputs[i].shape;
+    outputs_.push_back({plan.outputs[i].dtype, shape.size(), shape.data(), segment_->OutputData(i),
+                        into_.empty() ? nullptr : into_[i]});
+  }
+  is_running_ = false;
+}
+
+void Session::Abandon() {
+  if (segment_) segment_->Abandon();
+  segment_.reset();
+  replay_.reset();
+  is_running_ = false;
+}
+
+void Session::ForgetOldReplays() {
+  size_t commands = 0;
+  for (const auto& replay : replays_) commands += replay->Commands();
+  while (replays_.size() > kKeptReplays || (replays_.size() > 1 && commands > kKeptCommands)) {
+    commands -= replays_.back()->Commands();
+    replays_.pop_back();
+  }
+}
+
+}  // namespace rvk

@@ -1,0 +1,89 @@
+// Runs a model on a device: records each call once for its sizes and scalars, and then replays it.
+#pragma once
+
+#include <list>
+
+#include "executor/segment.h"
+
+// The C API's handle.
+struct rvk_tensor {
+  std::shared_ptr<const rvk::DeviceTensor> tensor;
+};
+
+namespace rvk {
+
+// Fills in the type and the shape of each input that is a tensor.
+void DescribeTensors(std::vector<rvk_array>& inputs);
+
+// One thread at a time may use it. Its recordings share one arena, which no other session touches.
+class Session {
+ public:
+  // What tests and tools may know.
+  struct Statistics {
+    // Over the session's life.
+    size_t recordings = 0;
+    // Of the last run.
+    size_t segments = 0, dispatches = 0;
+    // Now.
+    size_t kept_commands = 0;
+    uint64_t arena_bytes = 0, live_bytes = 0;
+  };
+
+  Session(const ModelFile& file, std::shared_ptr<Device> device, const char* cache_folder)
+      : resources(file, std::move(device), cache_folder) {}
+
+  void Prepare(const rvk_call& call);
+  void Submit(const rvk_call& call);
+  // Gives false if the deadline comes before the run's end.
+  bool Wait(Deadline deadline);
+  void Reset();
+
+  const rvk_array* outputs() const { return outputs_.data(); }
+  const std::vector<rvk_kernel_time>& Times() const;
+  Statistics Measure() const;
+
+  Resources resources;
+
+ private:
+  // The segments that a call took in its last run, up to a limit.
+  struct Replay {
+    std::vector<int64_t> key;
+    const Resources::Entry* entry;
+    BoundTensors bound;
+    bool timed;
+    std::vector<std::shared_ptr<Segment>> segments;
+
+    size_t Commands() const;
+  };
+
+  void RefuseIfRunning() const;
+  void TakeInputs(const rvk_call& call);
+  void SaveInputsThatAreOutputs();
+  void MakeKey(const rvk_call& call);
+  BoundTensors BindTensors(const rvk_call& call) const;
+  std::shared_ptr<Replay> FindReplay(const rvk_call& call);
+  std::shared_ptr<Segment> Record(const Replay& replay, Tracer tracer, const Segment* last, Values found);
+  std::vector<Buffer> LayOut(const std::vector<Lifetime>& tensors, bool staging, uint64_t beside);
+  void Start(std::shared_ptr<Segment> segment);
+  void StartNextSegment();
+  void Finish();
+  void Abandon();
+  void ForgetOldReplays();
+
+  // The most recently used first.
+  std::list<std::shared_ptr<Replay>> replays_;
+  Arena device_arena_{false}, staging_arena_{true};
+  Statistics statistics_;
+
+  // The call under way, or the last. These vectors are members so that a warm call allocates nothing.
+  std::shared_ptr<Replay> replay_;
+  std::shared_ptr<Segment> segment_;
+  bool is_running_ = false, is_paced_ = false;
+  std::vector<rvk_array> inputs_, outputs_;
+  std::vector<rvk_tensor*> into_;
+  std::vector<std::vector<char>> saved_inputs_;
+  std::vector<int64_t> key_;
+  std::vector<rvk_kernel_time> times_;
+};
+
+}  // namespace rvk
