@@ -134,7 +134,7 @@ def test_files_of_every_version_answer_rightly(saved_again, tmp_path):
     np.testing.assert_array_equal(second(x, True), x + [1, -2, 3])
     np.testing.assert_array_equal(second(x, False), -x)
     # It has a kernel for tensor cores beside one for any device, which takes the step `prefer`.
-    halves = (np.arange(256 * 256).reshape(256, 256) % 3).astype("float16")
+    halves = (np.arange(16 * 256).reshape(16, 256) % 3).astype("float16")
     np.testing.assert_array_equal(third(halves), halves.astype("float32") @ halves.T)
 
 

@@ -1,7 +1,6 @@
 """The driver fails, or the user interrupts: a clear exception, and then the same model works again."""
 
-import subprocess
-from pathlib import Path
+import shutil
 
 import pytest
 from tvm import relax
@@ -9,6 +8,7 @@ from tvm import relax
 from targets import vulkan
 from tests.processes import run_script
 from tests.vulkan.graphs import make_module
+from tests.vulkan.runtime.building import build_loader
 
 pytestmark = pytest.mark.device
 
@@ -21,6 +21,8 @@ SCRIPT = """
     model(np.ones(4, "f4"))
     large = np.arange(1 << 22, dtype="f4")
 
+    # A new device takes the weights from the file that the model holds open.
+    os.remove(sys.argv[1])
     os.environ["FAIL"] = sys.argv[2]
     if sys.argv[2] == "WaitForFences":
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -39,8 +41,7 @@ SCRIPT = """
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("faults")
-    source = Path(__file__).with_name("failing_loader.c")
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", folder / "loader.so", "-ldl"], check=True)
+    build_loader("failing_loader", folder)
     vulkan.compile(make_module(relax.op.negative, [(["n"], "float32")])).save(folder / "negate.rvk")
     return folder
 
@@ -55,7 +56,8 @@ def folder(tmp_path_factory):
 )
 def test_a_model_survives(folder, call, message):
     environment = {"RELAX_VULKAN_LOADER": str(folder / "loader.so")}
-    assert message in run_script(SCRIPT, "negate.rvk", call, folder=folder, environment=environment)
+    shutil.copy(folder / "negate.rvk", folder / "copy.rvk")
+    assert message in run_script(SCRIPT, "copy.rvk", call, folder=folder, environment=environment)
 
 
 LEAKS = """

@@ -3,7 +3,6 @@
 import ctypes
 import subprocess
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,6 +20,7 @@ from tests.processes import run_script
 from tests.vulkan.graphs import launches, make_module
 from tests.vulkan.plan.released import RELEASED
 from tests.vulkan.reports import CACHED, GIB, LOCAL, MAPPED, REPORT, VISIBLE, describe, policies
+from tests.vulkan.runtime.building import build_loader
 from tests.vulkan.runtime.kernels import add, kernel_of, record_add
 
 AMD_DEVICE_COHERENT = 0x40
@@ -61,9 +61,7 @@ def test_small_heaps_come_last_and_outputs_are_staged_in_cached_memory(report, u
 @pytest.fixture
 def integrated_gpu(tmp_path):
     """The environment of a process whose device looks like one."""
-    source = Path(__file__).with_name("integrated_gpu_loader.c")
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", tmp_path / "loader.so", "-ldl"], check=True)
-    return {"RELAX_VULKAN_LOADER": str(tmp_path / "loader.so"), "RELAX_VULKAN_POISON": "0"}
+    return build_loader("integrated_gpu_loader", tmp_path) | {"RELAX_VULKAN_POISON": "0"}
 
 
 @pytest.mark.device

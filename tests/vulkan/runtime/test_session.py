@@ -56,27 +56,6 @@ def adding(source, result, amount, count="n"):
 
 OPERATORS = ["+", "-", "*", "//", "%", "truncdiv", "truncmod", "min", "max"]
 OPERATORS += ["<<", ">>", "&", "|", "^", "==", "!=", "<", "<=", ">", ">="]
-    "+",
-    "-",
-    "*",
-    "//",
-    "%",
-    "truncdiv",
-    "truncmod",
-    "min",
-    "max",
-    "<<",
-    ">>",
-    "&",
-    "|",
-    "^",
-    "==",
-    "!=",
-    "<",
-    "<=",
-    ">",
-    ">=",
-]
 EDGES = [0, 1, -1, 2, -2, 63, 64, 2**31, 2**32, -(2**32), 3037000500, 2**62, 2**63 - 1, -(2**63)]
 integers = st.one_of(st.sampled_from(EDGES), st.integers(-99, 99), st.integers(-(2**63), 2**63 - 1))
 
