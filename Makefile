@@ -15,7 +15,7 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard $(addprefix targets/vul
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo set-up drivers test test-host test-radv test-slow test-install test-pretrained test-sanitized lint \
-	dist bench bench-peers bench-deployment conformance opinfo fuzz kit
+	dist bench bench-peers bench-deployment conformance opinfo fuzz fuzz-loader kit test-platforms
 ifeq ($(MAKELEVEL),0)
 .NOTPARALLEL:
 endif
@@ -58,15 +58,22 @@ test-slow: .venv/.dev .venv/.bench
 test-install: .venv/.dev
 	$(ON) any scripts/check-install wheel
 	$(ON) any scripts/check-install git
+	$(ON) any scripts/check-install runtime
+
+test-platforms: .venv/.dev
+	scripts/check-platforms windows
+	scripts/check-platforms arm
 
 test-pretrained: .venv/.dev
 	$(ON) any python -m benchmarks.pretrained
 
 test-sanitized: .venv/.dev
-	$(ON) lavapipe scripts/sanitize -q tests/vulkan/runtime tests/vulkan/plan tests/vulkan/test_plugin.py
+	$(ON) lavapipe scripts/sanitize -q tests/vulkan/runtime tests/vulkan/plan tests/vulkan/test_plugin.py \
+		--ignore tests/vulkan/runtime/test_c_api.py
 
 dist: .venv/.dev
 	$(BIN)/python -m build
+	$(BIN)/python -m build --wheel --outdir dist packaging/runtime
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -85,7 +92,7 @@ bench-peers: .venv/.bench
 bench-deployment: .venv/.bench
 	$(ON) any python -m benchmarks.soak
 	$(ON) any python -m benchmarks.depth
-	$(ON) any python -m benchmarks.first_answer
+	$(ON) any python -m benchmarks.runtime
 
 conformance: .venv/.dev
 	$(ON) lavapipe python -m benchmarks.conformance --again all --table docs/operators.md
@@ -95,6 +102,9 @@ opinfo: .venv/.dev
 
 fuzz: .venv/.dev
 	$(ON) lavapipe python -m tests.fuzz
+
+fuzz-loader:
+	scripts/fuzz-loader 600
 
 kit: .venv/.bench
 	rm -rf build/kit

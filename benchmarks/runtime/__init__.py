@@ -1,0 +1,1 @@
+"""What the runtime itself costs: a warm call, a recording, and a new process."""
