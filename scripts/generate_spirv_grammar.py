@@ -30,7 +30,7 @@ USED = {
         FUnordNotEqual FOrdLessThan FOrdLessThanEqual ShiftRightLogical ShiftRightArithmetic
         ShiftLeftLogical BitwiseOr BitwiseXor BitwiseAnd Not BitCount ControlBarrier AtomicLoad
         AtomicCompareExchange AtomicIAdd AtomicAnd AtomicOr LoopMerge SelectionMerge Label Branch
-        BranchConditional Return GroupNonUniformElect GroupNonUniformShuffleXor GroupNonUniformFAdd
+        BranchConditional Switch Phi Return GroupNonUniformElect GroupNonUniformShuffleXor GroupNonUniformFAdd
         GroupNonUniformFMax SDot UDot SUDot TypeCooperativeMatrixKHR CooperativeMatrixLoadKHR
         CooperativeMatrixStoreKHR CooperativeMatrixMulAddKHR CooperativeMatrixLengthKHR""",
     ),

@@ -103,7 +103,7 @@ def compile_functions(
             progress("Choosing kernels")
             with target, reusing_graphs():
                 scheduled = schedule(keep_reachable(mod, [name]))
-            plans.append(read_plan(scheduled, device, *signature, prepared, progress, name))
+            plans.append(read_plan(scheduled, device, *signature, prepared, progress, name, typical))
             device.require_room(least_bytes(*plans[-1]))
     return plans
 

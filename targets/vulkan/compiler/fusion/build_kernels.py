@@ -52,7 +52,7 @@ def BuildKernels(
 
 
 def group_kernels(graph: Graph, device: DeviceInfo, hints: SizeHints) -> list[GroupKernel]:
-    groups = find_groups(graph.builder.get(), graph, device.max_storage_buffers, hints)
+    groups = find_groups(graph.builder.get(), graph, device, hints)
     packed = choose_packed(groups)
     return [GroupKernel(group, packed) for group in groups if not _is_view(group, packed)]
 

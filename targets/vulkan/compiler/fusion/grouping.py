@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -12,13 +13,16 @@ from tvm import relax, tirx
 from relax_passes.ir.rewrite import Graph, Node
 from targets.vulkan.compiler.kernels.attention.anchor import FusedAttention
 from targets.vulkan.compiler.kernels.catalog import find_anchor
-from targets.vulkan.compiler.kernels.family import Anchor, has_known_layout, shape_of
+from targets.vulkan.compiler.kernels.family import Anchor, dtype_of, has_known_layout, shape_of
 from targets.vulkan.compiler.kernels.formula import Applied, Formula, operator_name
 from targets.vulkan.compiler.kernels.gemm.anchor import GemmAnchor
 from targets.vulkan.compiler.kernels.long_reduction import LongReduction
 from targets.vulkan.compiler.kernels.scenario import SizeHints
+from targets.vulkan.compiler.kernels.tir import ceil_div
 from targets.vulkan.compiler.kernels.window import WindowReduction
+from targets.vulkan.compiler.spirv.translator.pages import page_bytes
 from targets.vulkan.compiler.weights.encodings import ZERO_PADDED_SHAPE
+from targets.vulkan.device.info import DeviceInfo
 
 # Index expressions can triple with each map, as a reflect pad's do.
 _MAX_MAP_CHAIN_LENGTH = 6
@@ -85,7 +89,7 @@ def is_immediate(tensor: relax.Expr) -> bool:
     return is_constant and all(size == 1 for size in shape_of(tensor))
 
 
-def find_groups(mod: tvm.IRModule, graph: Graph, max_bindings: int, hints: SizeHints) -> list[Group]:
+def find_groups(mod: tvm.IRModule, graph: Graph, device: DeviceInfo, hints: SizeHints) -> list[Group]:
     """The groups, in order of execution. Bindings that no family can compute are in none."""
     read_formula = cache(lambda gvar: Formula.read(mod[gvar]))
 
@@ -107,7 +111,7 @@ def find_groups(mod: tvm.IRModule, graph: Graph, max_bindings: int, hints: SizeH
         window = WindowReduction.match(node.value, applied) or LongReduction.match(node.value, applied)
         return Operator(node, name, window) if window else None
 
-    grouper = _Grouper(max_bindings - 1, hints)
+    grouper = _Grouper(device, hints)
     for node in reversed(list(graph.body.nodes())):
         if node.var is not None and node.op != "match_cast" and (operator := classify(node)):
             grouper.place(operator)
@@ -117,9 +121,10 @@ def find_groups(mod: tvm.IRModule, graph: Graph, max_bindings: int, hints: SizeH
 class _Grouper:
     """Places operators last to first, so that each knows all its readers and a group has one result."""
 
-    def __init__(self, max_tensors: int, hints: SizeHints) -> None:
+    def __init__(self, device: DeviceInfo, hints: SizeHints) -> None:
         self.groups: list[Group] = []
-        self._max_tensors, self._hints = max_tensors, hints
+        self._device, self._hints = device, hints
+        self._pages: dict[relax.Expr, int] = {}
         self._operators: dict[Node, Operator] = {}
         self._member_of: dict[Node, Group] = {}
         self._read_by: dict[relax.Expr, dict[Group, None]] = {}
@@ -147,7 +152,17 @@ class _Grouper:
             self._join(self.groups[-1], operator)
 
     def _has_room(self, group: Group, operator: Operator) -> bool:
-        return len({*group.tensors, *operator.tensors}) - 1 <= max(self._max_tensors, len(group.tensors))
+        before = sum(map(self._pages_of, group.tensors))
+        after = sum(map(self._pages_of, {*group.tensors, *operator.tensors} - {operator.node.var}))
+        return after <= max(self._device.max_storage_buffers - self._pages_of(group.root.node.var), before)
+
+    def _pages_of(self, tensor: relax.Expr) -> int:
+        """The bindings that a tensor takes at its typical size."""
+        if tensor not in self._pages:
+            size = math.prod(map(self._hints.of, shape_of(tensor))) * tvm.DataType(dtype_of(tensor)).itemsize
+            is_large = size > self._device.max_storage_buffer_bytes
+            self._pages[tensor] = ceil_div(size, page_bytes(self._device)) if is_large else 1
+        return self._pages[tensor]
 
     def _may_join(self, group: Group, operator: Operator) -> bool:
         node = operator.node

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import relax
 
 from relax_passes.ir.exprs import shape_of, substitute, variables
@@ -15,13 +16,18 @@ from targets.vulkan.compiler.kernels.tir import Expr, fixed, index
 from targets.vulkan.device.info import DeviceInfo
 
 _USUAL_SIZE = 128
+# Enough for the sides of a full HD frame.
+_LARGE_SIZE = 2048
 
 
 @dataclass(frozen=True)
 class SizeHints:
-    """A typical value for each symbolic size, by name. Hints affect speed alone."""
+    """A typical value for each symbolic size, by name. Hints never change an answer."""
 
     values: Mapping[str, int] = field(default_factory=dict)
+    _evaluated: dict[tvm_ffi.StructuralKey, int] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     @classmethod
     def for_inputs(cls, inputs: Iterable[relax.Var], given: Mapping[str, int] | None) -> SizeHints:
@@ -40,6 +46,11 @@ class SizeHints:
     def of_symbol(self, name: str) -> int:
         return self.values.get(name, _USUAL_SIZE)
 
+    def largest(self, name: str) -> int:
+        """The largest value that a symbol is expected to take. Tensors are paged for up to this."""
+        typical = self.of_symbol(name)
+        return max(2 * typical, _LARGE_SIZE if typical >= _USUAL_SIZE else 0)
+
     def substituted(self, size: Expr) -> Expr:
         known = {
             symbol: index(self.of_symbol(symbol.name)).astype(str(symbol.ty)) for symbol in variables(size)
@@ -49,7 +60,11 @@ class SizeHints:
     def of(self, size: Expr) -> int:
         if isinstance(size := fixed(size), int):
             return size
-        return max(1, getattr(self.substituted(size), "value", _USUAL_SIZE))
+        if isinstance(size, relax.Var):
+            return self.of_symbol(size.name)
+        if (key := tvm_ffi.StructuralKey(size)) not in self._evaluated:
+            self._evaluated[key] = max(1, getattr(self.substituted(size), "value", _USUAL_SIZE))
+        return self._evaluated[key]
 
     def format_values(self, sizes: Any) -> str:
         """A signature's suffix: the typical values of the symbols in `sizes`, if there are any."""

@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import tvm
 import tvm_ffi
 from tvm import tirx
 
 from relax_passes.passes.dead_code import called_functions
-from targets.vulkan.compiler.planning.host_code import build_routine
+from targets.vulkan.compiler.planning.host_code import build_paged, build_routine
 from targets.vulkan.compiler.planning.routine import Routine
-from targets.vulkan.compiler.planning.scope import Names
+from targets.vulkan.compiler.planning.scope import Names, byte_size
 from targets.vulkan.compiler.planning.values import PlanTensor
 from targets.vulkan.compiler.planning.workers import run_jobs
 from targets.vulkan.compiler.spirv import codegen
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.plan.expression import Expr
 from targets.vulkan.plan.kernel import Kernel
-from targets.vulkan.plan.steps import Step
+from targets.vulkan.plan.steps import Allocate, Dispatch, Step, all_steps
 
 # These describe a function for reports, and do not change its code.
 _REPORT_ATTRIBUTES = ("vulkan.operators", "vulkan.flops", "vulkan.bytes")
+# The bindings that each of a kernel's tensors takes.
+Pages = tuple[int, ...]
+# A function that builds a routine from a name, a TIR function, a device and the rest; the name; and the rest.
+_Order = tuple[Callable[..., Routine], str, tuple[Any, ...]]
 
 
 class Functions:
@@ -34,18 +39,58 @@ class Functions:
         self, mod: tvm.IRModule, caller: str, device: DeviceInfo, progress: Callable[[str], None]
     ) -> None:
         self.kernels: list[Kernel] = []
+        self._device, self._progress = device, progress
         self._positions: dict[Kernel, int] = {}
+        # For each kernel's position: a function that has it, the end of its name there, and its MMA choice.
+        self._origins: dict[int, tuple[str, str, int | None]] = {}
+        # For each call, the bytes of its buffers.
+        self._sizes: dict[int, dict[str, Expr]] = {}
         functions = {name: mod[name] for name in sorted(called_functions(mod[caller]))}
-        functions = {name: _code(func) for name, func in functions.items() if isinstance(func, tirx.PrimFunc)}
-        originals = _first_of_equals(functions)
-        built = _build({name: functions[name] for name in originals.values()}, device, progress)
-        self._routines = {name: built[original].renamed(name) for name, original in originals.items()}
+        self._code = {
+            name: _code(func) for name, func in functions.items() if isinstance(func, tirx.PrimFunc)
+        }
+        orders = {name: (build_routine, first, ()) for name, first in _first_of_equals(self._code).items()}
+        built = self._build(orders.values())
+        self._routines = {name: built[order].renamed(name) for name, order in orders.items()}
 
     def call(
         self, name: str, arguments: Sequence[PlanTensor | Expr], names: Names, source: int
     ) -> Sequence[Step]:
         routine = self._routines[name]
-        return routine.call(arguments, list(map(self._position, routine.kernels)), names, source)
+        positions = list(map(self._position, routine.kernels))
+        for position, kernel, choice in zip(positions, routine.kernels, routine.mma_choices, strict=True):
+            self._origins.setdefault(position, (name, kernel.name.removeprefix(name), choice))
+        steps = routine.call(arguments, positions, names, source)
+        tensors = (each for each in arguments if isinstance(each, PlanTensor))
+        self._sizes[source] = {
+            **{tensor.buffer: byte_size(tensor.shape, tensor.dtype) for tensor in tensors},
+            **{step.buffer: step.size for step in all_steps(steps) if isinstance(step, Allocate)},
+        }
+        return steps
+
+    def bound_sizes(self, step: Dispatch) -> list[Expr]:
+        """The bytes of each tensor that a dispatch binds."""
+        return [self._sizes[step.source][buffer] for buffer in step.buffers]
+
+    def add_paged(self, wanted: Mapping[Dispatch, Pages]) -> dict[Dispatch, int]:
+        """Build each dispatch's kernel for these pages, and give the new kernels' positions."""
+        orders: dict[Dispatch, _Order] = {}
+        for step, pages in wanted.items():
+            name, suffix, choice = self._origins[step.kernel]
+            orders[step] = build_paged, name, (suffix, choice, pages)
+        built = self._build(orders.values())
+        return {step: self._position(built[order].kernels[0]) for step, order in orders.items()}
+
+    def _build(self, orders: Iterable[_Order]) -> dict[_Order, Routine]:
+        distinct = list(dict.fromkeys(orders))
+        results = run_jobs(
+            [
+                partial(_build_encoded, build, name, self._code[name], self._device, *rest)
+                for build, name, rest in distinct
+            ],
+            lambda started: self._progress(f"Emitting kernels ({started}/{len(distinct)})"),
+        )
+        return dict(zip(distinct, map(Routine.decode, results), strict=True))
 
     def _position(self, kernel: Kernel) -> int:
         nameless = replace(kernel, name="")
@@ -78,18 +123,8 @@ def _first_of_equals(functions: dict[str, tirx.PrimFunc]) -> dict[str, str]:
     return originals
 
 
-def _build(
-    functions: dict[str, tirx.PrimFunc], device: DeviceInfo, progress: Callable[[str], None]
-) -> dict[str, Routine]:
-    results = run_jobs(
-        [partial(_build_encoded, name, func, device) for name, func in functions.items()],
-        lambda started: progress(f"Emitting kernels ({started}/{len(functions)})"),
-    )
-    return dict(zip(functions, map(Routine.decode, results), strict=True))
-
-
-def _build_encoded(name: str, func: tirx.PrimFunc, device: DeviceInfo) -> bytes:
-    encoded = build_routine(name, func, device).encode()
+def _build_encoded(build: Callable[..., Routine], *arguments: Any) -> bytes:
+    encoded = build(*arguments).encode()
     # The collector is paused while compiling, and the emitter's closures form cycles.
     gc.collect(0)
     return encoded

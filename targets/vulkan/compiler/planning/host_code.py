@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import tvm
@@ -24,6 +24,7 @@ def build_routine(name: str, func: tirx.PrimFunc, device: DeviceInfo) -> Routine
     host_code, device_code = lower(name, func, to_target(device).with_host("llvm"))
     scope, names = SymbolTable(), Names()
     kernels: list[Kernel] = []
+    mma_choices: list[int | None] = []
 
     def declare(variable: tvm.ir.Expr) -> str | None:
         if isinstance(variable, tirx.Var) and variable not in scope.values:
@@ -35,13 +36,32 @@ def build_routine(name: str, func: tirx.PrimFunc, device: DeviceInfo) -> Routine
         return tuple(map(declare, [param, *sizes]))
 
     @cache
-    def find_kernel(kernel_name: str, device: DeviceInfo) -> int:
-        kernels.append(emit(kernel_name, device_code[kernel_name], device))
+    def find_kernel(kernel_name: str, mma_choice: int | None) -> int:
+        kernels.append(emit(kernel_name, device_code[kernel_name], _assuming(device, mma_choice)))
+        mma_choices.append(mma_choice)
         return len(kernels) - 1
 
     params = tuple(map(declare_param, host_code.params))
-    steps = _HostCode(scope, names, find_kernel, device).steps(host_code.body)
-    return Routine(name, params, tuple(kernels), tuple(steps))
+    steps = _HostCode(scope, names, find_kernel, None).steps(host_code.body)
+    return Routine(name, params, tuple(kernels), tuple(mma_choices), tuple(steps))
+
+
+def build_paged(
+    name: str,
+    func: tirx.PrimFunc,
+    device: DeviceInfo,
+    suffix: str,
+    mma_choice: int | None,
+    pages: Sequence[int],
+) -> Routine:
+    """The function's kernel whose name ends in `suffix`, for tensors that take `pages` bindings each."""
+    _, device_code = lower(name, func, to_target(device).with_host("llvm"))
+    kernel = emit(f"{name}{suffix}_paged", device_code[name + suffix], _assuming(device, mma_choice), pages)
+    return Routine(name, (), (kernel,), (mma_choice,), ())
+
+
+def _assuming(device: DeviceInfo, mma_choice: int | None) -> DeviceInfo:
+    return device if mma_choice is None else device.with_tensor_cores(device.optional_mma_shapes[mma_choice])
 
 
 class _HostCode:
@@ -49,10 +69,10 @@ class _HostCode:
         self,
         scope: SymbolTable,
         names: Names,
-        find_kernel: Callable[[str, DeviceInfo], int],
-        device: DeviceInfo,
+        find_kernel: Callable[[str, int | None], int],
+        mma_choice: int | None,
     ) -> None:
-        self._device = device
+        self._mma_choice = mma_choice
         self._scope, self._names, self._find_kernel = scope, names, find_kernel
 
     def steps(self, statement: tirx.Stmt | None) -> list[Step]:
@@ -88,7 +108,7 @@ class _HostCode:
             name, *arguments = statement.value.args
             buffers = tuple(self._buffer(a) for a in arguments if not tvm.ir.is_prim_expr(a))
             numbers = tuple(translate(a) for a in arguments if tvm.ir.is_prim_expr(a))
-            return [Dispatch(self._find_kernel(name.value, self._device), buffers, numbers, source=0)]
+            return [Dispatch(self._find_kernel(name.value, self._mma_choice), buffers, numbers, source=0)]
         raise UnsupportedError(
             f"A TIR function has a {type(statement).__name__} outside its kernels, which a plan cannot run. "
             "Bind it to threads, or build with tvm.compile and vulkan.pipeline."
@@ -101,8 +121,7 @@ class _HostCode:
             raise UnsupportedError(
                 f"A TIR function calls {name.value} outside its kernels, which a plan cannot do."
             )
-        device = self._device.with_tensor_cores(self._device.optional_mma_shapes[int(arguments[0])])
-        better = _HostCode(self._scope, self._names, self._find_kernel, device)
+        better = _HostCode(self._scope, self._names, self._find_kernel, int(arguments[0]))
         return Prefer(tuple(better.steps(choice.then_case)), tuple(self.steps(choice.else_case)))
 
     def _define(self, variable: tirx.Var) -> str:

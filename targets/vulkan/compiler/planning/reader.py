@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,9 @@ from tvm import relax
 
 from relax_passes.ir import provenance
 from relax_passes.ir.run_time import Check
+from targets.vulkan.compiler.kernels.scenario import SizeHints
 from targets.vulkan.compiler.planning.functions import Functions
+from targets.vulkan.compiler.planning.paging import with_pages
 from targets.vulkan.compiler.planning.scope import Names, SymbolTable, byte_size
 from targets.vulkan.compiler.planning.values import (
     Number,
@@ -48,6 +50,7 @@ def read_plan(
     weights: Sequence[Any],
     progress: Callable[[str], None],
     function: str = "main",
+    typical: Mapping[str, int] | None = None,
 ) -> tuple[Plan, dict[str, np.ndarray]]:
     """The plan, and the weights that it uses. `weights` are those after the inputs, with tuples flat."""
     main, reader = mod[function], _Reader(mod, Functions(mod, function, device, progress))
@@ -65,13 +68,14 @@ def read_plan(
     results = list(flatten(reader.value(main.body.body)))
     outputs = tuple(as_port(name, value) for name, value in zip(output_names, results, strict=True))
     reader.used.update(port.buffer for port in outputs)
+    steps = reader.paged_steps(inputs, device, SizeHints.for_inputs(params, typical))
     plan = Plan(
         device.name,
         inputs,
         outputs,
         tuple(reader.functions.kernels),
         tuple(reader.sources),
-        tuple(reader.steps),
+        steps,
     )
     return plan, {name: array for name, array in reader.weights.items() if name in reader.used}
 
@@ -97,6 +101,9 @@ class _Reader:
         self._checks: dict[tvm.ir.Expr, Check] = {}
         self.weights: dict[str, np.ndarray] = {}
         self.used: set[str | None] = set()
+
+    def paged_steps(self, inputs: Sequence[Port], device: DeviceInfo, hints: SizeHints) -> tuple[Step, ...]:
+        return with_pages(self.steps, inputs, self.functions, self._names, device, hints)
 
     def declare_input(self, param: relax.Var, name: str) -> Port:
         """Name the sizes that can be read off this input. Its other sizes wait for `finish_input`."""

@@ -25,6 +25,8 @@ class Routine:
     # For each parameter: its name, and then for a tensor the symbol that each axis defines, if any.
     params: tuple[tuple[str | None, ...], ...]
     kernels: tuple[Kernel, ...]
+    # For each kernel, which of a profile's optional MMA shapes it assumes, if any.
+    mma_choices: tuple[int | None, ...]
     steps: tuple[Step, ...]
 
     def renamed(self, name: str) -> Routine:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import tvm
 import tvm_ffi
@@ -10,6 +11,7 @@ from tvm import tirx
 
 from relax_passes.ir.exprs import op_name
 from targets.vulkan.compiler.spirv.emulation.conversions import cast, from_words, held_as
+from targets.vulkan.compiler.spirv.translator.pages import PagedBuffer
 from targets.vulkan.compiler.spirv.translator.simd import AddressedLoads, is_simd_kernel
 from targets.vulkan.compiler.spirv.translator.tensors import StorageBuffer
 from targets.vulkan.compiler.spirv.writer.builder import Builder, Ref
@@ -42,7 +44,8 @@ def _storage_of(data: tvm.ir.Expr) -> tirx.Var:
 
 
 class Interface:
-    def __init__(self, builder: Builder, func: tirx.PrimFunc) -> None:
+    def __init__(self, builder: Builder, func: tirx.PrimFunc, pages: Sequence[int] = ()) -> None:
+        """`pages` gives the bindings that each tensor takes, if any takes more than one."""
         self._builder, self._module = builder, builder.module
         self._extents: dict[str, tvm.ir.Expr] = {}
         self._viewed: dict[tirx.Var, tirx.Var] = {}
@@ -51,6 +54,9 @@ class Interface:
         self._survey(func.body)
 
         self.pointers = [param for param in func.params if not tvm.ir.is_prim_expr(param)]
+        ends = list(accumulate(pages or [1] * len(self.pointers), initial=0))
+        self._bindings = dict(zip(self.pointers, map(range, ends, ends[1:]), strict=True))
+        self._binding_count = ends[-1]
         self.reads_own_stores = not (self._read & self._written).isdisjoint(self.pointers)
         self._tensors: dict[tirx.Var, StorageBuffer] = {}
         self.workgroup_size = (self._threads("x"), self._threads("y"), self._threads("z"))
@@ -145,7 +151,7 @@ class Interface:
         if storage == Storage.PushConstant:
             variable = module.variable(storage, block)
         else:
-            variable = module.storage_buffer(block, len(self.pointers))
+            variable = module.storage_buffer(block, self._binding_count)
         values: list[SpirvValue] = []
         for position, (type_id, (dtype, _)) in enumerate(zip(types, fields, strict=True)):
             member = module.constant("int32", position)
@@ -208,14 +214,16 @@ class Interface:
 
     def tensor(self, pointer: tirx.Var, dtype: str) -> StorageBuffer:
         if pointer not in self._tensors:
-            binding = next(i for i, param in enumerate(self.pointers) if param.same_as(pointer))
+            bindings, writes = self._bindings[pointer], pointer in self._written
             addressed = None
             if pointer in self._addresses:
                 addressed = AddressedLoads(
                     self._addresses[pointer], self.thread_index("threadIdx.x"), self.workgroup_size[0]
                 )
-            self._tensors[pointer] = StorageBuffer(
-                self._builder, dtype, binding, writes=pointer in self._written, addressed=addressed
+            self._tensors[pointer] = (
+                PagedBuffer(self._builder, dtype, bindings, writes=writes, addressed=addressed)
+                if len(bindings) > 1
+                else StorageBuffer(self._builder, dtype, bindings[0], writes=writes, addressed=addressed)
             )
         return self._tensors[pointer]
 
@@ -224,6 +232,12 @@ class Interface:
         for tensor in tensors:
             tensor.finish()
         return tuple(
-            Binding(tensor.dtype, tensor.reads, tensor.writes, self._address_offsets.get(pointer))
+            Binding(
+                tensor.dtype,
+                tensor.reads,
+                tensor.writes,
+                None if page else self._address_offsets.get(pointer),
+            )
             for pointer, tensor in zip(self.pointers, tensors, strict=True)
+            for page in range(len(self._bindings[pointer]))
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tvm
@@ -33,10 +33,10 @@ _JUMPS = ("tirx.break_loop", "tirx.continue_loop", "tirx.thread_return")
 _MAX_DRIVER_UNROLLING = 16
 
 
-def emit(name: str, func: tirx.PrimFunc, device: DeviceInfo) -> Kernel:
-    """Compile one device function, as `target.build.vulkan` receives it."""
+def emit(name: str, func: tirx.PrimFunc, device: DeviceInfo, pages: Sequence[int] = ()) -> Kernel:
+    """Compile one device function, as `target.build.vulkan` receives it. `pages` is as for `Interface`."""
     try:
-        kernel = _Statements(separate_reads_from_writes(func), device).compile(name)
+        kernel = _Statements(separate_reads_from_writes(func), device, pages).compile(name)
         check_fits(kernel, device)
     except UnsupportedError as error:
         raise UnsupportedError(f"Cannot build the kernel '{name}': {error}") from None
@@ -53,10 +53,10 @@ def _prefetches(body: tirx.Stmt) -> bool:
 
 
 class _Statements:
-    def __init__(self, func: tirx.PrimFunc, device: DeviceInfo) -> None:
+    def __init__(self, func: tirx.PrimFunc, device: DeviceInfo, pages: Sequence[int]) -> None:
         self._func = func
         self._builder = builder = Builder(Module(device))
-        self._interface = interface = Interface(builder, func)
+        self._interface = interface = Interface(builder, func, pages)
         self._expressions = Expressions(builder, interface)
         for param, value in zip(interface.scalar_params, interface.scalar_values, strict=True):
             self._expressions.variables[param] = (value,)

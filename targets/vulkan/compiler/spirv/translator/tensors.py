@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from targets.vulkan.compiler.spirv.emulation.conversions import from_words, to_words
 from targets.vulkan.compiler.spirv.emulation.half import is_emulated_half
@@ -65,7 +65,7 @@ class StorageBuffer(Memory):
             for view in self._views.values():
                 self.module.decorate(view.id, Decoration.Aliased)
 
-    def _pointer(self, dtype: str, lanes: int, index: Sum, guard: SpirvValue | None = None) -> Ref:
+    def pointer(self, dtype: str, lanes: int, index: Sum, guard: SpirvValue | None = None) -> Ref:
         builder, view = self.builder, self._view(dtype, lanes)
         length: SpirvValue = constant(builder, "uint32", 0)
         if index.from_data:
@@ -78,7 +78,7 @@ class StorageBuffer(Memory):
 
     def _atomic_pointer(self, index: Sum, dtype: str) -> tuple[Ref, Scope]:
         self.reads = True
-        return self._pointer(dtype, 1, index), self._scope
+        return self.pointer(dtype, 1, index), self._scope
 
     def _read(self, dtype: str, index: Sum, guard: SpirvValue | None) -> SpirvValue:
         if self.writes:
@@ -100,18 +100,28 @@ class StorageBuffer(Memory):
         ):
             return value
 
-        def load(lanes: int, position: Sum) -> Ref:
-            pointer = self._pointer(dtype, lanes, position, guard)
-            type_id = self.module.type(dtype, lanes)
-            if self.writes:
-                return builder.ordered(Op.Load, type_id, pointer)
-            return builder.once((Op.Load, pointer), lambda: builder.load_constant(type_id, pointer))
-
         # Neighbouring scalars of a read-only tensor all come from one vector load.
         for lanes in (_VECTOR, 2) if bits_of(self.dtype) < bits_of(dtype) else (_VECTOR,):
             if not self.writes and bits_of(dtype) <= 32 and (aligned := index.split(lanes)):
-                return component(builder, dtype, load(lanes, aligned[0]), aligned[1])
-        return Native(builder, dtype, load(1, index))
+                return component(builder, dtype, self._load(dtype, lanes, aligned[0], guard), aligned[1])
+        return Native(builder, dtype, self._load(dtype, 1, index, guard))
+
+    def _load(self, dtype: str, lanes: int, index: Sum, guard: SpirvValue | None) -> Ref:
+        builder, pointer = self.builder, self.pointer(dtype, lanes, index, guard)
+        type_id = self.module.type(dtype, lanes)
+        if self.writes:
+            return builder.ordered(Op.Load, type_id, pointer)
+        return builder.once((Op.Load, pointer), lambda: builder.load_constant(type_id, pointer))
+
+    def _update(self, dtype: str, lanes: int, index: Sum, write: Callable[[Ref], object]) -> None:
+        """Give `write` the pointer to a vector."""
+        write(self.pointer(dtype, lanes, index))
+
+    def _store_at(self, dtype: str, index: Sum, values: Sequence[SpirvValue]) -> None:
+        def write(pointer: Ref) -> None:
+            self.builder.effect(Op.Store, pointer, vector(list(values)) if len(values) > 1 else values[0].ref)
+
+        self._update(dtype, len(values), index, write)
 
     def _place_in_word(self, index: Sum) -> tuple[Sum, SpirvValue]:
         """The word that holds a narrow element, and the element's lowest bit in it."""
@@ -161,24 +171,25 @@ class StorageBuffer(Memory):
         """Store consecutive values as vectors. `position` is in units of `len(values)` elements."""
         width = min(len(values), _VECTOR)
         for part in range(count := len(values) // width):
-            own = list(values[part * width : (part + 1) * width])
-            pointer = self._pointer(dtype, width, position * count + part)
-            self.builder.effect(Op.Store, pointer, vector(own) if width > 1 else own[0].ref)
+            self._store_at(dtype, position * count + part, values[part * width : (part + 1) * width])
 
     def _store_scalar(self, index: Sum, value: SpirvValue) -> None:
         bits = bits_of(self.dtype)
         if self._element:
             if self._element != self.held:
                 value = to_words(value)[0].unary(Op.UConvert, self._element)
-            self.builder.effect(Op.Store, self._pointer(self._element, 1, index), value.ref)
+            self._store_at(self._element, index, [value])
         elif bits == 64:
             for half, word in enumerate(to_words(value)):
-                self.builder.effect(Op.Store, self._pointer("uint32", 1, index * 2 + half), word.ref)
+                self._store_at("uint32", index * 2 + half, [word])
         else:
             # Other invocations may be storing to the same word.
             position, shift = self._place_in_word(index)
-            pointer = self._pointer("uint32", 1, position)
-            word = to_words(value)[0]
-            mask = word.like((1 << bits) - 1)
-            self._atomic(Op.AtomicAnd, "uint32", pointer, self._scope, ~(mask << shift))
-            self._atomic(Op.AtomicOr, "uint32", pointer, self._scope, (word & mask) << shift)
+
+            def merge(pointer: Ref) -> None:
+                word = to_words(value)[0]
+                mask = word.like((1 << bits) - 1)
+                self._atomic(Op.AtomicAnd, "uint32", pointer, self._scope, ~(mask << shift))
+                self._atomic(Op.AtomicOr, "uint32", pointer, self._scope, (word & mask) << shift)
+
+            self._update("uint32", 1, position, merge)

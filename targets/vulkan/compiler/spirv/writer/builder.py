@@ -6,7 +6,7 @@ arithmetic leaves loops and unrolled copies share it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
@@ -188,6 +188,25 @@ class Builder:
                     arm()
                     self.effect(Op.Branch, merge)
             self.effect(Op.Label, merge)
+
+    def switch(self, selector: Ref, cases: Sequence[Callable[[], Any]]) -> list[Any]:
+        """Run the case of this number, or else the last. No case may branch.
+
+        It gives each case's result and label, which are the operands of a phi.
+        """
+        merge, *labels = (self.module.new_id() for _ in range(len(cases) + 1))
+        targets = [word for pair in enumerate(labels[:-1]) for word in pair]
+        results = []
+        with self._region():
+            self.effect(Op.SelectionMerge, merge, 0)
+            self.effect(Op.Switch, selector, labels[-1], *targets)
+            for label, case in zip(labels, cases, strict=True):
+                with self._region():
+                    self.effect(Op.Label, label)
+                    results += [case(), label]
+                    self.effect(Op.Branch, merge)
+            self.effect(Op.Label, merge)
+        return results
 
     def loop(
         self,

@@ -91,6 +91,8 @@ class Op(IntEnum):
     Label = 248
     Branch = 249
     BranchConditional = 250
+    Switch = 251
+    Phi = 245
     Return = 253
     GroupNonUniformElect = 333
     GroupNonUniformShuffleXor = 346
@@ -303,6 +305,8 @@ OPERANDS = {
     Op.Label: "IdResult",
     Op.Branch: "Id",
     Op.BranchConditional: "Id Id Id LiteralInteger*",
+    Op.Switch: "Id Id PairLiteralIntegerIdRef*",
+    Op.Phi: "IdType IdResult PairIdRefIdRef*",
     Op.Return: "",
     Op.GroupNonUniformElect: "IdType IdResult IdScope",
     Op.GroupNonUniformShuffleXor: "IdType IdResult IdScope Id Id",
