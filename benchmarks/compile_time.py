@@ -1,28 +1,39 @@
 """What compiling costs: CPU time, wall time and peak memory, each in a new process with an empty cache.
 
-With `--beside`, another checkout's Python compiles the same files, for a comparison on one machine.
+With `--beside`, another checkout compiles the same files, for a comparison on one machine. It needs Linux.
 """
 
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import onnx
+import psutil
 from huggingface_hub import hf_hub_download
 
+from benchmarks import command
 from benchmarks.networks import cached, torch_module
+from targets.vulkan.api.functions import device_info
+from targets.vulkan.tools.cli.display import print_table
 
-_SAMPLE_SECONDS = 0.1
+_SAMPLE_SECONDS = 0.2
 _MIB = 1 << 20
-# The peak of one process comes from the kernel. Its workers' memory is sampled.
+# The kernel knows the peak of the one process exactly. What its workers add is sampled.
 _PROGRAM = """
-import json, resource, sys
+import sys
 from targets import vulkan
-vulkan.compile(sys.argv[1], device=int(sys.argv[2]) if sys.argv[2].isdecimal() else sys.argv[2])
-status = dict(line.split(":") for line in open("/proc/self/status"))
-print(int(status["VmHWM"].split()[0]) * 1024)
+path, device = sys.argv[1:]
+vulkan.compile(path, device=int(device) if device.isdecimal() else device)
+print(next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmHWM")) << 10)
 """
 
 
@@ -72,7 +83,7 @@ def _identity(path: Path) -> None:
 
 
 # DeBERTa-v3's disentangled attention, with relative positions in logarithmic buckets.
-DEBERTA = {
+_DEBERTA = {
     "vocab_size": 30522,
     "hidden_size": 768,
     "num_hidden_layers": 12,
@@ -90,5 +101,78 @@ MODELS: dict[str, Callable[[], Path]] = {
     "piper": partial(cached, "piper_without_noise.onnx", _piper),
     "kokoro": _kokoro,
     "bert": partial(cached, "dynamic_bert.onnx", partial(_encoder, "Bert", {})),
-    "deberta": partial(cached, "dynamic_deberta.onnx", partial(_encoder, "DebertaV2", DEBERTA)),
+    "deberta": partial(cached, "dynamic_deberta.onnx", partial(_encoder, "DebertaV2", _DEBERTA)),
 }
+
+
+def measure(python: str, path: Path, device: str) -> dict[str, float]:
+    """Compile the file twice: with nothing cached, and from the cache."""
+    with tempfile.TemporaryDirectory() as folder:
+        cold, again = (_compile(python, path, device, folder) for _ in range(2))
+    return cold | {"cached_s": again["wall_s"], "file_mib": path.stat().st_size / _MIB}
+
+
+def _compile(python: str, path: Path, device: str, folder: str) -> dict[str, float]:
+    # An installed package has its bytecode, so a checkout may write its own.
+    settings = {
+        "RELAX_VULKAN_CACHE": folder,
+        "MESA_SHADER_CACHE_DISABLE": "true",
+        "PYTHONDONTWRITEBYTECODE": "",
+    }
+    arguments = [python, "-c", _PROGRAM, str(path.absolute()), device]
+    before, start, sampled = os.times(), time.perf_counter(), 0
+    with subprocess.Popen(
+        arguments, stdout=subprocess.PIPE, cwd=folder, env=os.environ | settings
+    ) as process:
+        while process.poll() is None:
+            sampled = max(sampled, _bytes_with_workers(process.pid))
+            time.sleep(_SAMPLE_SECONDS)
+        wall, output = time.perf_counter() - start, process.communicate()[0]
+    if process.returncode:
+        sys.exit(f"error: {python} could not compile {path}")
+    after = os.times()
+    cpu = after.children_user + after.children_system - before.children_user - before.children_system
+    return {"cpu_s": cpu, "wall_s": wall, "peak_mib": max(int(output), sampled) / _MIB}
+
+
+def _bytes_with_workers(pid: int) -> int:
+    """A process's resident bytes, and those that its workers do not share with it."""
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        return process.memory_info().rss + sum(each.memory_full_info().uss for each in process.children())
+    return 0
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.compile_time", description=__doc__)
+    parser.add_argument("models", nargs="*", help="words from the models' names")
+    parser.add_argument(
+        "--device", default="0", help="an index, or a profile, for which no pipeline is built"
+    )
+    parser.add_argument("--beside", metavar="PYTHON", help="the Python of another checkout")
+    parser.add_argument("--json", type=Path, metavar="FILE")
+    options = parser.parse_args()
+    device = device_info(int(options.device) if options.device.isdecimal() else options.device)
+    pythons = {"this": sys.executable} | (
+        {"other": os.path.abspath(options.beside)} if options.beside else {}
+    )
+    results = {
+        f"{name}, {checkout}": measure(python, MODELS[name](), options.device)
+        for name in command.choose(parser, MODELS, options.models)
+        for checkout, python in pythons.items()
+    }
+    columns = {
+        "CPU s": "cpu_s",
+        "wall s": "wall_s",
+        "cached s": "cached_s",
+        "peak MiB": "peak_mib",
+        "file MiB": "file_mib",
+    }
+    rows = [(name, *(f"{found[key]:.1f}" for key in columns.values())) for name, found in results.items()]
+    print_table(["", *columns], rows)
+    print(f"For {device.name}, on {len(os.sched_getaffinity(0))} cores. Each time includes starting Python.")
+    command.write_results(options.json, device, models=results)
+
+
+if __name__ == "__main__":
+    command.run(main)
