@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache as memoize
 from importlib.metadata import PackageNotFoundError, version
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +21,11 @@ from targets.vulkan.plan.request import Request, is_torch_program
 from targets.vulkan.plan.steps import Compiled
 from targets.vulkan.runtime.model_file import ModelFile
 from targets.vulkan.support import cache
+from targets.vulkan.support.identity import compiler_digest
 
 # The protobuf encoding of the key under which a tensor names the file that holds its data.
 _EXTERNAL_DATA = b"\n\x08location"
+_PIECE_BYTES = 1 << 20
 
 
 def compile_cached(
@@ -39,6 +40,7 @@ def compile_cached(
             precision=request.precision,
             typical=request.typical,
             winograd=request.winograd,
+            consume=True,
         )
         return {"main": compiled}
 
@@ -84,8 +86,7 @@ def _entry_name(request: Request, device: DeviceInfo) -> str | None:
     if not is_file_alone or not _may_cache():
         return None
     with suppress(OSError, PackageNotFoundError):
-        content = Path(request.model).read_bytes()
-        if _EXTERNAL_DATA not in content:
+        if content := _digest_unless_external(Path(request.model)):
             exporter = version("torch") if is_torch_program(request.model) else None
             return _name(
                 content,
@@ -95,10 +96,22 @@ def _entry_name(request: Request, device: DeviceInfo) -> str | None:
     return None
 
 
+def _digest_unless_external(path: Path) -> bytes | None:
+    """The file's digest, or None if it may have external data. It is read in pieces, to save memory."""
+    digest, tail = hashlib.sha256(), b""
+    with path.open("rb") as file:
+        while piece := file.read(_PIECE_BYTES):
+            if _EXTERNAL_DATA in piece or _EXTERNAL_DATA in tail + piece[: len(_EXTERNAL_DATA)]:
+                return None
+            digest.update(piece)
+            tail = piece[-len(_EXTERNAL_DATA) :]
+    return digest.digest()
+
+
 def _name(content: bytes, settings: list[Any], device: DeviceInfo) -> str:
     """A cache entry's name, which is a digest of everything that decides the result."""
     text = json.dumps([settings, device.to_json(), records.load(device)], sort_keys=True)
-    return cache.entry_name("model", content, text.encode(), *_compiler_identity())
+    return cache.entry_name("model", content, text.encode(), compiler_digest())
 
 
 def _may_cache() -> bool:
@@ -111,11 +124,3 @@ def _has_custom_pass_context() -> bool:
     context = sys.modules["tvm"].transform.PassContext.current()
     lists = (context.config, context.disabled_pass, context.required_pass, context.instruments)
     return context.opt_level != 2 or any(len(entries) for entries in lists)
-
-
-@memoize
-def _compiler_identity() -> tuple[bytes, ...]:
-    specs = [find_spec(package) for package in ("relax_passes", "targets")]
-    roots = [Path(spec.origin).parent for spec in specs if spec and spec.origin]
-    sources = [path.read_bytes() for root in roots for path in sorted(root.rglob("*.py"))]
-    return (*sources, *(version(package).encode() for package in ("apache-tvm", "onnx", "numpy")))

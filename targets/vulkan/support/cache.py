@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +16,8 @@ from targets.vulkan.support.files import replacing
 VERSION = 1
 # Past this many bytes, the least recently used entries are evicted.
 CAPACITY = 2 << 30
+KERNEL_CAPACITY = 256 << 20
+_KERNELS = "kernels"
 _DIGEST_BYTES = 32
 
 
@@ -68,14 +70,29 @@ def write_pieces(name: str, pieces: Sequence[bytes | memoryview]) -> None:
         root.mkdir(parents=True, exist_ok=True)
         with replacing(root / name) as file:
             file.writelines(pieces)
-        _trim(root)
+        # librvk bounds the pipelines that it keeps beside these.
+        _trim(root.glob("*.model"), CAPACITY)
 
 
-def _trim(root: Path) -> None:
-    # librvk bounds the pipelines that it keeps beside these.
-    entries = [(path.stat(), path) for path in root.glob("*.model")]
+def kernel_entry_name(*parts: bytes) -> str:
+    return f"{_KERNELS}/{entry_name('kernel', *parts)}"
+
+
+def write_kernels(entries: Mapping[str, bytes]) -> None:
+    """Store many small entries for `read`. It checks their digests, so they need not be written safely."""
+    if (root := folder()) is None:
+        return
+    with suppress(OSError):
+        (root / _KERNELS).mkdir(parents=True, exist_ok=True)
+        for name, data in entries.items():
+            (root / name).write_bytes(hashlib.sha256(data).digest() + data)
+        _trim((root / _KERNELS).glob("*.kernel"), KERNEL_CAPACITY)
+
+
+def _trim(paths: Iterable[Path], capacity: int) -> None:
+    entries = [(path.stat(), path) for path in paths]
     total = 0
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
         total += status.st_size
-        if total > CAPACITY:
+        if total > capacity:
             path.unlink(missing_ok=True)

@@ -13,7 +13,7 @@ from targets.vulkan.compiler import driver
 from targets.vulkan.device import records
 from targets.vulkan.device.profiles import PROFILES
 from targets.vulkan.plan.request import Request
-from targets.vulkan.support import cache
+from targets.vulkan.support import cache, identity
 from tests.processes import run_script
 
 DEVICE = PROFILES["mobile"]
@@ -56,12 +56,14 @@ def test_whatever_decides_the_result_is_in_the_key(compiles, tmp_path, monkeypat
     assert compiles(save(path, scale=2.0)) and not compiles(path)
     records.store(DEVICE, {"a signature": {}})
     assert compiles(path)
-    assert any(b"def compile_plan(" in source for source in compile_cache._compiler_identity())
-    monkeypatch.setattr(compile_cache, "_compiler_identity", lambda: (b"edited",))
+    assert any(b"def compile_plan(" in path.read_bytes() for path in identity.compiler_sources())
+    monkeypatch.setattr(compile_cache, "compiler_digest", lambda: b"edited")
     assert compiles(path)
 
 
-def test_a_model_with_external_data_is_not_cached(compiles, tmp_path):
+@pytest.mark.parametrize("piece_bytes", [*range(10, 13), 1 << 20])
+def test_a_model_with_external_data_is_not_cached(compiles, tmp_path, monkeypatch, piece_bytes):
+    monkeypatch.setattr(compile_cache, "_PIECE_BYTES", piece_bytes)
     path = save(tmp_path / "model.onnx", save_as_external_data=True)
     assert compiles(path) and compiles(path)
 
@@ -71,7 +73,7 @@ def test_a_damaged_entry_is_made_again_and_an_unwritable_folder_is_no_error(
 ):
     path = save(tmp_path / "model.onnx")
     compiles(path)
-    (entry,) = folder.iterdir()
+    (entry,) = folder.glob("*.model")
     entry.write_bytes(entry.read_bytes()[:-1])
     assert compiles(path) and not compiles(path)
     monkeypatch.setenv("RELAX_VULKAN_CACHE", str(path))

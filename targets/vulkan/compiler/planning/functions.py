@@ -1,8 +1,9 @@
-"""Builds a module's TIR functions: each distinct one once, and in parallel."""
+"""Builds a module's TIR functions: each distinct one once, in parallel, unless the cache has it."""
 
 from __future__ import annotations
 
 import gc
+import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -23,6 +24,8 @@ from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.plan.expression import Expr
 from targets.vulkan.plan.kernel import Kernel
 from targets.vulkan.plan.steps import Allocate, Dispatch, Step, all_steps
+from targets.vulkan.support import cache
+from targets.vulkan.support.identity import compiler_digest
 
 # These describe a function for reports, and do not change its code.
 _REPORT_ATTRIBUTES = ("vulkan.operators", "vulkan.flops", "vulkan.bytes")
@@ -82,15 +85,35 @@ class Functions:
         return {step: self._position(built[order].kernels[0]) for step, order in orders.items()}
 
     def _build(self, orders: Iterable[_Order]) -> dict[_Order, Routine]:
-        distinct = list(dict.fromkeys(orders))
+        entries = {order: self._entry_name(order) for order in dict.fromkeys(orders)}
+        encoded = {order: data for order, entry in entries.items() if entry and (data := cache.read(entry))}
+        missing = [order for order in entries if order not in encoded]
         results = run_jobs(
             [
                 partial(_build_encoded, build, name, self._code[name], self._device, *rest)
-                for build, name, rest in distinct
+                for build, name, rest in missing
             ],
-            lambda started: self._progress(f"Emitting kernels ({started}/{len(distinct)})"),
+            lambda started: self._progress(f"Emitting kernels ({started}/{len(missing)})"),
         )
-        return dict(zip(distinct, map(Routine.decode, results), strict=True))
+        encoded.update(zip(missing, results, strict=True))
+        if missing:
+            cache.write_kernels({entries[order]: encoded[order] for order in missing})
+        # An entry may have been built under another name.
+        return {order: Routine.decode(data).renamed(order[1]) for order, data in encoded.items()}
+
+    def _entry_name(self, order: _Order) -> str:
+        """A digest of everything that decides the order's routine, or "" if there is no cache."""
+        if cache.folder() is None:
+            return ""
+        build, name, rest = order
+        func = self._code[name]
+        options = {str(key): repr(value) for key, value in tvm.transform.PassContext.current().config.items()}
+        # The hash is too short to trust alone, but it covers what the printer leaves out.
+        short_hash = tvm_ffi.structural_hash(func, map_free_vars=True)
+        settings = json.dumps(
+            [build.__name__, rest, short_hash, self._device.to_json(), options], sort_keys=True
+        )
+        return cache.kernel_entry_name(func.script().encode(), settings.encode(), compiler_digest())
 
     def _position(self, kernel: Kernel) -> int:
         nameless = replace(kernel, name="")

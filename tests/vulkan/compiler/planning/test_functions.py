@@ -1,6 +1,8 @@
 """Each distinct function is built once, and it makes no difference where."""
 
 import pickle
+import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from targets.vulkan.compiler.importing import import_model
 from targets.vulkan.compiler.planning import functions, workers
 from targets.vulkan.compiler.planning.routine import Routine
 from targets.vulkan.device.profiles import PROFILES
+from targets.vulkan.support import cache
 from tests.vulkan.graphs import assert_matches, compile_graph, emitted_kernels, make_module, random, softmax
 
 SCALES = [2.0, 2.0, 3.0, 2.0]
@@ -23,10 +26,8 @@ def layers(x):
     return op.cumsum(x, 1)
 
 
-def compiled():
-    return driver.compile_plan(
-        import_model(make_module(layers, [(("n", 8), "float32")])), PROFILES["mobile"]
-    )[0]
+def compiled(device=PROFILES["mobile"]):
+    return driver.compile_plan(import_model(make_module(layers, [(("n", 8), "float32")])), device)[0]
 
 
 @pytest.fixture
@@ -51,6 +52,32 @@ def test_workers_give_the_same_plan_and_their_kernels_are_observed(monkeypatch):
     with emitted_kernels() as kernels:
         assert compiled() == alone
     assert tuple(kernels) == alone.kernels
+
+
+def test_the_cache_spares_the_functions_that_are_unchanged(built, monkeypatch, tmp_path):
+    def softmaxes_built(*device):
+        built.clear()
+        return compiled(*device), sum("softmax" in name for name in built)
+
+    fresh = compiled()
+    monkeypatch.setenv("RELAX_VULKAN_CACHE", str(tmp_path))
+    assert softmaxes_built() == (fresh, 2)
+    assert softmaxes_built() == (fresh, 0) and not built
+    for entry in tmp_path.rglob("*.kernel"):
+        entry.write_bytes(entry.read_bytes()[:-1])
+    assert softmaxes_built() == (fresh, 2)
+    assert softmaxes_built(replace(PROFILES["mobile"], max_push_constant_bytes=256))[1] == 2
+    monkeypatch.setattr(sys.modules[__name__], "SCALES", [2.0, float(np.nextafter(np.float32(3), 4))])
+    assert softmaxes_built()[1] == 1
+    monkeypatch.setattr(functions, "compiler_digest", lambda: b"edited")
+    assert softmaxes_built()[1] == 2
+
+
+def test_the_kernel_cache_is_bounded(monkeypatch, tmp_path):
+    monkeypatch.setenv("RELAX_VULKAN_CACHE", str(tmp_path))
+    monkeypatch.setattr(cache, "KERNEL_CAPACITY", 300)
+    cache.write_kernels({cache.kernel_entry_name(bytes(count)): bytes(100) for count in range(5)})
+    assert len(list(tmp_path.rglob("*.kernel"))) == 2
 
 
 @pytest.mark.device
