@@ -14,18 +14,18 @@ def _lines(folder: Path, parts: list[str], runs: int, other_python: str | None) 
     watching = programs.build(folder)
     if "call" in parts:
         for language, (ours, bare) in calls.warm_calls(folder, watching, runs).items():
-            yield f"A warm call from {language}: {1e6 * ours:.1f} µs, {ours / bare:.2f}x a bare {1e6 * bare:.1f} µs"
+            yield f"A warm call from {language}: {1e6 * ours:.1f} µs, {ours / bare:.2f}x a bare submit's time"
     if "recording" in parts:
-        ours, *others = calls.recordings(folder, watching, runs, other_python)
-        beside = "".join(
-            f", {other / ours:.1f}x as fast as the other's {1e3 * other:.2f} ms" for other in others
-        )
-        yield f"Recording MiniLM for a new length: {1e3 * ours:.2f} ms{beside}"
+        times = 1e3 * calls.recordings(folder, watching, runs, other_python).T
+        for which, (ours, *others) in zip(("an early", "a later"), times, strict=True):
+            beside = "".join(f", {other / ours:.1f}x as fast as {other:.2f} ms" for other in others)
+            yield f"Recording MiniLM for {which} new length: {ours:.2f} ms{beside}"
     if "start" in parts:
         seconds = first_answer.first_answers(folder, runs)
         theirs = seconds.pop("ncnn")
         for name, ours in seconds.items():
-            yield f"ResNet-50's first answer from {name}: {ours:.2f} s, {ours / theirs:.2f} of ncnn's {theirs:.2f} s"
+            share = f"{ours / theirs:.2f} of ncnn's {theirs:.2f} s"
+            yield f"ResNet-50's first answer from {name}: {ours:.2f} s, {share}"
         peak, weights = first_answer.loading_peak(folder)
         yield (
             f"Loading it: a peak of {peak / 1e6:.0f} MB, {peak / weights:.2f}x its {weights / 1e6:.0f} MB of "

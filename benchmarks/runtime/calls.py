@@ -12,6 +12,7 @@ from benchmarks.runtime.programs import numbers_from, output_of
 from targets import vulkan
 
 _CALLS, _WARM_UP = 5000, 500
+_KEPT_RECORDINGS = 16
 _FROM_PYTHON = """
 import ctypes, os, sys, time
 import numpy as np
@@ -61,9 +62,10 @@ def warm_calls(folder: Path, watching: Mapping[str, str], runs: int) -> dict[str
     return {language: np.median(np.concatenate(rows), axis=0) for language, rows in samples.items()}
 
 
-def recordings(folder: Path, watching: Mapping[str, str], runs: int, other_python: str | None) -> list[float]:
+def recordings(folder: Path, watching: Mapping[str, str], runs: int, other_python: str | None) -> np.ndarray:
     """The median seconds that a new length adds to a call, here and under another release's Python.
 
+    A row has two: for the first lengths, and for those after a model has as many recordings as it keeps.
     The device is given no work, whose time would hide the difference.
     """
     pythons = [sys.executable, *([other_python] if other_python else [])]
@@ -77,4 +79,5 @@ def recordings(folder: Path, watching: Mapping[str, str], runs: int, other_pytho
         ]
         for _ in range(runs)
     ]
-    return [float(np.median(samples)) for samples in zip(*rounds, strict=True)]
+    parts = np.split(np.array(rounds)[..., 0], [_KEPT_RECORDINGS], axis=-1)
+    return np.stack([np.median(part, axis=(0, 2)) for part in parts], axis=-1)

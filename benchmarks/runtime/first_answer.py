@@ -21,7 +21,7 @@ from targets.vulkan.support.measure import TOLERANCE, relative_error
 from targets.vulkan.tools.inspection.reference import run_reference
 
 _TIMEOUT = 600
-# Each is given the folder of its model, and imports only what it needs. It prints a line once it has answered.
+# Each is given the folder of its model, and imports only what it needs. It prints a line when it is done.
 _PROGRAM = """
 import sys, pathlib, numpy as np
 folder = pathlib.Path(sys.argv[1])

@@ -34,7 +34,7 @@ target_include_directories(rvk_core PUBLIC include csrc)
 target_link_libraries(rvk_core PUBLIC rvk_headers Threads::Threads ${CMAKE_DL_LIBS})
 if(NOT MSVC)
   # Only the checksums are worth more code and a slower build.
-  target_compile_options(rvk_core PRIVATE $<$<CONFIG:Release>:-O1>)
+  target_compile_options(rvk_core PRIVATE $<$<CONFIG:Release>:-O2>)
   set_source_files_properties(csrc/support/checksums.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 endif()
 

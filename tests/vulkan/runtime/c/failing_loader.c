@@ -51,7 +51,7 @@ OBJECTS(WRAP)
 
 /* X(a call that makes nothing to destroy, what it gives while FAIL names it). No argument is a float. */
 #define CALLS(X)                                                                                   \
-  X(QueueSubmit, DEVICE_LOST) X(WaitForFences, TIMEOUT) X(ResetFences, UNKNOWN) X(MapMemory, UNKNOWN) \
+  X(QueueSubmit, DEVICE_LOST) X(WaitForFences, TIMEOUT) X(ResetFences, UNKNOWN) X(ResetCommandPool, UNKNOWN) X(MapMemory, UNKNOWN) \
   X(BindBufferMemory, UNKNOWN) X(AllocateCommandBuffers, UNKNOWN) X(AllocateDescriptorSets, UNKNOWN) \
   X(BeginCommandBuffer, UNKNOWN) X(EndCommandBuffer, UNKNOWN) X(GetPipelineCacheData, UNKNOWN)
 

@@ -60,6 +60,7 @@ void Recording::Dispatch(std::shared_ptr<const Pipeline> pipeline, Launch launch
   }
   const Kernel& kernel = *pipeline->kernel;
   std::vector<Access> accesses;
+  accesses.reserve(launch.tensors.size());
   for (size_t i = 0; i < launch.tensors.size(); ++i) {
     accesses.emplace_back(launch.tensors[i], kernel.bindings[i].writes);
   }
@@ -68,10 +69,11 @@ void Recording::Dispatch(std::shared_ptr<const Pipeline> pipeline, Launch launch
     launch.tensors.back().WriteMapped(launch.arguments.data());
   }
   std::vector<uint64_t> key{reinterpret_cast<uintptr_t>(pipeline.get())};
+  key.reserve(1 + 3 * launch.tensors.size());
   for (const Buffer& tensor : launch.tensors) {
     key.insert(key.end(), {reinterpret_cast<uintptr_t>(tensor.block.get()), tensor.offset, tensor.size});
   }
-  VkDescriptorSet& set = descriptor_sets_[key];
+  VkDescriptorSet& set = descriptor_sets_[std::move(key)];
   if (!set) set = Describe(*pipeline, launch.tensors);
   buffers_.insert(buffers_.end(), launch.tensors.begin(), launch.tensors.end());
   pipelines_.push_back(pipeline);
@@ -124,25 +126,29 @@ VkCommandBuffer Recording::Prepare(const std::vector<Access>& accesses, double w
   hazards_.Add(accesses);
   open_work_ += work;
   ++commands_;
-  return submits_.back().commands;
+  return submits_[used_submits_ - 1].commands;
 }
 
 void Recording::Barrier(VkPipelineStageFlags stages, VkAccessFlags accesses) {
   VkMemoryBarrier barrier{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, kWrites, accesses};
-  vk.CmdPipelineBarrier(submits_.back().commands, kStages, stages, 0, 1, &barrier, 0, nullptr, 0, nullptr);
+  vk.CmdPipelineBarrier(submits_[used_submits_ - 1].commands, kStages, stages, 0, 1, &barrier, 0, nullptr, 0,
+                        nullptr);
   hazards_.Clear();
 }
 
 void Recording::OpenSubmit() {
-  Submit submit;
-  VkCommandBufferAllocateInfo info{VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, nullptr, command_pool_,
-                                   VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
-  context_->Check(vk.AllocateCommandBuffers(context_->handle, &info, &submit.commands), "record commands");
-  submit.fence = {*context_, vk.CreateFence, vk.DestroyFence,
-                  VkFenceCreateInfo{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO}, "record commands"};
+  if (used_submits_ == submits_.size()) {
+    Submit submit;
+    VkCommandBufferAllocateInfo info{VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, nullptr, command_pool_,
+                                     VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
+    context_->Check(vk.AllocateCommandBuffers(context_->handle, &info, &submit.commands), "record commands");
+    submit.fence = {*context_, vk.CreateFence, vk.DestroyFence,
+                    VkFenceCreateInfo{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO}, "record commands"};
+    submits_.push_back(std::move(submit));
+  }
   VkCommandBufferBeginInfo begin{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
-  context_->Check(vk.BeginCommandBuffer(submit.commands, &begin), "record commands");
-  submits_.push_back(std::move(submit));
+  context_->Check(vk.BeginCommandBuffer(submits_[used_submits_].commands, &begin), "record commands");
+  ++used_submits_;
   open_ = true;
   open_work_ = 0;
 }
@@ -151,12 +157,14 @@ void Recording::CloseSubmit() {
   // Orders this submit before the host and before every later one, which then starts without hazards.
   Barrier(kStages | VK_PIPELINE_STAGE_HOST_BIT, kReads | kWrites | VK_ACCESS_HOST_READ_BIT);
   open_ = false;
-  context_->Check(vk.EndCommandBuffer(submits_.back().commands), "record commands");
+  context_->Check(vk.EndCommandBuffer(submits_[used_submits_ - 1].commands), "record commands");
 }
 
 // Descriptor sets, not push descriptors, because some devices lack those.
-VkDescriptorSet Recording::Describe(const Pipeline& pipeline, const std::vector<Buffer>& buffers) {
-  const size_t needed = std::max<size_t>(buffers.size(), 1);
+VkDescriptorSet Recording::TakeSet(const Pipeline& pipeline, size_t bindings) {
+  auto& [sets, used] = allocated_sets_[bindings];
+  if (used < sets.size()) return sets[used++];
+  const size_t needed = std::max<size_t>(bindings, 1);
   if (free_descriptors_ < needed) {
     const uint32_t count = std::max(kDescriptorsPerPool, needed);
     VkDescriptorPoolSize size{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, count};
@@ -172,9 +180,15 @@ VkDescriptorSet Recording::Describe(const Pipeline& pipeline, const std::vector<
                                    descriptor_pools_.back(), 1, &layout};
   VkDescriptorSet set;
   context_->Check(vk.AllocateDescriptorSets(context_->handle, &info, &set), "bind tensors");
+  sets.push_back(set);
+  return sets[used++];
+}
 
+VkDescriptorSet Recording::Describe(const Pipeline& pipeline, const std::vector<Buffer>& buffers) {
+  const VkDescriptorSet set = TakeSet(pipeline, buffers.size());
   std::vector<VkDescriptorBufferInfo> ranges(buffers.size());
   std::vector<VkWriteDescriptorSet> writes;
+  writes.reserve(buffers.size());
   for (uint32_t slot = 0; slot < buffers.size(); ++slot) {
     ranges[slot] = {buffers[slot].block->buffer, buffers[slot].offset, buffers[slot].BoundSize()};
     writes.push_back({VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET, nullptr, set, slot, 0, 1,
@@ -186,7 +200,7 @@ VkDescriptorSet Recording::Describe(const Pipeline& pipeline, const std::vector<
 
 void Recording::Timestamp() {
   const uint32_t query = timestamps_ % kQueriesPerPool;
-  VkCommandBuffer commands = submits_.back().commands;
+  VkCommandBuffer commands = submits_[used_submits_ - 1].commands;
   if (query == 0) {
     VkQueryPoolCreateInfo info{VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO, nullptr, 0, VK_QUERY_TYPE_TIMESTAMP,
                                kQueriesPerPool};
@@ -201,15 +215,28 @@ void Recording::Close() {
   if (open_) CloseSubmit();
 }
 
+void Recording::Clear() {
+  Abandon();
+  context_->Check(vk.ResetCommandPool(context_->handle, command_pool_, 0), "record commands");
+  buffers_.clear();
+  pipelines_.clear();
+  descriptor_sets_.clear();
+  for (auto& [bindings, sets] : allocated_sets_) sets.second = 0;
+  query_pools_.clear();
+  hazards_.Clear();
+  open_ = false;
+  used_submits_ = timestamps_ = commands_ = barriers_ = 0;
+}
+
 void Recording::Start(bool paced) {
   Close();
   queued_ = retired_ = 0;
-  ahead_ = paced ? kPacedSubmits : submits_.size();
+  ahead_ = paced ? kPacedSubmits : used_submits_;
   Queue();
 }
 
 void Recording::Queue() {
-  for (; queued_ < std::min(retired_ + ahead_, submits_.size()); ++queued_) {
+  for (; queued_ < std::min(retired_ + ahead_, used_submits_); ++queued_) {
     VkFence fence = submits_[queued_].fence;
     context_->Check(vk.ResetFences(context_->handle, 1, &fence), "submit work");
     context_->Submit(submits_[queued_].commands, fence);

@@ -18,6 +18,9 @@ class Recording {
   void Fill(const Buffer& buffer, uint32_t word);
   // Ends the commands. `Start` does it too.
   void Close();
+  // Drops the commands and what they hold, and keeps the driver's objects for the next ones. Making those is
+  // most of what a recording costs. The pipelines that it has used must outlive it.
+  void Clear();
 
   // Queues the submits, or with `paced` only the first few. No run may be under way.
   void Start(bool paced);
@@ -31,7 +34,8 @@ class Recording {
 
   size_t commands() const { return commands_; }
   size_t barriers() const { return barriers_; }
-  size_t submits() const { return submits_.size(); }
+  size_t submits() const { return used_submits_; }
+  bool timed() const { return timed_; }
 
  private:
   // Drivers reset a GPU that one submit keeps busy for seconds, so a recording has several.
@@ -46,6 +50,7 @@ class Recording {
   void OpenSubmit();
   void CloseSubmit();
   void Queue();
+  VkDescriptorSet TakeSet(const Pipeline& pipeline, size_t bindings);
   VkDescriptorSet Describe(const Pipeline& pipeline, const std::vector<Buffer>& buffers);
   void Timestamp();
 
@@ -58,8 +63,11 @@ class Recording {
   std::vector<Owned<VkDescriptorPool>> descriptor_pools_;
   // By the pipeline and each buffer's block, offset and size, since a loop binds the same again and again.
   std::map<std::vector<uint64_t>, VkDescriptorSet> descriptor_sets_;
+  // By their count of bindings, since any two such layouts are alike: all the sets, and how many are in use.
+  std::map<size_t, std::pair<std::vector<VkDescriptorSet>, size_t>> allocated_sets_;
   std::vector<Owned<VkQueryPool>> query_pools_;
   std::vector<Submit> submits_;
+  size_t used_submits_ = 0;
   Hazards hazards_;
   bool open_ = false;
   double open_work_ = 0;

@@ -131,7 +131,7 @@ void Segment::FindTransfers(const Setting& setting) {
 }
 
 void Segment::Record(const Setting& setting) {
-  recording_ = setting.resources.device->NewRecording(setting.timed);
+  recording_ = setting.recording;
   for (const std::optional<Transfer>& input : inputs_) {
     if (input && input->is_staged) recording_->Copy(input->for_host, input->on_device);
   }

@@ -26,7 +26,8 @@ class Segment {
     const Resources& resources;
     const Resources::Entry& entry;
     const BoundTensors& bound;
-    bool timed;
+    // It has no commands yet.
+    std::shared_ptr<Recording> recording;
     // Gives the tensors memory in the device's arena, or the staging one. `beside` is what else must fit.
     std::function<std::vector<Buffer>(const std::vector<Lifetime>&, bool staging, uint64_t beside)> lay_out;
   };
@@ -39,6 +40,7 @@ class Segment {
   // Gives false if the deadline comes first. Fails if a kernel has set a flag.
   bool Wait(Deadline deadline);
   void Abandon() { recording_->Abandon(); }
+  const std::shared_ptr<Recording>& recording() const { return recording_; }
 
   // These three are for after a run.
   Values ReadNumbers() const;

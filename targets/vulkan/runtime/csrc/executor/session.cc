@@ -220,9 +220,19 @@ std::shared_ptr<Segment> Session::Record(const Replay& replay, Tracer tracer, co
                                          Values found) {
   auto lay_out = [this](const auto&... arguments) { return LayOut(arguments...); };
   ++statistics_.recordings;
+  auto recording = spare_ && !replay.timed ? std::move(spare_) : resources.device->NewRecording(replay.timed);
   return std::make_shared<Segment>(
-      Segment::Setting{resources, *replay.entry, replay.bound, replay.timed, lay_out}, std::move(tracer),
-      last, std::move(found));
+      Segment::Setting{resources, *replay.entry, replay.bound, recording, lay_out}, std::move(tracer), last,
+      std::move(found));
+}
+
+void Session::Recycle(std::shared_ptr<Segment> segment) {
+  // A large one would hold much of the driver's memory for no use.
+  if (segment.use_count() > 1 || segment->recording()->timed() ||
+      segment->trace.commands.size() > kKeptCommands)
+    return;
+  segment->recording()->Clear();
+  spare_ = segment->recording();
 }
 
 std::vector<Buffer> Session::LayOut(const std::vector<Lifetime>& tensors, bool staging, uint64_t beside) {
@@ -254,7 +264,11 @@ void Session::StartNextSegment() {
   const size_t position = statistics_.segments;
   Values found = segment_->ReadNumbers();
   if (position < kept.size() && AreIdentical(kept[position]->found, found)) return Start(kept[position]);
-  if (position < kept.size()) kept.resize(position);
+  while (position < kept.size()) {
+    auto stale = std::move(kept.back());
+    kept.pop_back();
+    Recycle(std::move(stale));
+  }
   auto next = Record(*replay_, segment_->tracer, segment_.get(), std::move(found));
   if (position < kKeptSegments) kept.push_back(next);
   ForgetOldReplays();
@@ -286,7 +300,9 @@ void Session::ForgetOldReplays() {
   for (const auto& replay : replays_) commands += replay->Commands();
   while (replays_.size() > kKeptReplays || (replays_.size() > 1 && commands > kKeptCommands)) {
     commands -= replays_.back()->Commands();
+    std::shared_ptr<Segment> first = replays_.back()->segments[0];
     replays_.pop_back();
+    Recycle(std::move(first));
   }
 }
 

@@ -69,10 +69,13 @@ class Session {
   void Finish();
   void Abandon();
   void ForgetOldReplays();
+  void Recycle(std::shared_ptr<Segment> segment);
 
   // The most recently used first.
   std::list<std::shared_ptr<Replay>> replays_;
   Arena device_arena_{false}, staging_arena_{true};
+  // An empty recording, whose driver objects the next segment takes.
+  std::shared_ptr<Recording> spare_;
   Statistics statistics_;
 
   // The call under way, or the last. These vectors are members so that a warm call allocates nothing.
