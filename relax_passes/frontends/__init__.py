@@ -31,3 +31,14 @@ class NeedsValues(Error):
             "Fix them with `values`, or --value on the command line."
         )
         self.names = names
+
+
+class NeedsShapes(Error):
+    """The rank of an output may depend on the sizes of these inputs."""
+
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(
+            f"the rank of the model's outputs depends on the sizes of {', '.join(map(repr, names))}. "
+            "Fix them with `shapes`, or --shape on the command line."
+        )
+        self.names = names

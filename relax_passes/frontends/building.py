@@ -1,6 +1,7 @@
 """The steps of building `main` that are the same for every importer."""
 
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from contextlib import contextmanager
 
 import tvm
 from tvm import relax
@@ -35,6 +36,28 @@ def name_bindings(
         if (var := pending.pop()).name not in names and (value := builder.lookup_binding(var)) is not None:
             names[var.name] = node
             pending += [argument for argument in getattr(value, "args", ()) if isinstance(argument, Var)]
+
+
+@contextmanager
+def discarding(builder: relax.BlockBuilder) -> Iterator[None]:
+    """For a trial, whose bindings are dropped."""
+    builder._begin_binding_block()
+    try:
+        yield
+    finally:
+        builder._end_block()
+
+
+@contextmanager
+def dropping_on_failure(builder: relax.BlockBuilder) -> Iterator[None]:
+    """For a trial in a plain block, whose bindings are kept only if it raises nothing."""
+    builder._begin_binding_block()
+    try:
+        yield
+    finally:
+        block = builder._end_block()
+    for binding in block.bindings:
+        builder.emit_normalized(binding)
 
 
 def one_or_tuple(results: Sequence[Expr]) -> Expr:

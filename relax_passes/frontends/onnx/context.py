@@ -11,7 +11,7 @@ from tvm import relax, tirx
 from tvm.ir import Expr, Var
 
 from relax_passes.errors import Error
-from relax_passes.frontends import NeedsValues
+from relax_passes.frontends import NeedsShapes, NeedsValues
 from relax_passes.frontends.building import MAX_CONSTANT_SIZE
 from relax_passes.frontends.onnx.values import (
     DTYPES,
@@ -34,6 +34,10 @@ _MAX_INDEX_LIST_SIZE = 64  # lists of axes and sizes stay constants up to this, 
 
 class NeedsBranches(Exception):
     """A condition is known only at run time, so the function cannot be one dataflow block."""
+
+
+class RanksDiffer(Exception):
+    """The branches of an `If` give results of different ranks."""
 
 
 class Context:
@@ -132,11 +136,13 @@ class Context:
 
     @contextmanager
     def only_if(self, *conditions: Expr) -> Iterator[None]:
-        """For the nodes of a branch, or of an iteration that the data may have ruled out."""
+        """For the nodes of a branch, or of a loop that may never run."""
         outer = self._conditions
         self._conditions = [*outer, *conditions]
-        yield
-        self._conditions = outer
+        try:
+            yield
+        finally:
+            self._conditions = outer
 
     def check_indices(
         self, indices: Expr | np.ndarray, limits: Sequence[Size], allows_negative: bool
@@ -178,6 +184,11 @@ class Context:
         is_data = any("float" in dtype(var) or not is_fixed(*sizes(var)) for var in inputs)
         if names and not (unless_data and is_data):
             raise NeedsValues(names)
+
+    def ask_for_shapes(self) -> None:
+        """Raises `NeedsShapes` if an input has a symbolic size."""
+        if names := [name for name, var in self._inputs.items() if not is_fixed(*sizes(var))]:
+            raise NeedsShapes(names)
 
 
 def _limit_between(a: Size, b: Size) -> str | None:

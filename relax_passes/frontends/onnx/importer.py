@@ -6,7 +6,7 @@ none, or that declines, ONNX's own definition of the operator is walked in its p
 
 import dataclasses
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,18 +14,19 @@ import onnx
 from tvm.ir import Expr, Var
 
 from relax_passes.errors import Error
-from relax_passes.frontends import Imported, NeedsValues
+from relax_passes.frontends import Imported, NeedsShapes, NeedsValues
 from relax_passes.frontends.arguments import Shapes
 from relax_passes.frontends.building import build_body, build_module, name_bindings, one_or_tuple
 from relax_passes.frontends.messages import node_failure, reason
 from relax_passes.frontends.onnx import schemas, survey
-from relax_passes.frontends.onnx.context import Context, NeedsBranches
+from relax_passes.frontends.onnx.context import Context, NeedsBranches, RanksDiffer
 from relax_passes.frontends.onnx.converters import CONVERTERS
 from relax_passes.frontends.onnx.folding import fold
 from relax_passes.frontends.onnx.initializers import Initializers, read_apart
 from relax_passes.frontends.onnx.inputs import fixed_inputs, input_variables
 from relax_passes.frontends.onnx.model import ModelSource, node_name
 from relax_passes.frontends.onnx.node import Node
+from relax_passes.frontends.onnx.ranks import convert_until_ranks_agree
 from relax_passes.frontends.onnx.values import OnnxValue, check_size
 from relax_passes.ir.compute import dtype, sizes
 
@@ -107,25 +108,43 @@ class _Importer:
             scope.values[tensor.name] = self._context.store(
                 tensor, str(tensor.name), already_read.get(position)
             )
-        self._convert_nodes(graph.node, scope)
-        return [scope.look_up(output.name) for output in graph.output]
+        outputs = [output.name for output in graph.output]
+        self._convert_nodes(list(graph.node), scope, outputs)
+        return list(map(scope.look_up, outputs))
 
-    def _convert_nodes(self, nodes: Iterable[onnx.NodeProto], scope: _Namespace) -> None:
-        for proto in nodes:
-            subject = self._context.subject = f"'{node_name(proto)}' ({proto.op_type})"
-            try:
-                results = self._convert_node(proto, scope)
-                if any(proto.output[len(results) :]):
-                    raise Error(f"only its first {len(results)} outputs are supported")
-            except (NeedsValues, NeedsBranches):
-                raise
-            except Exception as error:  # TVM and ONNX's reference raise every kind
-                breach = None if isinstance(error, Error) else self._breach(proto, scope)
-                raise node_failure(subject, breach or error) from error
-            scope.values.update(zip(proto.output, results, strict=False))
-            for result in results:
-                if isinstance(result, Var):
-                    name_bindings(self._context.builder, self._node_names, result, str(node_name(proto)))
+    def _convert_nodes(self, nodes: list[onnx.NodeProto], scope: _Namespace, outputs: Sequence[str]) -> None:
+        index = 0
+        while index < len(nodes):
+            index += self._convert_next(nodes, index, scope, outputs)
+
+    def _convert_next(
+        self, nodes: Sequence[onnx.NodeProto], index: int, scope: _Namespace, outputs: Sequence[str]
+    ) -> int:
+        """Convert the node at `index`, with any that must go with it, and give their count."""
+        proto = nodes[index]
+        subject = self._context.subject = f"'{node_name(proto)}' ({proto.op_type})"
+        try:
+            results = self._convert_node(proto, scope)
+            if any(proto.output[len(results) :]):
+                raise Error(f"only its first {len(results)} outputs are supported")
+        except (NeedsValues, NeedsShapes, NeedsBranches):
+            raise
+        except RanksDiffer:
+            return convert_until_ranks_agree(
+                self._context,
+                lambda rest, values: self._convert_next(rest, 0, _Namespace(values, scope.opsets), outputs),
+                nodes[index:],
+                scope.values,
+                outputs,
+            )
+        except Exception as error:  # TVM and ONNX's reference raise every kind
+            breach = None if isinstance(error, Error) else self._breach(proto, scope)
+            raise node_failure(subject, breach or error) from error
+        scope.values.update(zip(proto.output, results, strict=False))
+        for result in results:
+            if isinstance(result, Var):
+                name_bindings(self._context.builder, self._node_names, result, str(node_name(proto)))
+        return 1
 
     def _breach(self, proto: onnx.NodeProto, scope: _Namespace) -> Error | None:
         return schemas.breach_of(proto, [scope.look_up(name) for name in proto.input], scope.opsets)
@@ -177,6 +196,10 @@ class _Importer:
         # The body's nodes count as the node that calls it.
         outer_names = self._node_names
         self._node_names = ChainMap({}, outer_names)
-        self._convert_nodes((schemas.bound(node, attributes) for node in function.node), scope)
-        self._node_names = outer_names
+        try:
+            self._convert_nodes(
+                [schemas.bound(node, attributes) for node in function.node], scope, function.output
+            )
+        finally:
+            self._node_names = outer_names
         return [values.get(name) for name in function.output]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
@@ -10,12 +11,28 @@ from tvm.ir import Expr
 
 from relax_passes.errors import Error
 from relax_passes.ir.compute import dtype, sizes
-from relax_passes.ir.exprs import Size
+from relax_passes.ir.exprs import Size, same_size
 from relax_passes.ir.sizes import is_fixed, simplified
+
+
+@dataclass(frozen=True)
+class StackedSequence:
+    """A sequence whose length is known only at run time: some first items, and then the rows of a tensor."""
+
+    first: tuple[Any, ...]
+    rows: Expr
+
+
+@dataclass(frozen=True)
+class AppendOnlySequence:
+    """A sequence within a rolled loop, of which the body sees only what it has appended itself."""
+
+    appended: tuple[Any, ...] = ()
+
 
 # An array is known at import; one of dtype `object` holds sizes, some of them symbolic.
 # A tuple is a sequence. An optional is its element, or None.
-OnnxValue: TypeAlias = np.ndarray | Expr | tuple[Any, ...] | None
+OnnxValue: TypeAlias = np.ndarray | Expr | tuple[Any, ...] | StackedSequence | AppendOnlySequence | None
 
 DTYPES = (
     *("bool", "float16", "bfloat16", "float32", "float64"),
@@ -31,6 +48,16 @@ def is_symbolic(value: OnnxValue) -> bool:
 def is_plain_array(value: OnnxValue) -> TypeGuard[np.ndarray]:
     """Whether every element is known at import."""
     return isinstance(value, np.ndarray) and not is_symbolic(value)
+
+
+def is_same_array(a: OnnxValue, b: OnnxValue) -> bool:
+    if not isinstance(a, np.ndarray) or not isinstance(b, np.ndarray):
+        return False
+    if (a.shape, dtype_of_value(a)) != (b.shape, dtype_of_value(b)):
+        return False
+    if is_symbolic(a) and is_symbolic(b):
+        return all(map(same_size, a.flat, b.flat))
+    return a.dtype == b.dtype and a.tobytes() == b.tobytes()
 
 
 def size_array(items: Sequence[Size], shape: Sequence[int] | None = None, of: str = "int64") -> np.ndarray:

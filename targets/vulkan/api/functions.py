@@ -12,7 +12,7 @@ from targets.vulkan import runtime
 from targets.vulkan.api import door
 from targets.vulkan.api.compile_cache import compile_cached
 from targets.vulkan.api.model import CompiledModel, Model
-from targets.vulkan.api.specializing import SpecializingModel, values_wanted
+from targets.vulkan.api.specializing import SpecializingModel, Wanted
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.device.profiles import PROFILES
 from targets.vulkan.errors import InputError
@@ -110,10 +110,10 @@ def compile_request(
     try:
         return build(request)
     except Exception as error:
-        if not (names := values_wanted(error)):
+        if not (wanted := Wanted.by(error)):
             raise
     request = door.importing.with_own_model(request)
-    return SpecializingModel(request, names, door.importing.declared_inputs(request), build)
+    return SpecializingModel(request, wanted, door.importing.declared_inputs(request), build)
 
 
 def tune_request(

@@ -1,4 +1,4 @@
-"""A model whose structure depends on what some inputs hold, as where axes, shapes or pads are inputs."""
+"""A model whose structure depends on what some inputs hold, as where axes are inputs, or on their sizes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from targets.vulkan.api.model import CompiledModel, DispatchTime, MemoryUsage, Model
@@ -21,27 +21,39 @@ from targets.vulkan.runtime.tensor import Tensor
 _KEPT_MODELS = 4
 
 
-def values_wanted(error: Exception) -> list[str]:
-    """The inputs that an importer's error asks to have fixed.
+@dataclass(frozen=True)
+class Wanted:
+    """The inputs whose values must be fixed, and those whose shapes must be."""
 
-    This avoids importing the error's class, which would import TVM.
-    """
-    frontends = sys.modules.get("relax_passes.frontends")
-    return list(error.names) if frontends and isinstance(error, frontends.NeedsValues) else []  # type: ignore[attr-defined]
+    values: frozenset[str]
+    shapes: frozenset[str]
+
+    @classmethod
+    def by(cls, error: Any) -> Wanted | None:
+        """What an importer's error asks for. Importing the error's class would import TVM."""
+        frontends: Any = sys.modules.get("relax_passes.frontends")
+        if frontends and isinstance(error, frontends.NeedsValues):
+            return cls(frozenset(error.names), frozenset())
+        if frontends and isinstance(error, frontends.NeedsShapes):
+            return cls(frozenset(), frozenset(error.names))
+        return None
+
+    def __or__(self, other: Wanted) -> Wanted:
+        return Wanted(self.values | other.values, self.shapes | other.shapes)
 
 
 class SpecializingModel(Model):
-    """Compiles when it is called, once for each set of values."""
+    """Compiles when it is called, once for each set of values or shapes."""
 
     def __init__(
         self,
         request: Request,
-        names: Sequence[str],
+        wanted: Wanted,
         inputs: Sequence[Port],
         build: Callable[[Request], CompiledModel],
     ) -> None:
         self._request = request
-        self._names = list(names)
+        self._wanted = wanted
         self._inputs = tuple(inputs)
         self._build = build
         self._models: OrderedDict[str, CompiledModel] = OrderedDict()
@@ -57,10 +69,14 @@ class SpecializingModel(Model):
         return self._latest().outputs
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        raise ModelError(f"Cannot save {path}: {self._dependence()}. Compile it with `values` that fix them.")
+        argument = "values" if self._wanted.values else "shapes"
+        raise ModelError(
+            f"Cannot save {path}: {self._dependence()}. Compile it with `{argument}` that fix them."
+        )
 
     def __repr__(self) -> str:
-        return f"<Model ({'; '.join(map(str, self.inputs))}), compiled for each {', '.join(self._names)}>"
+        fixed = [*sorted(self._wanted.values), *(f"shape of {name}" for name in sorted(self._wanted.shapes))]
+        return f"<Model ({'; '.join(map(str, self.inputs))}), compiled for each {', '.join(fixed)}>"
 
     def _run(
         self, inputs: Mapping[str, Any], into: Mapping[str, Tensor] | None = None
@@ -76,7 +92,9 @@ class SpecializingModel(Model):
         return self._latest()._memory()
 
     def _dependence(self) -> str:
-        return f"the model's structure depends on what {', '.join(map(repr, self._names))} hold"
+        names = ", ".join(map(repr, sorted(self._wanted.values or self._wanted.shapes)))
+        cause = f"what {names} hold" if self._wanted.values else f"the sizes of {names}"
+        return f"the model's structure depends on {cause}"
 
     def _latest(self) -> CompiledModel:
         with self._lock:
@@ -97,18 +115,24 @@ class SpecializingModel(Model):
     def _try(self, arrays: Mapping[str, Any]) -> CompiledModel | None:
         """The model for these values, or None if they showed that more inputs must be fixed."""
         fixed = {
-            n: arrays[n].numpy() if isinstance(arrays[n], Tensor) else arrays[n].copy() for n in self._names
+            n: arrays[n].numpy() if isinstance(arrays[n], Tensor) else arrays[n].copy()
+            for n in sorted(self._wanted.values)
         }
-        key = repr({name: (array.shape, array.tobytes()) for name, array in fixed.items()})
+        shapes = {name: tuple(arrays[name].shape) for name in sorted(self._wanted.shapes)}
+        key = repr([shapes, {name: (array.shape, array.tobytes()) for name, array in fixed.items()}])
         if key not in self._models:
             try:
                 self._models[key] = self._build(
-                    replace(self._request, values={**self._request.values, **fixed})
+                    replace(
+                        self._request,
+                        shapes={**(self._request.shapes or {}), **shapes},
+                        values={**self._request.values, **fixed},
+                    )
                 )
             except Exception as error:
-                if not (more := [name for name in values_wanted(error) if name not in self._names]):
+                if not (more := Wanted.by(error)) or self._wanted | more == self._wanted:
                     raise
-                self._names += more
+                self._wanted |= more
                 return None
             if len(self._models) > _KEPT_MODELS:
                 self._models.popitem(last=False)

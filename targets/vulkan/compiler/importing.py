@@ -14,7 +14,7 @@ import tvm
 from tvm import relax
 
 from relax_passes.errors import Error
-from relax_passes.frontends import Imported, NeedsValues
+from relax_passes.frontends import Imported, NeedsShapes, NeedsValues
 from relax_passes.frontends.onnx import import_onnx
 from relax_passes.frontends.onnx.inputs import input_variables
 from relax_passes.frontends.onnx.model import read_model
@@ -86,7 +86,7 @@ def can_import_onnx(model: Any) -> bool:
     try:
         import_onnx(model)
     except Error as error:
-        return isinstance(error, NeedsValues)
+        return isinstance(error, NeedsValues | NeedsShapes)
     return True
 
 

@@ -25,6 +25,7 @@ from targets.vulkan.compiler.graph.convolutions import ChooseWinograd
 from targets.vulkan.compiler.graph.empty_reads import RefuseEmptyReads
 from targets.vulkan.compiler.graph.fission import KeepLoopsOnDevice, SplitReductions
 from targets.vulkan.compiler.graph.flags import DropChecks, SetFlags
+from targets.vulkan.compiler.graph.loops import RefuseLoops
 from targets.vulkan.compiler.graph.parallel_matmuls import JoinParallelMatmuls
 from targets.vulkan.compiler.kernels.bindings import FitBindings
 from targets.vulkan.compiler.kernels.catalog import find_anchor
@@ -134,6 +135,7 @@ def pipeline(
 ) -> Pass:
     plan_memory, *finish = gpu_generic.finalize_passes(target)
     passes = [
+        RefuseLoops(),
         prepare(target, lift_params, precision, typical=typical, winograd=winograd),
         schedule(target, typical, for_plan=False),
         *gpu_generic.dataflow_lower_passes(target),

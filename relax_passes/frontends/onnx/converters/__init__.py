@@ -3,8 +3,8 @@
 from relax_passes.frontends.onnx.converters import (  # noqa: F401
     attention,
     block_quantized,
+    branches,
     channels_last,
-    control_flow,
     convolution,
     creation,
     decoders,
@@ -13,6 +13,7 @@ from relax_passes.frontends.onnx.converters import (  # noqa: F401
     fused,
     images,
     indexing,
+    loops,
     norms,
     packed_tokens,
     padding,

@@ -64,6 +64,8 @@ def _global_pool(node: Node) -> Result:
 
 @converts("Transpose")
 def _transpose(node: Node) -> Result:
+    if len(node.attrs.get("perm", node.shape(0))) != len(node.shape(0)):
+        raise Error(f"the order {node.attrs['perm']} does not fit a tensor of shape {node.shape(0)}")
     return op.permute_dims(node.tensor(0), node.attrs.get("perm")) if node.shape(0) else node.input(0)
 
 

@@ -1,4 +1,4 @@
-"""Reads a plan off a function that is only calls of scheduled TIR, views, tuples, shapes and branches."""
+"""Reads a plan off a function that is only calls of scheduled TIR, views, tuples, shapes and control flow."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from relax_passes.ir import provenance
+from relax_passes.ir import loop, provenance
 from relax_passes.ir.run_time import Check
 from targets.vulkan.compiler.kernels.scenario import SizeHints
 from targets.vulkan.compiler.planning.functions import Functions
+from targets.vulkan.compiler.planning.loops import PlanLoop
 from targets.vulkan.compiler.planning.paging import with_pages
 from targets.vulkan.compiler.planning.scope import Names, SymbolTable, byte_size
 from targets.vulkan.compiler.planning.values import (
@@ -99,6 +100,8 @@ class _Reader:
         self._bound: relax.Var | None = None
         # By the variable that holds each one's tuple.
         self._checks: dict[tvm.ir.Expr, Check] = {}
+        # The loops that have begun and not ended, the innermost last.
+        self._loops: list[PlanLoop] = []
         self.weights: dict[str, np.ndarray] = {}
         self.used: set[str | None] = set()
 
@@ -286,7 +289,21 @@ class _Reader:
             return Shape(self._read(self.value(arguments[0])))
         if name == "relax.shape_of":
             return Shape(self.value(arguments[0]).shape)
+        if name in (loop.BEGIN, loop.ROWS, loop.END):
+            return self._loop_marker(name, *map(self.value, arguments))
         raise _cannot_plan(name or f"a call of {getattr(call.op, 'name_hint', 'another function')}")
+
+    def _loop_marker(self, name: str, first: Any, *tensors: PlanTensor) -> PlanValue:
+        self.used.update(tensor.buffer for tensor in tensors)
+        if name == loop.BEGIN:
+            self._loops.append(PlanLoop(self._names, self.steps, first.sizes[0], tensors))
+            self.steps = self._loops[-1].body
+            return self._loops[-1].header
+        if name == loop.ROWS:
+            return self._loops[-1].room_for(tensors[0], capacity=first.sizes[1])
+        goes_on = self._read(first)[0] if isinstance(first, PlanTensor) else None
+        self.steps = self._loops[-1].outer
+        return self._loops.pop().close(goes_on, tensors)
 
     def _call_tir(self, call: relax.Call) -> PlanValue:
         name, returns = call.args[0].name_hint, call.ty_args[0]
