@@ -40,7 +40,8 @@ def convert_until_ranks_agree(
         ]
 
     def take(holds: bool, into: _Values) -> None:
-        step([branch], ChainMap(decided := {branch.input[0]: np.array(holds)}, into))
+        decided: _Values = {branch.input[0]: np.array(holds)}
+        step([branch], ChainMap(decided, into))
         into.update({name: decided[name] for name in branch.output})
 
     # A trial follows both sides in step.

@@ -48,7 +48,7 @@ def _loop(node: Node) -> Result:
         count = count if node.value(1, True) else 0
     else:
         flag = converted(node.builder, reshaped(node.builder, node.tensor(1), [1]), "int64")
-        count = count * smaller(*sizes_from(node.builder, flag), 1)
+        count = count * smaller(sizes_from(node.builder, flag)[0], 1)
 
     def body(number: Size, states: list[OnnxValue]) -> Iteration:
         goes_on, *results = node.call_graph(

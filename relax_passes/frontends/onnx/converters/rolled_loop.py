@@ -89,7 +89,7 @@ class _RolledLoop:
         unused = iter(tensors)
         states = [AppendOnlySequence() if isinstance(x, tuple) else next(unused) for x in self._states]
         result = self._body(iteration, states)
-        following, appended = [], []
+        following, appended = list[Expr](), list[OnnxValue]()
         for old, new in zip(states, result.states, strict=True):
             if not isinstance(old, AppendOnlySequence):
                 following.append(tensor(new))
