@@ -28,6 +28,7 @@ from relax_passes.ir.exprs import Size, same_shape, same_size, shape_of
 from relax_passes.ir.run_time import require
 from relax_passes.ir.sizes import is_always, is_fixed, product, ravel, simplified
 from relax_passes.operators.bounds import check_indices
+from relax_passes.operators.random_numbers import RandomStream
 
 _MAX_INDEX_LIST_SIZE = 64  # lists of axes and sizes stay constants up to this, since converters read them
 
@@ -44,6 +45,7 @@ class Context:
     def __init__(self, inputs: Mapping[str, Var], allows_branches: bool) -> None:
         self.builder = relax.BlockBuilder()
         self.allows_branches = allows_branches
+        self.random = RandomStream(self.builder)
         # The node that is being converted, as messages name it.
         self.subject = ""
         # The bool scalars that must hold for that node to run in the model's own terms.

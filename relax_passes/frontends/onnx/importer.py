@@ -29,6 +29,7 @@ from relax_passes.frontends.onnx.node import Node
 from relax_passes.frontends.onnx.ranks import convert_until_ranks_agree
 from relax_passes.frontends.onnx.values import OnnxValue, check_size
 from relax_passes.ir.compute import dtype, sizes
+from relax_passes.operators.random_numbers import initial_state
 
 
 def import_onnx(
@@ -82,17 +83,26 @@ class _Importer:
         inputs, is_dataflow = list(self._inputs.values()), not context.allows_branches
 
         def emit_graph() -> Expr:
-            return one_or_tuple(list(map(self._output, graph.output, self._convert_graph(graph, scope))))
+            results = list(map(self._output, graph.output, self._convert_graph(graph, scope)))
+            return one_or_tuple([*results, context.random.advanced()] if context.random.is_used else results)
 
         builder.begin_scope(inputs)
         body = build_body(builder, emit_graph, is_dataflow)
         builder.end_scope()
+        state = {context.random.state: initial_state(0)} if context.random.is_used else {}
         module = build_module(
-            builder, inputs, [var for _, var in context.weights.values()], body, is_dataflow
+            builder, [*inputs, *state], [var for _, var in context.weights.values()], body, is_dataflow
         )
-        weights = [array for array, _ in context.weights.values()]
+        weights = [*state.values(), *(array for array, _ in context.weights.values())]
         outputs = [output.name for output in graph.output]
-        return Imported(module, weights, list(self._inputs), outputs, node_names=dict(self._node_names))
+        return Imported(
+            module,
+            weights,
+            list(self._inputs),
+            outputs,
+            node_names=dict(self._node_names),
+            state_names=tuple(var.name for var in state),
+        )
 
     def _output(self, declared: onnx.ValueInfoProto, value: OnnxValue) -> Expr:
         if not isinstance(value, np.ndarray | Expr):

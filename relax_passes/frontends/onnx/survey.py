@@ -12,7 +12,6 @@ from relax_passes.frontends.onnx.schemas import has_body, operator_name, opsets_
 
 _MAX_LEVELS = 16
 MAX_NODES = 250_000
-_RANDOM = {"Bernoulli"}  # its function body uses operators that we lack
 
 _FunctionKey = tuple[str, str, str]
 
@@ -65,6 +64,6 @@ class _Survey:
                     inner = {**opsets, **opsets_of(function.opset_import)}
                     self._counts[key, level] = self.count(function.node, inner, level + 1)
                 total += self._counts[key, level]
-            elif name not in self._converted and (name in _RANDOM or not has_body(schema_of(node, opsets))):
+            elif name not in self._converted and not has_body(schema_of(node, opsets)):
                 self.unsupported.setdefault(name, {})[node_name(node)] = None
         return total

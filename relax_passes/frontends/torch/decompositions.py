@@ -24,7 +24,7 @@ def decomposition_table() -> dict[Any, Callable[..., Any]]:
 
 
 def _is_plain(op: Any) -> bool:
-    """Random operators stay whole, so that the refusal names what the user wrote."""
+    """Random operators stay whole, so that PyTorch can run them, or a refusal can name them."""
     return (
         getattr(op, "namespace", "") == "aten"
         and not schema_of(op).is_mutable

@@ -6,6 +6,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import tvm
 from torch import fx
@@ -26,7 +27,7 @@ from relax_passes.frontends.building import (
 from relax_passes.frontends.messages import node_failure, reason, unsupported_operators
 from relax_passes.frontends.torch.arrays import dtype_name, to_array
 from relax_passes.frontends.torch.complex_tensors import ComplexTensor, has_complex_numbers
-from relax_passes.frontends.torch.converters import COMPLEX_CONVERTERS, CONVERTERS
+from relax_passes.frontends.torch.converters import COMPLEX_CONVERTERS, CONVERTERS, RANDOM_CONVERTERS
 from relax_passes.frontends.torch.folding import fold
 from relax_passes.frontends.torch.inputs import input_variables
 from relax_passes.frontends.torch.node import OTHER_SIZES, Node, is_tensor
@@ -36,6 +37,7 @@ from relax_passes.frontends.torch.symbols import SYMBOLIC, Symbols
 from relax_passes.ir.compute import dtype, sizes
 from relax_passes.ir.exprs import variables
 from relax_passes.ir.sizes import is_fixed
+from relax_passes.operators.random_numbers import STATE_NAME, RandomStream, initial_state
 
 _NUMBER_TYPES: dict[type, str] = {bool: "bool", int: "int64", float: "float32"}
 _COND = torch.ops.higher_order.cond
@@ -65,13 +67,14 @@ def declared_variables(
 def import_program(program: Program, shapes: Shapes | None = None) -> Imported:
     importer = _Importer(program)
     inputs = input_variables(program.inputs, shapes or {}, importer.symbols)
-    module, weights = importer.build(inputs)
+    module, state, weights = importer.build(inputs)
     return Imported(
         module,
-        list(map(to_array, weights)),
+        [*state.values(), *map(to_array, weights)],
         list(inputs),
         list(program.outputs),
         node_names=importer.node_names,
+        state_names=tuple(state),
     )
 
 
@@ -80,30 +83,40 @@ class _Importer:
         self._program, self._builder = program, relax.BlockBuilder()
         self.symbols = Symbols(self._builder)
         self._folded = dict(program.constants)
+        self._initial = {name: to_array(self._folded.pop(old)) for name, (old, _) in program.state.items()}
+        self._random = RandomStream(self._builder)
         self._constants: dict[int, Expr | ComplexTensor] = {}  # by the tensor's id
         self._known: dict[Expr, torch.Tensor] = {}
         self._shared: dict[Any, Any] = {}
         self.node_names: dict[str, str] = {}
 
-    def build(self, inputs: Mapping[str, Var]) -> tuple[tvm.IRModule, list[torch.Tensor]]:
+    def build(
+        self, inputs: Mapping[str, Var]
+    ) -> tuple[tvm.IRModule, dict[str, np.ndarray], list[torch.Tensor]]:
+        """The module, the first value of its state by name, and its weights."""
         program, builder, symbols = self._program, self._builder, self.symbols
         for condition in program.assumptions:
             if not symbols.unknowns(condition):
                 rule = f"The model was exported only for sizes with {symbols.spell(condition)}."
                 symbols.require(symbols.size(condition), f"{rule} Pass such inputs, or export it again.")
-        outputs = list(program.outputs.values())
+        outputs = [*program.outputs.values(), *(new for _, new in program.state.values())]
         fold(program.module, self._folded, symbols, {o for o in outputs if isinstance(o, fx.Node)})
-        _check_operators(self._nodes_to_convert(program.module))
+        _check_operators(self._nodes_to_convert(program.module), program)
 
         is_dataflow = not program.module.graph.find_nodes(op="call_function", target=_COND)
         values = {node: inputs[name] for name, node in program.inputs.items()}
-        builder.begin_scope(list(inputs.values()))
+        for (old, _), array in zip(program.state.values(), self._initial.values(), strict=True):
+            values[old] = Var(old.name, relax.TensorType(array.shape, str(array.dtype)))
+        given = list(values.values())
+        builder.begin_scope(given)
         body = self._convert_body(program.module, outputs, values, is_dataflow)
         builder.end_scope()
         read = set(variables(body))
         weights = {var: tensor for var, tensor in self._known.items() if var in read}
-        module = build_module(builder, list(inputs.values()), list(weights), body, is_dataflow)
-        return module, list(weights.values())
+        state = self._initial
+        if self._random.is_used:
+            given, state = [*given, self._random.state], state | {STATE_NAME: initial_state(0)}
+        return build_module(builder, given, list(weights), body, is_dataflow), state, list(weights.values())
 
     def _nodes_to_convert(self, module: fx.GraphModule) -> Iterator[tuple[fx.Node, fx.Node]]:
         """Each operator, with the node of this module that it is or lies within."""
@@ -129,7 +142,10 @@ class _Importer:
     ) -> Expr:
         def emit_graph() -> Expr:
             self.symbols.emit_requirements()
-            return one_or_tuple(self._convert_nodes(module, outputs, values))
+            results = self._convert_nodes(module, outputs, values)
+            if module is self._program.module and self._random.is_used:
+                results.append(self._random.advanced())
+            return one_or_tuple(results)
 
         return build_body(self._builder, emit_graph, is_dataflow)
 
@@ -165,7 +181,7 @@ class _Importer:
             for index, slot in enumerate(schema_of(node.target).arguments)
         ]
         arguments = fx.node.map_arg(arguments, lambda operand: self._value(operand, values))
-        return _converters(node)[str(node.target)](self._node(node), *arguments)
+        return _converters(node, self._program)[str(node.target)](self._node(node), *arguments)
 
     def _convert_cond(self, node: fx.Node, values: _Values) -> list[Expr]:
         condition, *branches, operands = fx.node.map_arg(node.args, lambda arg: self._value(arg, values))
@@ -271,7 +287,7 @@ class _Importer:
         return self._node(node).cast(value, _NUMBER_TYPES.get(type(value)) or dtype(value))
 
     def _node(self, node: fx.Node) -> Node:
-        return Node(node, self._builder, self.symbols, self._known, self._shared)
+        return Node(node, self._builder, self.symbols, self._known, self._shared, self._random)
 
 
 def _checks_storage(node: fx.Node) -> bool:
@@ -282,20 +298,24 @@ def _checks_storage(node: fx.Node) -> bool:
     return compared == [torch.ops.aten.sym_storage_offset.default]
 
 
-def _converters(node: fx.Node) -> Mapping[str, Any]:
-    return COMPLEX_CONVERTERS if has_complex_numbers(node) else CONVERTERS
+def _converters(node: fx.Node, program: Program) -> Mapping[str, Any]:
+    if has_complex_numbers(node):
+        return COMPLEX_CONVERTERS
+    return (
+        RANDOM_CONVERTERS if program.draws_on_device and str(node.target) in RANDOM_CONVERTERS else CONVERTERS
+    )
 
 
-def _check_operators(nodes: Iterator[tuple[fx.Node, fx.Node]]) -> None:
+def _check_operators(nodes: Iterator[tuple[fx.Node, fx.Node]], program: Program) -> None:
     unsupported: dict[str, list[str]] = {}
     operators: dict[fx.Node, str] = {}
     is_random = False
     for node, outermost in nodes:
-        if str(node.target) not in _converters(node):
+        if str(node.target) not in _converters(node, program):
             name = f"{node.target}{' on complex numbers' if has_complex_numbers(node) else ''}"
             unsupported.setdefault(name, []).append(node.name)
             operators[outermost] = name
             is_random |= torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
     if unsupported:
-        hint = " For dropout, call model.eval(); pass other random numbers in as inputs." if is_random else ""
+        hint = " Pass such random numbers in as inputs." if is_random else ""
         raise UnsupportedNodes(unsupported_operators("PyTorch", unsupported) + hint, operators)

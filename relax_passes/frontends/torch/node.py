@@ -15,6 +15,7 @@ from relax_passes.frontends.torch.symbols import Symbols, as_expr, equal
 from relax_passes.ir.compute import compute, dtype, emitted, reshaped, sizes
 from relax_passes.ir.exprs import Size, op_name, same_shape, same_size
 from relax_passes.ir.sizes import aligned
+from relax_passes.operators.random_numbers import RandomStream
 
 # A tensor, a Python number, or a symbolic integer.
 Operand: TypeAlias = Any
@@ -41,6 +42,7 @@ class Node:
     known: dict[Expr, torch.Tensor]
     # What several nodes would otherwise each compute.
     shared: dict[Any, Any]
+    random: RandomStream
 
     @property
     def dtype(self) -> str:

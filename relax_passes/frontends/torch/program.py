@@ -4,7 +4,7 @@ import os
 import re
 import zipfile
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sympy
@@ -13,8 +13,10 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
 from relax_passes.errors import Error
-from relax_passes.frontends.messages import listed, reason
+from relax_passes.frontends.messages import reason
 from relax_passes.frontends.torch.arrays import to_array
+from relax_passes.frontends.torch.converters import RANDOM_CONVERTERS
+from relax_passes.frontends.torch.converters.random_numbers import RANDOM_DECOMPOSITIONS
 from relax_passes.frontends.torch.decompositions import decomposition_table
 from relax_passes.frontends.torch.guards import assumptions
 from relax_passes.frontends.torch.private import pytree
@@ -29,6 +31,10 @@ class Program:
     outputs: dict[str, Any]
     # What the graph takes for granted about the sizes of its inputs.
     assumptions: list[sympy.Basic]
+    # By name, each of the constants that a call writes, and its next value.
+    state: dict[str, tuple[torch.fx.Node, torch.fx.Node]] = field(default_factory=dict)
+    # Otherwise random operators count as unsupported, and so are left to PyTorch's own generator.
+    draws_on_device: bool = False
 
 
 def read_program(source: ExportedProgram | str | os.PathLike[str]) -> ExportedProgram:
@@ -62,7 +68,7 @@ def read_program(source: ExportedProgram | str | os.PathLike[str]) -> ExportedPr
 
 def decompose(exported: ExportedProgram) -> Program:
     try:
-        functional = exported.run_decompositions(decomposition_table())
+        functional = exported.run_decompositions(_decompositions())
     except Exception as error:  # as above
         raise Error(
             f"PyTorch cannot decompose the program: {reason(error)} Try exporting it with fixed shapes."
@@ -72,8 +78,14 @@ def decompose(exported: ExportedProgram) -> Program:
     return replace(program, inputs=inputs, assumptions=assumptions(exported, functional))
 
 
+def _decompositions() -> dict[Any, Any]:
+    table = {op: rewrite for op, rewrite in decomposition_table().items() if str(op) not in RANDOM_CONVERTERS}
+    return table | RANDOM_DECOMPOSITIONS
+
+
 def as_exported(exported: ExportedProgram) -> Program:
-    return Program(exported.graph_module, input_nodes(exported), _constants(exported), _outputs(exported), [])
+    parts = input_nodes(exported), _constants(exported), _outputs(exported)
+    return Program(exported.graph_module, *parts, [], _state(exported), draws_on_device=True)
 
 
 def input_nodes(exported: ExportedProgram) -> dict[str, torch.fx.Node]:
@@ -109,25 +121,29 @@ def example_inputs(exported: ExportedProgram) -> dict[str, Any]:
 
 def _outputs(exported: ExportedProgram) -> dict[str, Any]:
     """The model's own outputs other than None, then the new value of each input that it changes."""
-    results = zip(exported.graph_signature.output_specs, exported.graph.output_node().args[0], strict=True)
-    own, updated, state = [], {}, []
-    for spec, value in results:
+    own, updated = [], {}
+    for spec, value in _results(exported):
         if spec.kind == OutputKind.USER_OUTPUT:
             own.append(value)
         elif spec.kind == OutputKind.USER_INPUT_MUTATION:
             updated[f"{spec.target}_updated"] = value
-        elif spec.kind != OutputKind.TOKEN:
-            state.append(spec.target)
-    if state:
-        raise Error(
-            f"the model changes {listed(state)} as it runs, and a compiled model keeps no state. "
-            "Call model.eval() before exporting, or pass the state in and return it."
-        )
     named = zip(_output_names(exported.call_spec.out_spec), own, strict=True)
     outputs = {name: value for name, value in named if value is not None} | updated
     if not outputs:
         raise Error("the model returns no tensor. Export one that does.")
     return outputs
+
+
+def _state(exported: ExportedProgram) -> dict[str, tuple[torch.fx.Node, torch.fx.Node]]:
+    stored = {spec.target: node for spec, node in _placeholders(exported)}
+    written = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+    return {
+        spec.target: (stored[spec.target], new) for spec, new in _results(exported) if spec.kind in written
+    }
+
+
+def _results(exported: ExportedProgram) -> Iterator[tuple[Any, Any]]:
+    return zip(exported.graph_signature.output_specs, exported.graph.output_node().args[0], strict=True)
 
 
 def _placeholders(exported: ExportedProgram) -> Iterator[tuple[Any, torch.fx.Node]]:

@@ -90,7 +90,14 @@ def _entry_name(request: Request, device: DeviceInfo) -> str | None:
             exporter = version("torch") if is_torch_program(request.model) else None
             return _name(
                 content,
-                [repr(request.shapes), request.precision, request.typical, request.winograd, exporter],
+                [
+                    repr(request.shapes),
+                    request.precision,
+                    request.typical,
+                    request.winograd,
+                    request.seed,
+                    exporter,
+                ],
                 device,
             )
     return None

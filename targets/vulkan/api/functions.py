@@ -16,7 +16,7 @@ from targets.vulkan.api.specializing import SpecializingModel, Wanted
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.device.profiles import PROFILES
 from targets.vulkan.errors import InputError
-from targets.vulkan.plan.request import Precision, Request, checked_hints
+from targets.vulkan.plan.request import Precision, Request, checked_hints, checked_seed
 from targets.vulkan.runtime.model_file import ModelFile
 
 if TYPE_CHECKING:
@@ -66,6 +66,7 @@ def compile(
     typical: Mapping[str, int] | None = None,
     tune: float = 0,
     winograd: bool = True,
+    seed: int = 0,
 ) -> Model:
     """Compile an ONNX path or `ModelProto`, an `ExportedProgram` or its `.pt2` path, or an `IRModule`.
 
@@ -75,7 +76,8 @@ def compile(
 
     Kernels are chosen for the `typical` value of each symbolic size; other values still run. `tune` first
     searches for faster kernels for so many seconds, and keeps them in the device's tuning records.
-    `winograd=False` keeps a NaN or a huge pixel from reaching outputs beyond a convolution's window.
+    `winograd=False` keeps a NaN or a huge pixel from reaching outputs beyond a convolution's window. `seed`
+    decides what random operators draw.
     """
     if not isinstance(tune, Real) or isinstance(tune, bool) or not 0 <= float(tune) < math.inf:
         raise InputError(f"`tune` is {tune!r}. Give the seconds to search for, as in tune=60.")
@@ -91,6 +93,7 @@ def compile(
         Precision.named(precision),
         checked_hints(typical),
         bool(winograd),
+        checked_seed(seed),
     )
     return compile_request(request, device, tune=tune)
 

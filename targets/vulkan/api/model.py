@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from targets.vulkan.errors import InputError, ModelError
+from targets.vulkan.errors import DeviceError, InputError, ModelError
 from targets.vulkan.plan.file import write_model
 from targets.vulkan.plan.steps import Plan, Port, Source
 from targets.vulkan.runtime.devices import open_device, refuse_if_forked
@@ -84,6 +84,10 @@ class Model(ABC):
         """Write a file that `vulkan.load` reads."""
 
     @abstractmethod
+    def reset(self) -> None:
+        """Set the model's state and its random numbers back to their start."""
+
+    @abstractmethod
     def _run(
         self, inputs: Mapping[str, Any], into: Mapping[str, Tensor] | None = None
     ) -> list[tuple[str, Any]]:
@@ -133,6 +137,15 @@ class CompiledModel(Model):
     def save(self, path: str | os.PathLike[str]) -> None:
         write_model(path, self._file.entries(self._read_blob))
 
+    def reset(self) -> None:
+        refuse_if_forked()
+        with self._lock:
+            # A new session starts afresh anyway.
+            if self._session is None or self._session.device.lost:
+                self._session = None
+            else:
+                self._session.reset()
+
     def __repr__(self) -> str:
         return f"<Model ({'; '.join(map(str, self.inputs))}) -> ({'; '.join(map(str, self.outputs))})>"
 
@@ -164,8 +177,13 @@ class CompiledModel(Model):
 
     def _open(self) -> Session:
         """Put the model on its device, or on a new one if that was lost."""
-        if self._session is None or self._session.device.lost:
+        if self._session is not None and self._session.device.lost:
+            if self._plan.state:
+                raise DeviceError(
+                    "The device was lost, and the model's state with it. Call reset() to start afresh."
+                )
             self._session = None
+        if self._session is None:
             self._session = Session(self._file, open_device(self._device))
         return self._session
 

@@ -74,6 +74,11 @@ class SpecializingModel(Model):
             f"Cannot save {path}: {self._dependence()}. Compile it with `{argument}` that fix them."
         )
 
+    def reset(self) -> None:
+        with self._lock:
+            for model in self._models.values():
+                model.reset()
+
     def __repr__(self) -> str:
         fixed = [*sorted(self._wanted.values), *(f"shape of {name}" for name in sorted(self._wanted.shapes))]
         return f"<Model ({'; '.join(map(str, self.inputs))}), compiled for each {', '.join(fixed)}>"

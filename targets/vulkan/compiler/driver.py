@@ -22,6 +22,7 @@ from targets.vulkan.compiler import pipeline
 from targets.vulkan.compiler.graph.flags import DropChecks
 from targets.vulkan.compiler.kernels.multi_dispatch import LaunchMultiDispatch
 from targets.vulkan.compiler.planning.reader import read_plan
+from targets.vulkan.compiler.planning.state import keeping_state
 from targets.vulkan.compiler.target import to_target
 from targets.vulkan.compiler.weights.weight_range import check_prepared, check_weights
 from targets.vulkan.device.info import DeviceInfo
@@ -49,11 +50,15 @@ def compile_plan(
     With `baseline`, TVM's own passes and dlight schedules stand in for ours, for benchmarks.
     With `consume`, `imported` loses its weights, and each is freed as soon as it has been prepared.
     """
-    main = {"main": (imported.input_names, imported.output_names)}
+    state = imported.state_names
+    main = {"main": ([*imported.input_names, *state], [*imported.output_names, *state])}
+    initial, weights = dict(zip(state, imported.weights, strict=False)), imported.weights[len(state) :]
+    if consume:
+        imported.weights.clear()
     with provenance.tracking(imported.module["main"], imported.node_names):
         (compiled,) = compile_functions(
             imported.module,
-            imported.weights,
+            weights,
             main,
             device,
             progress,
@@ -63,7 +68,7 @@ def compile_plan(
             winograd,
             consume,
         )
-    return compiled
+    return keeping_state(*compiled, initial)
 
 
 def compile_functions(

@@ -20,6 +20,7 @@ from relax_passes.frontends.onnx.inputs import input_variables
 from relax_passes.frontends.onnx.model import read_model
 from relax_passes.ir.exprs import relax_functions, variables
 from relax_passes.ir.rewrite import collector_paused
+from relax_passes.operators.random_numbers import STATE_NAME, initial_state
 from relax_passes.passes.dead_code import keep_reachable
 from targets.vulkan.errors import InputError, UnsupportedError
 from targets.vulkan.plan.request import Request, Shapes, is_torch_program
@@ -66,6 +67,8 @@ def import_request(request: Request) -> Imported:
             f"`typical` names {unknown[0]!r}, which is no symbolic size of an input. "
             f"Those are: {', '.join(dict.fromkeys(symbols)) or 'none'}."
         )
+    if STATE_NAME in imported.state_names:
+        imported.weights[imported.state_names.index(STATE_NAME)] = initial_state(request.seed)
     return imported
 
 

@@ -54,6 +54,7 @@ class Request:
     precision: Precision = Precision.FP32
     typical: Mapping[str, int] = field(default_factory=dict)
     winograd: bool = True
+    seed: int = 0
 
 
 def checked_hints(typical: Any) -> dict[str, int]:
@@ -66,6 +67,12 @@ def checked_hints(typical: Any) -> dict[str, int]:
                 f"`typical` gives {size!r} for {name!r}. Give a whole number from 1 to {MAX_ELEMENTS}."
             )
     return {str(name): int(size) for name, size in (typical or {}).items()}
+
+
+def checked_seed(seed: Any) -> int:
+    if not isinstance(seed, Integral) or isinstance(seed, bool) or not 0 <= int(seed) < 2**64:
+        raise InputError(f"`seed` is {seed!r}. Give a whole number from 0 to 2**64 - 1.")
+    return int(seed)
 
 
 def is_torch_program(model: Any) -> bool:

@@ -23,7 +23,7 @@ def test_the_standard_interface():
     np.testing.assert_array_equal(clipped, np.minimum(x, 0))
     assert [onnx_backend.supports_device(d) for d in ("VULKAN", "CPU", "VULKAN:9", "CUDA")] == [1, 1, 0, 0]
     assert onnx_backend.is_compatible(g.model())
-    g.RandomNormalLike(name)
+    g.StringNormalizer(name)
     assert not onnx_backend.is_compatible(g.model())
     with pytest.raises(vulkan.InputError, match="'CUDA' is unknown"):
         onnx_backend.run_model(g.model(), [x], "CUDA")

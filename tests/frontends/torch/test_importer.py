@@ -81,18 +81,18 @@ def test_names_weights_and_changed_inputs():
 def test_all_unsupported_operators_are_named_at_once():
     cases = {
         "a": lambda x: torch.linalg.qr(x),
-        "b": lambda x: F.dropout(x, training=True),
+        "b": lambda x: torch.poisson(x),
         "c": lambda x: torch.lgamma(x),
     }
     with pytest.raises(rp.Error) as raised:
         import_torch(export(cases, {"x": normal(4, 4)}))
-    for part in ("aten.linalg_qr.default (node 'linalg_qr')", "dropout", "lgamma", "model.eval()"):
+    for part in (
+        "aten.linalg_qr.default (node 'linalg_qr')",
+        "poisson",
+        "lgamma",
+        "random numbers in as inputs",
+    ):
         assert part in str(raised.value)
-
-
-def test_a_model_that_changes_its_buffers_is_refused():
-    with pytest.raises(rp.Error, match=r"changes 'running_mean'.*model\.eval\(\)"):
-        imported(nn.BatchNorm1d(3), normal(4, 3))
 
 
 @pytest.mark.parametrize("wrong", [lambda x: relax.op.astype(x, "int32"), lambda x: relax.op.permute_dims(x)])

@@ -21,6 +21,7 @@ from relax_passes.frontends.onnx.converters import (  # noqa: F401
     position_bias,
     products,
     quantized,
+    random_numbers,
     recurrent,
     reductions,
     sequences,

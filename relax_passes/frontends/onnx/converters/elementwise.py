@@ -22,13 +22,6 @@ def _identity(node: Node) -> Result:
     return [node.input(0)]
 
 
-@converts("Dropout")
-def _dropout(node: Node) -> Result:
-    if node.value(2) and node.value(1, 0.5):
-        raise Error("in training mode it is random, which is not supported; export the model for inference")
-    return [node.input(0), relax.op.ones(node.shape(0), "bool" if node.opset >= 10 else node.dtype(0))]
-
-
 @converts("Cast", "CastLike")
 def _cast(node: Node) -> Result:
     data = node.input(0)

@@ -8,9 +8,10 @@ from relax_passes.frontends.torch.converters import (  # noqa: F401
     indexing,
     layers,
     numbers,
+    random_numbers,
     reductions,
     shapes,
 )
-from relax_passes.frontends.torch.converters.registry import COMPLEX_CONVERTERS, CONVERTERS
+from relax_passes.frontends.torch.converters.registry import COMPLEX_CONVERTERS, CONVERTERS, RANDOM_CONVERTERS
 
-__all__ = ["COMPLEX_CONVERTERS", "CONVERTERS"]
+__all__ = ["COMPLEX_CONVERTERS", "CONVERTERS", "RANDOM_CONVERTERS"]

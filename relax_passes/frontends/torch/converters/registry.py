@@ -12,6 +12,8 @@ Converter = Callable[..., Any]
 CONVERTERS: dict[str, Converter] = {}
 # For the nodes that take or give complex numbers.
 COMPLEX_CONVERTERS: dict[str, Converter] = {}
+# For a program that draws its random numbers on the device.
+RANDOM_CONVERTERS: dict[str, Converter] = {}
 
 
 def converts(

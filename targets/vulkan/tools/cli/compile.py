@@ -10,7 +10,7 @@ from targets.vulkan.api.compile_cache import compile_cached
 from targets.vulkan.api.functions import device_info
 from targets.vulkan.device.profiles import PROFILES
 from targets.vulkan.plan.file import write_model
-from targets.vulkan.plan.request import Request
+from targets.vulkan.plan.request import Request, checked_seed
 from targets.vulkan.tools.cli import display, options
 
 
@@ -29,6 +29,7 @@ def compile(
     as_json: options.Json = False,
     typical: options.Typical = None,
     winograd: options.Winograd = True,
+    seed: Annotated[int, typer.Option(help="Decides what random operators draw.")] = 0,
 ) -> None:
     """Compile a model into one file that runs without TVM."""
     options.require_source(path, "compiling")
@@ -38,7 +39,9 @@ def compile(
     fixed = options.parse_values(values)
     chosen = options.parse_precision(precision)
     hints = options.parse_typical(typical)
-    request = Request(path, sizes, values=fixed, precision=chosen, typical=hints, winograd=winograd)
+    request = Request(
+        path, sizes, values=fixed, precision=chosen, typical=hints, winograd=winograd, seed=checked_seed(seed)
+    )
     info = device_info(profile or device)
 
     start = time.perf_counter()

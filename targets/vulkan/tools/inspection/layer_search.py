@@ -94,12 +94,15 @@ class LayerSearch:
         if not names:
             return None
         imported = self._graph.imported(names, self._feeds)
-        model = api.compile(
-            imported.module, None, self._precision, weights=imported.weights, device=self._device
+        # To a bare module, state is more inputs and more outputs.
+        state, weights = (
+            imported.weights[: len(imported.state_names)],
+            imported.weights[len(imported.state_names) :],
         )
-        ports = zip(model.inputs, imported.input_names, strict=True)
-        results = model.run({port.name: self._feeds[name] for port, name in ports})
-        for name, actual in zip(names, results.values(), strict=True):
+        model = api.compile(imported.module, None, self._precision, weights=weights, device=self._device)
+        inputs = [*(self._feeds[name] for name in imported.input_names), *state]
+        results = model.run({port.name: array for port, array in zip(model.inputs, inputs, strict=True)})
+        for name, actual in zip(names, results.values(), strict=False):
             if (error := relative_error(actual, self._expected[name])) > self._tolerance:
                 layer = next(layer for layer in self._layers if name in layer.writes)
                 return Fault(layer.name, layer.operator, name, error, only_when_fused)

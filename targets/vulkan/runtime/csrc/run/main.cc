@@ -1,6 +1,5 @@
 // rvk-run: runs a model file on .npy inputs, through rvk.h alone.
 #ifdef _WIN32
-#define NOMINMAX
 #include <windows.h>
 #endif
 

@@ -1,7 +1,6 @@
 #include "support/source.h"
 
 #ifdef _WIN32
-#define NOMINMAX
 #include <windows.h>
 
 #include <filesystem>
