@@ -20,8 +20,8 @@ class Imported:
     output_names: list[str]
     # For reports: by a variable's name, the model's name for the node whose result it is.
     node_names: dict[str, str] | None = field(default=None, kw_only=True)
-    # The names of the first few weights, which are state: their arrays are the first call's values, and `main`
-    # returns the next call's after its outputs. They count among its `num_input`.
+    # The names of the first few weights, which are state: their arrays are the first call's values, and
+    # `main` returns the next call's after its outputs. They count among its `num_input`.
     state_names: tuple[str, ...] = field(default=(), kw_only=True)
 
 

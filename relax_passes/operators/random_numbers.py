@@ -52,7 +52,7 @@ def _fraction(word: Scalar, bits: int, of: str) -> Scalar:
 
 
 class RandomStream:
-    """The draws of one function. If there are any, it takes `state`, and returns `advanced` as the next one."""
+    """The draws of one function. If there are any, it takes `state`, and returns `advanced` for it."""
 
     def __init__(self, builder: relax.BlockBuilder) -> None:
         self.state = Var(STATE_NAME, relax.TensorType([3], "uint32"))

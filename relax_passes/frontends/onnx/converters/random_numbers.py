@@ -52,7 +52,7 @@ def _bernoulli(node: Node) -> Result:
 
 @converts("Multinomial")
 def _multinomial(node: Node) -> Result:
-    """A sample's class is the count of the running sums of the probabilities that a uniform number reaches."""
+    """A sample's class is how many running sums of the probabilities a uniform number reaches."""
     builder, (batch, classes) = node.builder, node.shape(0)
     sums = scan(builder, op.nn.softmax(converted(builder, node.tensor(0), "float32"), 1), 1)
     total = op.strided_slice(sums, [1], [classes - 1], [classes], assume_inbound=True)

@@ -88,7 +88,8 @@ class _RolledLoop:
         iteration, tensors = loop.begin_loop(builder, self._count, self._first, shapes)
         unused = iter(tensors)
         states = [AppendOnlySequence() if isinstance(x, tuple) else next(unused) for x in self._states]
-        result = self._body(iteration, states)
+        with self._context.random.in_loop(iteration):
+            result = self._body(iteration, states)
         following, appended = list[Expr](), list[OnnxValue]()
         for old, new in zip(states, result.states, strict=True):
             if not isinstance(old, AppendOnlySequence):
