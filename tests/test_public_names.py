@@ -33,9 +33,8 @@ def described(name, thing):
     # Users get a Model from `compile` or `load`, and only catch errors.
     is_made_by_users = name.endswith((".LanguageModel", ".Tensor"))
     yield call(name, thing) if is_made_by_users else name
-    for field in dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ():
-        yield f"{name}.{field.name}"
-    for member, value in vars(thing).items():
+    fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ()
+    for member, value in (dict.fromkeys(field.name for field in fields) | vars(thing)).items():
         if not member.startswith("_") or member == "__call__":
             yield call(f"{name}.{member}", value) if inspect.isfunction(value) else f"{name}.{member}"
 

@@ -1,0 +1,113 @@
+"""Models as they are downloaded, with their sizes left open, against ONNX Runtime or transformers."""
+
+import numpy as np
+import onnx
+import pytest
+import torch
+import transformers
+from huggingface_hub import hf_hub_download
+
+from benchmarks.networks import torch_module
+from benchmarks.pretrained.models import MODELS
+from examples import seq2seq, speak, transcribe, wav
+from targets import vulkan
+from targets.vulkan.support.measure import cosine_similarity, largest_error, relative_error
+from targets.vulkan.tools.inspection.reference import run_reference
+
+pytestmark = [pytest.mark.device, pytest.mark.slow]
+SENTENCE = "The quick brown fox jumps over the lazy dog."
+DYNAMIC = torch.export.Dim.DYNAMIC
+
+
+def test_a_piper_voice_without_its_noise():
+    path = hf_hub_download(speak.VOICES, speak.VOICE)
+    model = vulkan.compile(path, seed=0)
+    for length in (31, 8):
+        ids = np.random.default_rng(length).integers(3, 100, (1, length))
+        feeds = {"input": ids, "input_lengths": np.array([length]), "scales": np.float32([0, 1, 0])}
+        error = largest_error(model.run(feeds), run_reference(path, feeds))
+        print(f"piper: {error:.1e}")
+        assert error < 1e-3
+
+
+def test_whisper_hears_what_piper_says(tmp_path):
+    speak.speak(SENTENCE, tmp_path / "sentence.wav")
+    samples = wav.read(tmp_path / "sentence.wav", transcribe.RATE)
+    processor = transformers.WhisperProcessor.from_pretrained(transcribe.CHECKPOINT)
+    reference = transformers.WhisperForConditionalGeneration.from_pretrained(transcribe.CHECKPOINT)
+    features = processor(samples, sampling_rate=transcribe.RATE, return_tensors="pt").input_features
+    (tokens,) = reference.generate(features, language="en", task="transcribe")
+    heard = transcribe.transcribe(samples)
+    print(heard)
+    assert heard == processor.decode(tokens, skip_special_tokens=True).strip()
+    assert heard.lower().rstrip(".") == SENTENCE.lower().rstrip(".")
+
+
+def test_flan_t5_generates():
+    tokenizer = transformers.AutoTokenizer.from_pretrained("google/flan-t5-small")
+    model = transformers.T5ForConditionalGeneration.from_pretrained("google/flan-t5-small").eval()
+    prompts = [f"Translate to German: {SENTENCE}", "What color is the sky?"]
+    inputs = [tokenizer(prompt, return_tensors="pt").input_ids for prompt in prompts]
+    expected = [model.generate(ids, max_new_tokens=30)[0].tolist() for ids in inputs]
+    module = torch_module(model.encoder, lambda ids: model.encoder(ids).last_hidden_state)
+    encoder = vulkan.compile(torch.export.export(module, (inputs[0],), dynamic_shapes=(({1: DYNAMIC},),)))
+    decoder = seq2seq.Decoder(model, 32)
+    for ids, (start, *tokens, end) in zip(inputs, expected, strict=True):
+        assert end == tokenizer.eos_token_id and decoder.generate(encoder(ids), [start], end) == tokens
+
+
+@pytest.mark.parametrize(
+    ("name", "axes", "shapes"),
+    [
+        ("wav2vec2_base", [1], [(1, 16_000), (1, 7_777)]),
+        ("detr", [2, 3], [(1, 3, 320, 416), (1, 3, 250, 187)]),
+    ],
+)
+@torch.no_grad()
+def test_one_compile_serves_every_size(name, axes, shapes):
+    model, outputs = MODELS[name].load().eval(), MODELS[name].outputs
+    module = torch_module(model, lambda x: {key: value for key, value in model(x).items() if key in outputs})
+    inputs = [torch.randn(shape, generator=torch.Generator().manual_seed(0)) for shape in shapes]
+    sizes = ((dict.fromkeys(axes, DYNAMIC),),)
+    compiled = vulkan.compile(torch.export.export(module, (inputs[0],), dynamic_shapes=sizes))
+    for x in inputs:
+        expected = {key: value.numpy() for key, value in module(x).items()}
+        error = largest_error(compiled.run({compiled.inputs[0].name: x}), expected)
+        print(f"{name}: {error:.1e}")
+        assert error < 1e-4
+
+
+def loudness(sound):
+    return np.sqrt(np.square(sound.reshape(-1, 300)).mean(axis=1))
+
+
+@pytest.mark.parametrize("file", ["model", "model_quantized"])
+def test_kokoro(file):
+    """The phase of a bin that is next to zero may be anything, so the sound is compared from one phase on."""
+    path = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", f"onnx/{file}.onnx")
+    generator = np.random.default_rng(0)
+    feeds = {
+        "input_ids": np.array([[0, 50, 83, 54, 156, 57, 135, 0]]),
+        "style": generator.normal(0, 0.1, (1, 256)).astype("f4"),
+        "speed": np.float32([1]),
+    }
+    model = onnx.load(path)
+    (stft,) = (node for node in model.graph.node if node.op_type == "STFT")
+    (phase,) = (node for node in model.graph.node if node.output[0].endswith("generator/Where_1_output_0"))
+    spectrum, angles = stft.output[0], phase.output[0]
+    model.graph.output.extend(onnx.helper.make_tensor_value_info(n, 1, None) for n in (spectrum, angles))
+    expected = run_reference(model, feeds)
+
+    whole = vulkan.compile(path)(*feeds.values())
+    assert whole.shape == expected["waveform"].shape
+    alike = cosine_similarity(loudness(whole), loudness(expected["waveform"]))
+
+    model.graph.node.remove(phase)
+    model.graph.output.pop()
+    model.graph.input.append(
+        onnx.helper.make_tensor_value_info(angles, 1, [1, expected[angles].shape[1], "frames"])
+    )
+    actual = vulkan.compile(model).run(feeds | {angles: expected[angles]})
+    errors = [relative_error(actual[name], expected[name]) for name in (spectrum, "waveform")]
+    print(f"Kokoro {file}: loudness {alike:.4f}, up to the phase {errors[0]:.1e}, after it {errors[1]:.1e}")
+    assert alike > 0.99 and max(errors) < 1e-2
