@@ -21,6 +21,7 @@ from targets.vulkan.plan.request import Request, is_torch_program
 from targets.vulkan.plan.steps import Compiled
 from targets.vulkan.runtime.model_file import ModelFile
 from targets.vulkan.support import cache
+from targets.vulkan.support.heap import trim_heap
 from targets.vulkan.support.identity import compiler_digest
 
 # The protobuf encoding of the key under which a tensor names the file that holds its data.
@@ -64,7 +65,10 @@ def _cached(find_name: Callable[[], str | None], build: Callable[[], dict[str, C
     if name and name == find_name():
         cache.write_pieces(name, list(encode_model(entries)))
         # With the entry's file at hand, the weights need not stay in memory.
-        return _stored(name) or ModelFile.of(entries)
+        if file := _stored(name):
+            del entries
+            trim_heap()
+            return file
     return ModelFile.of(entries)
 
 
