@@ -26,7 +26,7 @@ from targets.vulkan.compiler.kernels.tir import LANES, Buffer, Expr, fixed, inde
 from targets.vulkan.compiler.kernels.window import Elementwise
 from targets.vulkan.compiler.weights.encodings import GROUPING, PARTS, ZERO_PADDED_SHAPE
 from targets.vulkan.compiler.workarounds import opaque, shield_cancellations, shield_shifted_divisions
-from targets.vulkan.device.info import DeviceInfo
+from targets.vulkan.device.info import DeviceClass, DeviceInfo
 
 # The limit on operators inlined into one expression. A chain that reads each value twice would double with
 # each step, so longer ones go through a variable, which TVM does not look through.
@@ -65,6 +65,10 @@ class GroupKernel:
         return self.packed_axis_of(self.result)
 
     def scenario(self, device: DeviceInfo, hints: SizeHints) -> Scenario:
+        # A GPU would otherwise take a GEMV for a whole vocoder. On a CPU driver the config for one row runs
+        # as fast there, and compiles in half the time.
+        if device.device_class != DeviceClass.CPU:
+            hints = hints.with_large_differences(self.anchor.shape)
         return Scenario(device, hints, self._operands)
 
     def signature(self, hints: SizeHints) -> str:

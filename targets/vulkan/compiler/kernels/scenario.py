@@ -11,6 +11,7 @@ import tvm_ffi
 from tvm import relax
 
 from relax_passes.ir.exprs import shape_of, substitute, variables
+from relax_passes.ir.search import find_all
 from targets.vulkan.compiler.kernels.operands import Operand
 from targets.vulkan.compiler.kernels.tir import Expr, fixed, index
 from targets.vulkan.device.info import DeviceInfo
@@ -50,6 +51,19 @@ class SizeHints:
         """The largest value that a symbol is expected to take. Tensors are paged for up to this."""
         typical = self.of_symbol(name)
         return max(2 * typical, _LARGE_SIZE if typical >= _USUAL_SIZE else 0)
+
+    def with_large_differences(self, sizes: Any) -> SizeHints:
+        """The hints, with `b` as 1 wherever `sizes` have an `a - b` that they would make zero.
+
+        A signed number that is read from data is such a difference.
+        """
+        subtracted = [
+            each.b.name
+            for each in find_all(sizes, tvm.tirx.Sub)
+            if isinstance(each.a, relax.Var) and isinstance(each.b, relax.Var)
+            if self.of_symbol(each.a.name) == self.of_symbol(each.b.name)
+        ]
+        return SizeHints({**dict.fromkeys(subtracted, 1), **self.values}) if subtracted else self
 
     def substituted(self, size: Expr) -> Expr:
         known = {

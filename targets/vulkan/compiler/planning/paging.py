@@ -18,7 +18,7 @@ from targets.vulkan.compiler.planning.scope import Names
 from targets.vulkan.compiler.spirv.translator.pages import page_bytes
 from targets.vulkan.device.info import MAX_ELEMENTS, DeviceInfo
 from targets.vulkan.errors import UnsupportedError
-from targets.vulkan.plan.expression import Expr, apply, evaluate
+from targets.vulkan.plan.expression import Expr, apply
 from targets.vulkan.plan.kernel import Kernel
 from targets.vulkan.plan.steps import (
     Alias,
@@ -71,10 +71,21 @@ def _largest_values(steps: Sequence[Step], inputs: Sequence[Port], hints: SizeHi
     values: dict[str, Any] = defaultdict(lambda: max([hints.largest(""), *given.values()]), given)
     for step in all_steps(steps):
         if isinstance(step, Let | Loop):
-            value = evaluate(step.value if isinstance(step, Let) else step.stop, values)
+            value = _estimate(step.value if isinstance(step, Let) else step.stop, values)
             # Both sides of a branch may define one name.
             values[step.name] = max(value, values.get(step.name, value))
     return values
+
+
+def _estimate(expr: Expr, largest: Mapping[str, Any]) -> Any:
+    if not isinstance(expr, tuple):
+        return largest[expr] if isinstance(expr, str) else expr
+    name, *operands = expr
+    values = [_estimate(operand, largest) for operand in operands]
+    # A signed number from data is a difference of two sizes, and is largest where the second is zero.
+    if name == "-" and all(isinstance(operand, str) for operand in operands) and values[0] == values[1]:
+        return values[0]
+    return apply(name, *values)
 
 
 def _count_pages(
@@ -90,7 +101,7 @@ def _count_pages(
                 f"The kernel {kernel.name} takes a tensor of {size >> 20} MiB, with more elements than "
                 "32-bit indices reach. Use smaller shapes."
             )
-        most = min(evaluate(size, largest), reachable)
+        most = min(_estimate(size, largest), reachable)
         pages.append(1 if most <= limit else math.ceil(most / page))
     bindings = device.max_storage_buffers - kernel.arguments_in_buffer
     while sum(pages) > bindings and max(pages) > 1:

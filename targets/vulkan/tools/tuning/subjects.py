@@ -50,9 +50,10 @@ def subjects_of(
     graph = Graph(legalized["main"], relax.BlockBuilder(legalized))
     hints = SizeHints.for_inputs(legalized["main"].params, typical)
     return [
-        Subject(kernel, variant.scenario, variant.scenario.hints == hints)
+        Subject(kernel, variant.scenario, variant.scenario.hints == usual.hints)
         for kernel in group_kernels(graph, device, hints)
-        for variant in variants_of(kernel.anchor, kernel.scenario(device, hints))
+        for usual in [kernel.scenario(device, hints)]
+        for variant in variants_of(kernel.anchor, usual)
     ]
 
 
