@@ -1,4 +1,4 @@
-"""Speak a sentence into a WAV file, with a piper voice as it is downloaded. It needs the program espeak-ng."""
+"""Speak a sentence into a WAV file, with a piper voice as it is downloaded. It needs espeak-ng."""
 
 import argparse
 import json
