@@ -5,25 +5,29 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from tvm import relax
+from tvm import relax, tirx
 from tvm.relax import op
+from tvm.script.ir_builder import tirx as T
 
+from relax_passes.ir.multi_dispatch import emit_multi_dispatch
+from relax_passes.ir.statements import assign, for_each
 from targets import vulkan
 from targets.vulkan.api.model import open_model
 from targets.vulkan.compiler import driver
 from targets.vulkan.compiler.importing import import_model
 from targets.vulkan.device.info import DeviceClass, Feature
 from targets.vulkan.device.profiles import PROFILES
+from targets.vulkan.plan.steps import Dispatch, all_steps
 from tests.vulkan.graphs import assert_matches, device_as, make_module, random, softmax
 
 # It is no power of two, so a page is smaller.
 LIMIT = 10_000
 
 
-def compile_plan(function, types, weights=(), device=PROFILES["desktop"], **options):
+def compile_plan(function, types, weights=(), device=PROFILES["desktop"], limit=LIMIT, **options):
     types = [*types, *((weight.shape, str(weight.dtype)) for weight in weights)]
     imported = import_model(make_module(function, types, len(types) - len(weights)), weights=list(weights))
-    return driver.compile_plan(imported, replace(device, max_storage_buffer_bytes=LIMIT), **options)
+    return driver.compile_plan(imported, replace(device, max_storage_buffer_bytes=limit), **options)
 
 
 def run(model, *inputs):
@@ -126,3 +130,41 @@ def test_sizes_that_stay_small_get_no_second_kernel():
 def test_what_pages_cannot_hold_is_refused(size, message):
     with pytest.raises(vulkan.UnsupportedError, match=message):
         compile_plan(lambda x: x + relax.const(1.0), [((size,), "float32")])
+
+
+@pytest.mark.device
+@pytest.mark.one_driver
+def test_a_scatter_that_adds():
+    x, updates = random(6000), random(500)
+    ids = np.random.default_rng(0).integers(0, 6000, 500, np.int32)
+    ids[1] = ids[0]
+    expected = x.copy()
+    np.add.at(expected, ids, updates)
+    check(lambda *tensors: op.scatter_elements(*tensors, reduction="add"), expected, [x, ids, updates])
+
+
+@pytest.mark.device
+@pytest.mark.one_driver
+def test_atomic_additions():
+    def count(ids, counts):
+        with for_each([6000]) as at:
+            assign(counts, at, 0)
+        with for_each([9000]) as (i,):
+            T.evaluate(tirx.call_intrin("int32", "tirx.atomic_add", tirx.address_of(counts[ids[i]]), 1))
+
+    def histogram(ids):
+        builder = relax.BlockBuilder.current()
+        return emit_multi_dispatch(builder, "count", count, [ids], [relax.TensorType([6000], "int32")])
+
+    ids = np.random.default_rng(0).integers(0, 6000, 9000, np.int32)
+    check(histogram, np.bincount(ids, minlength=6000), [ids])
+
+
+def test_a_profile_pages_the_product_with_tensor_cores_and_the_one_without():
+    types = [((1024, 1024), "float16")] * 2
+    plan, _ = compile_plan(
+        lambda a, b: op.matmul(a, b, "float32"), types, device=PROFILES["nvidia"], limit=1 << 20
+    )
+    kernels = [plan.kernels[step.kernel] for step in all_steps(plan.steps) if isinstance(step, Dispatch)]
+    assert all(kernel.name.endswith("_paged") for kernel in kernels)
+    assert {kernel.matrix_shape for kernel in kernels} == {None, (16, 16, 16)}
