@@ -121,6 +121,8 @@ static void check_shapes_and_wrong_calls(void) {
   HOLDS(outputs->data, 3, 0, 7, 1, 1, 5);
   OK(run(session, rows(kOneRow, (const float*)outputs->data + 3)));
   HOLDS(outputs->data, 2, 0, 8);
+  REFUSED(rvk_submit(session, &(rvk_call){0}), RVK_ERROR_INPUT, "takes 1 inputs");
+  REFUSED(rvk_wait(session, 0, &outputs), RVK_ERROR_INPUT, "No call is under way");
   rvk_session_free(session);
 }
 

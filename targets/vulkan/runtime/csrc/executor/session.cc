@@ -71,7 +71,8 @@ void Session::Submit(const rvk_call& call) {
 }
 
 bool Session::Wait(Deadline deadline) try {
-  if (!segment_) Fail(RVK_ERROR_INPUT, "No call is under way. Start one with rvk_submit.");
+  if (!is_running_ && !has_finished_)
+    Fail(RVK_ERROR_INPUT, "No call is under way. Start one with rvk_submit.");
   while (is_running_) {
     if (!segment_->Wait(deadline)) return false;
     if (replay_->timed) segment_->AppendTimes(*replay_->entry->plan, times_);
@@ -91,7 +92,7 @@ void Session::Reset() {
 }
 
 const std::vector<rvk_kernel_time>& Session::Times() const {
-  if (is_running_ || !segment_ || !replay_->timed) {
+  if (!has_finished_ || !replay_->timed) {
     Fail(RVK_ERROR_INPUT, "There are no times. First run a call with RVK_TIMED to its end.");
   }
   return times_;
@@ -114,6 +115,8 @@ void Session::RefuseIfRunning() const {
 
 void Session::TakeInputs(const rvk_call& call) {
   RefuseIfRunning();
+  // Otherwise a wait after a call that was refused would give the outputs of the call before it.
+  has_finished_ = false;
   if (resources.device->context->lost) Check(VK_ERROR_DEVICE_LOST, "reach the device");
   if (call.entry >= resources.entries.size()) {
     Fail(RVK_ERROR_INPUT, "There is no entry point ", call.entry, ": the model has ",
@@ -286,6 +289,7 @@ void Session::Finish() {
                         into_.empty() ? nullptr : into_[i]});
   }
   is_running_ = false;
+  has_finished_ = true;
 }
 
 void Session::Abandon() {

@@ -81,7 +81,7 @@ class Session {
   // The call under way, or the last. These vectors are members so that a warm call allocates nothing.
   std::shared_ptr<Replay> replay_;
   std::shared_ptr<Segment> segment_;
-  bool is_running_ = false, is_paced_ = false;
+  bool is_running_ = false, has_finished_ = false, is_paced_ = false;
   std::vector<rvk_array> inputs_, outputs_;
   std::vector<rvk_tensor*> into_;
   std::vector<std::vector<char>> saved_inputs_;
