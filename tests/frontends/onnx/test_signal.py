@@ -1,6 +1,7 @@
 """Fourier transforms, against NumPy's."""
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import relax_passes as rp
@@ -61,3 +62,16 @@ def test_an_empty_transform_is_refused():
     g.DFT(g.input(normal(1, 4, 2)), 0)
     with pytest.raises(rp.Error, match="length must be at least 1, not 0"):
         vulkan.compile(g.model())
+
+
+@pytest.mark.one_driver
+def test_an_exported_atan2_is_zero_at_the_origin_and_a_plain_quotient_is_not():
+    text = """<ir_version: 8, opset_import: ["": 18]> g (float[n] y, float[n] x) => (angle, other) {
+        zero = Constant <value = float {0}> ()  pi = Constant <value = float {3.14159265}> ()
+        ratio = Div (y, x)  plain = Atan (ratio)  above = Add (plain, pi)  below = Sub (plain, pi)
+        is_up = Greater (y, zero)  is_left = Less (x, zero)  turned = Where (is_up, above, below)
+        angle = Where (is_left, turned, plain)  other = Where (is_up, turned, plain) }"""
+    y, x = np.float32([[0, 0, 1, 1, -1, -2, np.nan], [0, 2, 0, -1, -3, 5, 0]])
+    angle, other = vulkan.compile(onnx.parser.parse_model(text))(y, x)
+    np.testing.assert_allclose(angle, np.arctan2(y, x), atol=1e-6)
+    assert np.isnan(other[0])

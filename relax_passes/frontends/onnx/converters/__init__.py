@@ -27,6 +27,7 @@ from relax_passes.frontends.onnx.converters import (  # noqa: F401
     sequences,
     shapes,
     signal,
+    where,
 )
 from relax_passes.frontends.onnx.converters.registry import CONVERTERS
 

@@ -30,7 +30,6 @@ _BROADCASTING = {
     "GreaterOrEqual": op.greater_equal,
     "Less": op.less,
     "LessOrEqual": op.less_equal,
-    "Where": op.where,
 }
 _GELUS = {"none": op.nn.gelu, "tanh": op.nn.gelu_tanh}
 
