@@ -64,7 +64,6 @@ def test_an_empty_transform_is_refused():
         vulkan.compile(g.model())
 
 
-@pytest.mark.one_driver
 def test_an_exported_atan2_is_zero_at_the_origin_and_a_plain_quotient_is_not():
     text = """<ir_version: 8, opset_import: ["": 18]> g (float[n] y, float[n] x) => (angle, other) {
         zero = Constant <value = float {0}> ()  pi = Constant <value = float {3.14159265}> ()
