@@ -23,6 +23,8 @@ class Imported:
     # The names of the first few weights, which are state: their arrays are the first call's values, and
     # `main` returns the next call's after its outputs. They count among its `num_input`.
     state_names: tuple[str, ...] = field(default=(), kw_only=True)
+    # Whether axes of the inputs have one symbol only because the model gives them one name.
+    _shares_size_names: bool = field(default=False, kw_only=True)
 
 
 class NeedsValues(Error):

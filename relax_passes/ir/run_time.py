@@ -14,6 +14,8 @@ from relax_passes.ir.exprs import op_name, shape_of
 _HOLDS = relax.ShapeType([1])
 # TVMScript cannot parse a literal tuple that holds a string, so the VM's own function makes it.
 _MAKE_TUPLE = "vm.builtin.make_tuple"
+# It ends the message of an assumption, and so marks one.
+_ASSUMED = "The model was compiled for them to be equal."
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,10 @@ class Check:
     def is_on_data(self) -> bool:
         return isinstance(self.subject.ty, relax.TensorType)
 
+    @property
+    def is_assumption(self) -> bool:
+        return self.message.endswith(_ASSUMED)
+
     def cast(self, bind: Callable[[Expr], Expr]) -> tuple[Expr, Type]:
         """The match_cast's value and type.
 
@@ -75,6 +81,11 @@ def sizes_from(builder: relax.BlockBuilder, vector: Expr) -> list[Var]:
 def require(builder: relax.BlockBuilder, condition: Expr, message: str) -> None:
     """Makes a run fail with `message` unless a condition on the symbolic sizes holds."""
     Check.that(condition, message).emit(builder)
+
+
+def assume(builder: relax.BlockBuilder, condition: Expr, sizes: str) -> None:
+    """Like `require`, where the model itself allows more. `sizes` is a sentence that names two sizes."""
+    require(builder, condition, f"{sizes} {_ASSUMED}")
 
 
 def refuse_any(builder: relax.BlockBuilder, faults: Var, message: str) -> None:

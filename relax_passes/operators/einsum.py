@@ -25,7 +25,7 @@ class _Term:
 
 def einsum(builder: relax.BlockBuilder, equation: str, operands: Sequence[Expr]) -> Expr:
     tensors = [emitted(builder, operand) for operand in operands]
-    inputs, output = _parse(equation.replace(" ", ""), [len(sizes(tensor)) for tensor in tensors])
+    inputs, output = parse_equation(equation, [len(sizes(tensor)) for tensor in tensors])
     extents: dict[str, Size] = {}
     for tensor, labels in zip(tensors, inputs, strict=True):
         for label, size in zip(labels, sizes(tensor), strict=True):
@@ -47,8 +47,9 @@ def einsum(builder: relax.BlockBuilder, equation: str, operands: Sequence[Expr])
     return _ordered(builder, _summed(builder, result, output), output)
 
 
-def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[str]]:
+def parse_equation(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[str]]:
     """The labels of each operand and of the result. An ellipsis's axes are numbered from its end."""
+    equation = equation.replace(" ", "")
     left, arrow, right = equation.partition("->")
     texts = left.split(",")
     if len(texts) != len(ranks) or not all(_TERM.fullmatch(text) for text in (*texts, right)):

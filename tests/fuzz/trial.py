@@ -8,6 +8,7 @@ import numpy as np
 import relax_passes as rp
 from targets import vulkan
 from targets.vulkan.api.compile_cache import compile_cached
+from targets.vulkan.api.loose_plan import LoosePlan
 from targets.vulkan.api.model import CompiledModel
 from targets.vulkan.device.info import Feature
 from targets.vulkan.device.profiles import PROFILES
@@ -57,7 +58,9 @@ def verdict(seed, program=None):
     tolerance = _NARROW_TOLERANCE if program.has_halves or precision != Precision.FP32 else _TOLERANCE
 
     def compile(source):
-        return CompiledModel.opened(compile_cached(Request(source, precision=precision), _device(profile)), 0)
+        request, device = Request(source, precision=precision), _device(profile)
+        file = compile_cached(request, device)
+        return CompiledModel.opened(file, 0, LoosePlan(file, request, device))
 
     try:
         run = program.build(compile)

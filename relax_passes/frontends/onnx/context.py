@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from enum import Enum, auto
 
 import numpy as np
 import onnx
 import tvm
+import tvm_ffi
 from tvm import relax, tirx
 from tvm.ir import Expr, Var
 
@@ -25,7 +27,7 @@ from relax_passes.frontends.onnx.values import (
 )
 from relax_passes.ir.compute import Indices, Scalar, compute, dtype, emitted, int64, picked, sizes
 from relax_passes.ir.exprs import Size, same_shape, same_size, shape_of
-from relax_passes.ir.run_time import require
+from relax_passes.ir.run_time import assume, require
 from relax_passes.ir.sizes import is_always, is_fixed, product, ravel, simplified
 from relax_passes.operators.bounds import check_indices
 from relax_passes.operators.random_numbers import RandomStream
@@ -41,10 +43,25 @@ class RanksDiffer(Exception):
     """The branches of an `If` give results of different ranks."""
 
 
+class Sizing(Enum):
+    """How the inputs' axes got their symbols."""
+
+    # No two share one, unless the user said so.
+    DISTINCT_NAMES = auto()
+    # Some share one only because the model gives them one name.
+    SHARED_NAMES = auto()
+    # Each has its own, and any symbolic size broadcasts where it turns out to be 1.
+    LOOSE = auto()
+
+
 class Context:
-    def __init__(self, inputs: Mapping[str, Var], allows_branches: bool) -> None:
+    def __init__(self, inputs: Mapping[str, Var], allows_branches: bool, sizing: Sizing) -> None:
         self.builder = relax.BlockBuilder()
         self.allows_branches = allows_branches
+        self.is_loose = sizing is Sizing.LOOSE
+        self._shares_names = sizing is Sizing.SHARED_NAMES
+        # For each size that broadcasting has given, the sizes that it chooses among.
+        self.broadcast_sizes: dict[tvm_ffi.StructuralKey, list[Size]] = {}
         self.random = RandomStream(self.builder)
         # The node that is being converted, as messages name it.
         self.subject = ""
@@ -131,10 +148,19 @@ class Context:
         if any(is_always(amount > 0) or is_always(amount < 0) for amount in amounts):
             raise Error(complaint)
         if unknown := [int64(amount).equal(0) for amount in amounts if not is_fixed(amount)]:
-            # TVM prints its functions of sizes with a prefix.
-            problem = re.sub(r"\bT\.(int64\((\d+)\))?", lambda found: found[2] or "", complaint)
-            message = f"The node {self.subject} cannot take these inputs: {problem}. Change their shapes."
-            require(self.builder, tirx.all(*unknown), message)
+            self.require(tirx.all(*unknown), complaint)
+
+    def require(self, condition: Expr, complaint: str) -> None:
+        """Require at run time that a condition on sizes holds."""
+        if not is_always(condition):
+            message = (
+                f"The node {self.subject} cannot take these inputs: {_plain(complaint)}. Change their shapes."
+            )
+            require(self.builder, condition, message)
+
+    def assume(self, condition: Expr, a: Size, b: Size) -> None:
+        """Check at run time a condition under which neither size needs to broadcast."""
+        assume(self.builder, condition, _plain(f"The node {self.subject} meets the sizes {a} and {b}."))
 
     @contextmanager
     def only_if(self, *conditions: Expr) -> Iterator[None]:
@@ -162,7 +188,12 @@ class Context:
             raise Error(complaint)
         # A match_cast of the tensor would say `n = min(n, 512)`, on which TVM recurses forever.
         for a, b in zip(own, shape, strict=True):
-            self.require_zero([a - b], _limit_between(a, b) or complaint)
+            cut = limit_between(a, b)
+            if self._shares_names and not is_fixed(a, b) and (is_always(a > b) or is_always(a < b)):
+                # The sizes may yet fit where one name stands for two, so only the run can refuse them.
+                self.require(int64(a).equal(int64(b)), complaint)
+            else:
+                self.require_zero([a - b], f"{cut[0]} must be at most {cut[1]}" if cut else complaint)
         return compute(self.builder, "same_sizes", shape, lambda at, source: source(*at), tensor)
 
     def record_sources(self, operands: Iterable[OnnxValue], results: Iterable[OnnxValue]) -> None:
@@ -193,13 +224,18 @@ class Context:
             raise NeedsShapes(names)
 
 
-def _limit_between(a: Size, b: Size) -> str | None:
-    """A message for where one size is the other cut to a table's length, as in position embeddings."""
+def _plain(text: str) -> str:
+    """The text without the prefix with which TVM prints its functions of sizes."""
+    return re.sub(r"\bT\.(int64\((\d+)\))?", lambda found: found[2] or "", text)
+
+
+def limit_between(a: Size, b: Size) -> tuple[Size, Size] | None:
+    """The whole size and the limit, if one size is the other cut to a table's length, as for positions."""
     for cut, whole in ((a, b), (b, a)):
         if isinstance(cut, tirx.Min):
             for size, limit in ((cut.a, cut.b), (cut.b, cut.a)):
                 if same_size(size, whole):
-                    return f"{whole} must be at most {simplified(limit)}"
+                    return whole, simplified(limit)
     return None
 
 

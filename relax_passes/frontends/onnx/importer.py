@@ -19,7 +19,7 @@ from relax_passes.frontends.arguments import Shapes
 from relax_passes.frontends.building import build_body, build_module, name_bindings, one_or_tuple
 from relax_passes.frontends.messages import node_failure, reason
 from relax_passes.frontends.onnx import schemas, survey
-from relax_passes.frontends.onnx.context import Context, NeedsBranches, RanksDiffer
+from relax_passes.frontends.onnx.context import Context, NeedsBranches, RanksDiffer, Sizing
 from relax_passes.frontends.onnx.converters import CONVERTERS
 from relax_passes.frontends.onnx.folding import fold
 from relax_passes.frontends.onnx.initializers import Initializers, read_apart
@@ -29,6 +29,7 @@ from relax_passes.frontends.onnx.node import Node
 from relax_passes.frontends.onnx.ranks import convert_until_ranks_agree
 from relax_passes.frontends.onnx.values import OnnxValue, check_size
 from relax_passes.ir.compute import dtype, sizes
+from relax_passes.ir.exprs import variables
 from relax_passes.operators.random_numbers import initial_state
 
 
@@ -41,20 +42,39 @@ def import_onnx(
 
     The inputs that `values` names become constants.
     """
+    return _import(model, shapes, values, is_loose=False)
+
+
+def import_loosely(model: ModelSource, shapes: Shapes | None, values: Mapping[str, Any] | None) -> Imported:
+    """Like `import_onnx`, but one name may stand for different sizes, and a symbolic size of 1 broadcasts."""
+    return _import(model, shapes, values, is_loose=True)
+
+
+def _import(
+    model: ModelSource, shapes: Shapes | None, values: Mapping[str, Any] | None, is_loose: bool
+) -> Imported:
     proto, initializers = read_apart(model)
     try:
         survey.check_model(proto, CONVERTERS)
         fixed = fixed_inputs(proto.graph, values or {})
-        inputs = input_variables(proto.graph, {**(shapes or {}), **{n: a.shape for n, a in fixed.items()}})
+        shapes = {**(shapes or {}), **{name: array.shape for name, array in fixed.items()}}
+        inputs = input_variables(proto.graph, shapes, is_loose)
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise Error(f"the model, its shapes or its values are damaged: {reason(error)}") from error
+    symbols, loose_symbols = (
+        len(variables([var.ty for var in each.values()]))
+        for each in (inputs, input_variables(proto.graph, shapes, is_loose=True))
+    )
+    usual = Sizing.SHARED_NAMES if symbols < loose_symbols else Sizing.DISTINCT_NAMES
+    sizing = Sizing.LOOSE if is_loose else usual
     inputs = {name: var for name, var in inputs.items() if name not in fixed}
     for name, var in inputs.items():
         check_size(sizes(var), dtype(var), f"the input '{name}'")
     try:
-        return _Importer(proto, inputs, allows_branches=False).build(fixed, initializers)
+        imported = _Importer(proto, inputs, sizing, allows_branches=False).build(fixed, initializers)
     except NeedsBranches:
-        return _Importer(proto, inputs, allows_branches=True).build(fixed, initializers)
+        imported = _Importer(proto, inputs, sizing, allows_branches=True).build(fixed, initializers)
+    return dataclasses.replace(imported, _shares_size_names=sizing is Sizing.SHARED_NAMES)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,9 +89,11 @@ class _Namespace:
 
 
 class _Importer:
-    def __init__(self, model: onnx.ModelProto, inputs: dict[str, Var], allows_branches: bool) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, inputs: dict[str, Var], sizing: Sizing, allows_branches: bool
+    ) -> None:
         self._model, self._inputs = model, inputs
-        self._context = Context(inputs, allows_branches)
+        self._context = Context(inputs, allows_branches, sizing)
         self._functions = survey.local_functions(model)
         self._conversions = 0
         self._node_names: MutableMapping[str, str] = {}

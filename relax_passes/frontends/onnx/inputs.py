@@ -1,5 +1,6 @@
 """A model's inputs, with the shapes and values that the user gives them."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -34,8 +35,11 @@ def _inputs(graph: onnx.GraphProto) -> dict[str, onnx.ValueInfoProto]:
     return {value.name: value for value in graph.input if value.name not in initializers}
 
 
-def input_variables(graph: onnx.GraphProto, shapes: Shapes) -> dict[str, Var]:
-    """A variable for each input. A named size that `shapes` fixes for one input is fixed for all."""
+def input_variables(graph: onnx.GraphProto, shapes: Shapes, is_loose: bool = False) -> dict[str, Var]:
+    """A variable for each input. A named size that `shapes` fixes for one input is fixed for all.
+
+    With `is_loose`, axes share a symbol only where `shapes` gives its name.
+    """
     inputs = _inputs(graph)
     check_shapes(shapes, inputs)
     dtypes = {name: _declared_dtype(value) for name, value in inputs.items()}
@@ -54,10 +58,21 @@ def input_variables(graph: onnx.GraphProto, shapes: Shapes) -> dict[str, Var]:
             return symbols.setdefault(entry, Var(identifier(entry), "int64"))
         return int(entry)
 
+    def entries(name: str) -> list[int | str]:
+        own = [named.get(entry, entry) if isinstance(entry, str) else entry for entry in declared[name] or ()]
+        return list(shapes.get(name, own))
+
+    uses = Counter(entry for name in inputs for entry in entries(name))
+    binding = {entry for shape in shapes.values() for entry in shape}
     result = {}
     for name in inputs:
-        own = [named.get(entry, entry) if isinstance(entry, str) else entry for entry in declared[name] or ()]
-        sizes = [size(entry) for entry in shapes.get(name, own)]
+        sizes, own = [], entries(name)
+        for axis, entry in enumerate(own):
+            if is_loose and isinstance(entry, str) and uses[entry] > 1 and entry not in binding:
+                label = f"{entry}_of_{name}_{axis}" if own.count(entry) > 1 else f"{entry}_of_{name}"
+                sizes.append(Var(identifier(label), "int64"))
+            else:
+                sizes.append(size(entry))
         result[name] = Var(identifier(name), relax.TensorType(sizes, dtypes[name]))
     return result
 

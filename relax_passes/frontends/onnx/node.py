@@ -10,6 +10,7 @@ from tvm import relax, tirx
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
+from relax_passes.frontends.onnx.broadcasting import common_shape, stretched
 from relax_passes.frontends.onnx.context import Context
 from relax_passes.frontends.onnx.values import (
     OnnxValue,
@@ -21,7 +22,7 @@ from relax_passes.frontends.onnx.values import (
 from relax_passes.ir.compute import checked_axis, compute, int64, reshaped
 from relax_passes.ir.exprs import Size
 from relax_passes.ir.run_time import sizes_from
-from relax_passes.ir.sizes import aligned, broadcast, product
+from relax_passes.ir.sizes import product
 
 
 @dataclass(frozen=True)
@@ -127,8 +128,8 @@ class Node:
     def broadcast(self, *indices: int) -> list[Expr]:
         """These inputs, or all, with the same names for the sizes that must agree."""
         tensors = [self.tensor(index) for index in indices or range(len(self.inputs))]
-        common = broadcast(*map(shape_of_value, tensors))
-        return [self.context.conformed(tensor, aligned(shape_of_value(tensor), common)) for tensor in tensors]
+        common = common_shape(self.context, *map(shape_of_value, tensors))
+        return [stretched(self.context, tensor, common) for tensor in tensors]
 
     def check_indices(self, index: int, limits: Sequence[Size], allows_negative: bool = True) -> None:
         """Check that the input `index` holds indices within `limits`.

@@ -8,21 +8,26 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from targets.vulkan.api import door
 from targets.vulkan.device import records
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.errors import ModelError
 from targets.vulkan.plan.file import encode_model
+from targets.vulkan.plan.joining import with_loose_plan
 from targets.vulkan.plan.request import Request, is_torch_program
 from targets.vulkan.plan.steps import Compiled
-from targets.vulkan.runtime.model_file import ModelFile
+from targets.vulkan.runtime.model_file import BlobReader, ModelFile
 from targets.vulkan.support import cache
 from targets.vulkan.support.heap import trim_heap
 from targets.vulkan.support.identity import compiler_digest
+
+if TYPE_CHECKING:
+    from relax_passes.frontends import Imported
 
 # The protobuf encoding of the key under which a tensor names the file that holds its data.
 _EXTERNAL_DATA = b"\n\x08location"
@@ -33,20 +38,42 @@ def compile_cached(
     request: Request, device: DeviceInfo, progress: Callable[[str], None] = lambda stage: None
 ) -> ModelFile:
     def build() -> dict[str, Compiled]:
-        imported = door.importing.import_request(request)
-        compiled = door.driver.compile_plan(
-            imported,
-            device,
-            progress,
-            precision=request.precision,
-            typical=request.typical,
-            winograd=request.winograd,
-            consume=True,
-        )
-        return {"main": compiled}
+        return {"main": _compiled(door.importing.import_request(request), request, device, progress)}
 
     progress("Reading the model")
     return _cached(lambda: _entry_name(request, device), build)
+
+
+def compile_cached_with_loose_plan(
+    usual: ModelFile,
+    read: BlobReader | None,
+    request: Request,
+    device: DeviceInfo,
+    progress: Callable[[str], None],
+) -> ModelFile:
+    """The file that `compile_cached` gave, with the loose plan added. `read` reads its weights."""
+
+    def build() -> dict[str, Compiled]:
+        imported, typical = door.importing.import_loose_request(request, usual.signatures[0].inputs)
+        loose = _compiled(imported, replace(request, typical=typical), device, progress)
+        return with_loose_plan(usual.compiled(read), loose)
+
+    progress("Reading the model again, for sizes that differ")
+    return _cached(lambda: _entry_name(request, device, is_loose=True), build)
+
+
+def _compiled(
+    imported: Imported, request: Request, device: DeviceInfo, progress: Callable[[str], None]
+) -> Compiled:
+    return door.driver.compile_plan(
+        imported,
+        device,
+        progress,
+        precision=request.precision,
+        typical=request.typical,
+        winograd=request.winograd,
+        consume=True,
+    )
 
 
 def cached_entries(
@@ -82,7 +109,7 @@ def _stored(name: str) -> ModelFile | None:
     return None
 
 
-def _entry_name(request: Request, device: DeviceInfo) -> str | None:
+def _entry_name(request: Request, device: DeviceInfo, is_loose: bool = False) -> str | None:
     """The name of the request's cache entry, or None if not everything that decides the result is known."""
     is_file_alone = (
         isinstance(request.model, str | os.PathLike) and request.weights is None and not request.values
@@ -101,6 +128,7 @@ def _entry_name(request: Request, device: DeviceInfo) -> str | None:
                     request.winograd,
                     request.seed,
                     exporter,
+                    is_loose,
                 ],
                 device,
             )

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from targets.vulkan import runtime
 from targets.vulkan.api import door
 from targets.vulkan.api.compile_cache import compile_cached
+from targets.vulkan.api.loose_plan import LoosePlan
 from targets.vulkan.api.model import CompiledModel, Model
 from targets.vulkan.api.specializing import SpecializingModel, Wanted
 from targets.vulkan.device.info import DeviceInfo
@@ -108,7 +109,12 @@ def compile_request(
             tune_request(request, int(device), tune, progress)
         file = compile_cached(request, info, progress)
         progress("Building pipelines")
-        return CompiledModel(file) if isinstance(device, str) else CompiledModel.opened(file, device)
+        loose = LoosePlan(file, request, info)
+        return (
+            CompiledModel(file, 0, loose)
+            if isinstance(device, str)
+            else CompiledModel.opened(file, device, loose)
+        )
 
     try:
         return build(request)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from targets.vulkan.errors import DeviceError, InputError, ModelError
+from targets.vulkan.api.loose_plan import LoosePlan
+from targets.vulkan.errors import DeviceError, InputError, ModelError, UnsupportedError
 from targets.vulkan.plan.file import write_model
 from targets.vulkan.plan.steps import Plan, Port, Source
 from targets.vulkan.runtime.devices import open_device, refuse_if_forked
@@ -105,16 +106,17 @@ class Model(ABC):
 class CompiledModel(Model):
     """The first entry point of a model file, which is on disk or in memory."""
 
-    def __init__(self, file: ModelFile, device: int = 0) -> None:
-        self._file, self._device = file, device
+    def __init__(self, file: ModelFile, device: int = 0, loose: LoosePlan | None = None) -> None:
+        """`loose` compiles the file's loose plan. It is dropped once the model runs a file with both."""
+        self._file, self._device, self._loose = file, device, loose
         self._inputs, self._outputs = file.signatures[0]
         self._session: Session | None = None
         self._lock = threading.Lock()
 
     @classmethod
-    def opened(cls, file: ModelFile, device: int) -> CompiledModel:
+    def opened(cls, file: ModelFile, device: int, loose: LoosePlan | None = None) -> CompiledModel:
         """A model that is already on its device, so that one which does not fit is refused now."""
-        model = cls(file, device)
+        model = cls(file, device, loose)
         model._open()
         return model
 
@@ -131,11 +133,20 @@ class CompiledModel(Model):
         return self._file.plans[0]
 
     @property
+    def _last_plan(self) -> Plan:
+        """The plan that the last call took."""
+        return self._file.plans[self._open().statistics().plan]
+
+    @property
     def _weights(self) -> dict[str, np.ndarray]:
         return self._file.compiled()[1]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_model(path, self._file.entries(self._read_blob))
+        if self._lock.locked():
+            refuse_if_forked()
+        with self._lock:
+            file = self._loose.file_to_save(self._read_blob) if self._loose else self._file
+            write_model(path, file.entries(self._read_blob if file is self._file else None))
 
     def reset(self) -> None:
         refuse_if_forked()
@@ -157,16 +168,42 @@ class CompiledModel(Model):
         if self._lock.locked():
             refuse_if_forked()
         with self._lock:
-            return self._open().run(arrays, into)
+            return self._run_locked(arrays, into)
+
+    def _run_locked(
+        self, arrays: Sequence[Any], into: Mapping[str, Tensor] | None = None, timed: bool = False
+    ) -> list[tuple[str, Any]]:
+        try:
+            return self._open().run(arrays, into, timed=timed)
+        except InputError as refusal:
+            if not (self._loose and self._open().statistics().needs_loose_plan and self._loose.is_wanted):
+                raise
+            try:
+                file = self._loose.file(self._read_blob)
+            except UnsupportedError as error:
+                raise InputError(f"{refusal} {error}") from error
+        self._switch_to(file)
+        return self._open().run(arrays, into, timed=timed)
+
+    def _switch_to(self, file: ModelFile) -> None:
+        """Go on with the file that has both plans."""
+        if self._plan.state:
+            session = Session(file, self._open().device)
+            session.take_state(self._open())
+            self._session = session
+        else:
+            # The old weights go first, so that the device never holds both.
+            self._session = None
+        self._file, self._loose = file, None
 
     def _dispatch_times(self, inputs: Mapping[str, Any]) -> list[DispatchTime]:
         arrays = convert_inputs(self._inputs, inputs)
         with self._lock:
-            session = self._open()
-            session.run(arrays, timed=True)
+            self._run_locked(arrays, timed=True)
+            sources = self._last_plan.sources
             return [
-                DispatchTime(t.kernel.decode(), self._plan.sources[t.call], t.seconds, t.call, t.bytes)
-                for t in session.times()
+                DispatchTime(t.kernel.decode(), sources[t.call], t.seconds, t.call, t.bytes)
+                for t in self._open().times()
             ]
 
     def _memory(self) -> MemoryUsage:

@@ -6,12 +6,13 @@ import os
 import sys
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from targets.vulkan.api.model import CompiledModel, DispatchTime, MemoryUsage, Model
 from targets.vulkan.errors import InputError, ModelError
+from targets.vulkan.plan.expression import Expr
 from targets.vulkan.plan.request import Request
 from targets.vulkan.plan.steps import Port
 from targets.vulkan.runtime.model_file import checked_inputs
@@ -42,6 +43,11 @@ class Wanted:
         return Wanted(self.values | other.values, self.shapes | other.shapes)
 
 
+def _loosened(port: Port, axis: int, binding: Container[int | str]) -> Expr:
+    size = port.shape[axis]
+    return f"{port.name}_{axis}" if isinstance(size, str) and size not in binding else size
+
+
 class SpecializingModel(Model):
     """Compiles when it is called, once for each set of values or shapes."""
 
@@ -55,6 +61,12 @@ class SpecializingModel(Model):
         self._request = request
         self._wanted = wanted
         self._inputs = tuple(inputs)
+        # A name of the model's own may stand for different sizes, so only the user's names are checked here.
+        binding = {size for shape in (request.shapes or {}).values() for size in shape}
+        self._loose_inputs = [
+            replace(port, shape=tuple(_loosened(port, axis, binding) for axis in range(len(port.shape))))
+            for port in inputs
+        ]
         self._build = build
         self._models: OrderedDict[str, CompiledModel] = OrderedDict()
         self._lock = threading.Lock()
@@ -110,7 +122,7 @@ class SpecializingModel(Model):
     def _specialized(self, inputs: Mapping[str, Any]) -> tuple[CompiledModel, dict[str, Any]]:
         """The model for these values, and the inputs that it still takes."""
         arrays = dict(
-            zip((port.name for port in self._inputs), checked_inputs(self._inputs, inputs), strict=True)
+            zip((port.name for port in self._inputs), checked_inputs(self._loose_inputs, inputs), strict=True)
         )
         with self._lock:
             while (model := self._try(arrays)) is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import tvm
@@ -29,7 +30,7 @@ from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.errors import Error, InternalError, UnsupportedError
 from targets.vulkan.plan.memory import least_bytes
 from targets.vulkan.plan.request import Precision
-from targets.vulkan.plan.steps import Plan
+from targets.vulkan.plan.steps import Plan, Require, all_steps
 
 # The names of a function's inputs, and of its outputs.
 Signature = tuple[Sequence[str], Sequence[str]]
@@ -68,7 +69,9 @@ def compile_plan(
             winograd,
             consume,
         )
-    return keeping_state(*compiled, initial)
+    plan, prepared = keeping_state(*compiled, initial)
+    assumes = any(isinstance(step, Require) and step.is_assumption for step in all_steps(plan.steps))
+    return replace(plan, has_assumptions=assumes or imported._shares_size_names), prepared
 
 
 def compile_functions(

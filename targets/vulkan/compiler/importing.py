@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import gc
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from tvm import relax
 from relax_passes.errors import Error
 from relax_passes.frontends import Imported, NeedsShapes, NeedsValues
 from relax_passes.frontends.onnx import import_onnx
+from relax_passes.frontends.onnx.importer import import_loosely
 from relax_passes.frontends.onnx.inputs import input_variables
 from relax_passes.frontends.onnx.model import read_model
 from relax_passes.ir.exprs import relax_functions, variables
@@ -50,8 +51,14 @@ def import_model(
         return _import_module(model, weights)
     if is_torch_program(model):
         return _torch_frontend().import_torch(model, shapes)
+    return _import_onnx(import_onnx, model, shapes, values)
+
+
+def _import_onnx(
+    importer: Callable[..., Imported], model: Any, shapes: Shapes | None, values: Mapping[str, Any] | None
+) -> Imported:
     with collector_paused():
-        imported = import_onnx(model, shapes, _typed(values, Request(model, shapes)) if values else None)
+        imported = importer(model, shapes, _typed(values, Request(model, shapes)) if values else None)
         # The importer's cycles would keep the weights alive.
         gc.collect(0)
     return imported
@@ -67,8 +74,24 @@ def import_request(request: Request) -> Imported:
             f"`typical` names {unknown[0]!r}, which is no symbolic size of an input. "
             f"Those are: {', '.join(dict.fromkeys(symbols)) or 'none'}."
         )
+    return _seeded(imported, request.seed)
+
+
+def import_loose_request(request: Request, inputs: Sequence[Port]) -> tuple[Imported, dict[str, int]]:
+    """An ONNX model's loose module, and the typical values of its sizes. `inputs` are the usual plan's."""
+    imported = _import_onnx(import_loosely, request.model, request.shapes, request.values)
+    typical = {
+        size.name: request.typical[name]
+        for port, tensor in zip(inputs, imported.module["main"].params, strict=False)
+        for name, size in zip(port.shape, tensor.ty.shape.values, strict=True)
+        if isinstance(name, str) and name in request.typical
+    }
+    return _seeded(imported, request.seed), typical
+
+
+def _seeded(imported: Imported, seed: int) -> Imported:
     if STATE_NAME in imported.state_names:
-        imported.weights[imported.state_names.index(STATE_NAME)] = initial_state(request.seed)
+        imported.weights[imported.state_names.index(STATE_NAME)] = initial_state(seed)
     return imported
 
 

@@ -128,6 +128,8 @@ def decode_plan(record: Mapping[str, Any], code: Sequence[bytes]) -> Plan:
         sources=tuple(Source(**_fields(source)) for source in record["sources"]),
         steps=tuple(map(_step, record["steps"])),
         state=tuple(State(**_fields(state)) for state in record.get("state", ())),
+        has_assumptions=bool(record.get("has_assumptions")),
+        loose_plan_of=record.get("loose_plan_of"),
     )
 
 

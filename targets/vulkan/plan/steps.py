@@ -52,6 +52,8 @@ class Require:
     right: Expr
     # What to tell the user if they are not, where the model has its own words.
     message: str = ""
+    # Whether the model itself lets them differ, so that its loose plan may take the call.
+    is_assumption: bool = False
     kind: Literal["require"] = "require"
 
 
@@ -205,6 +207,10 @@ class Plan:
     sources: tuple[Source, ...]
     steps: tuple[Step, ...]
     state: tuple[State, ...] = ()
+    # Whether it takes sizes to be equal that the model lets differ.
+    has_assumptions: bool = False
+    # The entry point whose calls it takes where an assumption fails. Callers do not see such a plan.
+    loose_plan_of: str | None = None
 
     def with_inputs_as_state(self, names: Container[str]) -> Plan:
         """The plan in which these inputs, whose shapes are fixed, are state that starts as zeros."""

@@ -84,6 +84,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "internal_model_verify": (_STATUS, _POINTER),
     "internal_model_read": (_STATUS, _POINTER, _SIZE, _POINTER),
     "internal_session_read": (_STATUS, _POINTER, _SIZE, _POINTER),
+    "internal_session_take_state": (_STATUS, _POINTER, _POINTER),
     "internal_device_open": (_STATUS, c_int64, c_double, _POINTER),
     "internal_device_share": (_STATUS, _POINTER, _POINTER),
     "internal_allocate": (_STATUS, _POINTER, c_uint64, _POINTER),

@@ -115,9 +115,9 @@ class ModelFile:
             )
         }
 
-    def compiled(self) -> Compiled:
+    def compiled(self, read: BlobReader | None = None) -> Compiled:
         """The first entry point, with its weights in memory."""
-        plan, weights = next(iter(self.entries().values()))
+        plan, weights = next(iter(self.entries(read).values()))
         return plan, {name: np.asarray(weight) for name, weight in weights.items()}
 
     def read_blob(self, blob: int, address: int) -> None:

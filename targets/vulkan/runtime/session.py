@@ -31,6 +31,9 @@ class Statistics:
     segments: int
     dispatches: int
     live_bytes: int
+    # The position of the plan that ran, and whether only a loose plan, which the file lacks, could have.
+    plan: int
+    needs_loose_plan: bool
     # Now.
     kept_commands: int
     arena_bytes: int
@@ -84,6 +87,9 @@ class Session:
     def reset(self) -> None:
         self._finish_interrupted_run()
         native.call("session_reset", self._handle)
+
+    def take_state(self, other: Session) -> None:
+        native.call("internal_session_take_state", self._handle, other._handle)
 
     def times(self) -> list[abi.KernelTime]:
         """Each dispatch of the last run, which was timed. They last until the next run."""

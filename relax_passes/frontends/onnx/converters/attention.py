@@ -8,6 +8,7 @@ from tvm import relax, te, tirx
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
+from relax_passes.frontends.onnx.broadcasting import stretched
 from relax_passes.frontends.onnx.converters.products import matmul
 from relax_passes.frontends.onnx.converters.registry import Result, converts, converts_microsoft
 from relax_passes.frontends.onnx.converters.shapes import concatenated
@@ -23,7 +24,7 @@ from relax_passes.ir.compute import (
     sizes,
 )
 from relax_passes.ir.exprs import Size, same_size
-from relax_passes.ir.sizes import aligned, broadcast, is_fixed, quotient
+from relax_passes.ir.sizes import broadcast, is_fixed, quotient
 from relax_passes.operators.attention import Attention, Origin, attend, described_call
 from relax_passes.operators.indexing import slice_axis
 
@@ -89,7 +90,7 @@ def attend_heads(
 
 
 def _total(node: Node, biases: Sequence[Expr], scores: Sequence[Size]) -> Expr:
-    terms = [node.context.conformed(bias, aligned(sizes(bias), scores)) for bias in biases]
+    terms = [stretched(node.context, bias, scores) for bias in biases]
     total = emitted(node.builder, sum(terms[1:], start=terms[0]))
     shape = broadcast([1, 1, 1, scores[3]], sizes(total))
     is_whole = len(sizes(total)) == 4 and same_size(sizes(total)[3], scores[3])

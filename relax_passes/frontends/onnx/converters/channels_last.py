@@ -4,11 +4,11 @@ from tvm import relax
 from tvm.ir import Expr
 from tvm.relax.op import nn
 
+from relax_passes.frontends.onnx.broadcasting import stretched
 from relax_passes.frontends.onnx.converters.convolution import convolved, with_bias
 from relax_passes.frontends.onnx.converters.registry import Result, convert_as, converts_microsoft
 from relax_passes.frontends.onnx.node import Node
 from relax_passes.ir.compute import converted, emitted, reshaped, sizes
-from relax_passes.ir.sizes import aligned
 
 
 def to_channels_first(node: Node, image: Expr, is_last: bool = True) -> Expr:
@@ -47,7 +47,7 @@ def _group_norm(node: Node) -> Result:
             term = to_channels_first(node, node.tensor(index), is_last)
         else:  # one value for each channel, and perhaps for each image
             term = reshaped(builder, node.tensor(index), [*own, *[1] * (len(shape) - 2)])
-        total = builder.emit(total + node.context.conformed(term, aligned(sizes(term), shape)))
+        total = builder.emit(total + stretched(node.context, term, shape))
     scale, shift = (node.context.conformed(node.tensor(index), shape[1:2]) for index in (1, 2))
     operands = (converted(builder, tensor, node.dtype(0)) for tensor in (total, scale, shift))
     axes = list(range(2, len(shape)))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from tvm import relax, te, tirx
 from tvm.ir import Expr
 
+from relax_passes.frontends.onnx.broadcasting import stretched
 from relax_passes.frontends.onnx.converters.attention import (
     attend_heads,
     mask_bias,
@@ -30,7 +31,7 @@ from relax_passes.ir.compute import (
     spread,
     widened,
 )
-from relax_passes.ir.sizes import aligned, is_always, larger, product, replaced
+from relax_passes.ir.sizes import is_always, larger, product, replaced
 from relax_passes.operators.attention import Attention
 from relax_passes.operators.indexing import slice_axis
 
@@ -175,7 +176,7 @@ def _attend_with_sink(
         hidden = tirx.Select(at[3] < keys, tirx.const(-math.inf, of), sink(at[1]))
         return tirx.if_then_else(is_seen, total, hidden)
 
-    terms = [node.context.conformed(x, aligned(sizes(x), [batch, heads, queries, keys])) for x in biases]
+    terms = [stretched(node.context, x, [batch, heads, queries, keys]) for x in biases]
     bias = compute(node.builder, "mask", [batch, heads, queries, keys + 1], element, sinks, first, *terms)
     k, v = (emitted(node.builder, padded(node, x, [(0, 0), (0, 1), (0, 0), (0, 0)])) for x in (k, v))
     return attend_heads(node, Attention(), q, k, v, [bias])

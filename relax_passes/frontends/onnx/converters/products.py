@@ -4,12 +4,14 @@ from tvm import relax
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
+from relax_passes.frontends.onnx.broadcasting import assume_equal, common_shape, stretched
 from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.node import Node
 from relax_passes.ir.compute import converted, dtype, emitted, sizes
+from relax_passes.ir.exprs import Size
 from relax_passes.ir.sizes import aligned, broadcast, is_empty, replaced
 from relax_passes.operators.determinant import determinant
-from relax_passes.operators.einsum import einsum
+from relax_passes.operators.einsum import einsum, parse_equation
 
 
 def matmul(node: Node, a: Expr, b: Expr) -> Expr:
@@ -22,12 +24,16 @@ def matmul(node: Node, a: Expr, b: Expr) -> Expr:
     if not left or not right or dtype(a) != dtype(b):
         raise Error(f"cannot multiply {dtype(a)}{left} by {dtype(b)}{right}")
     inner = -min(len(right), 2)
-    batch = broadcast(left[:-2], right[:-2])
+    batch = common_shape(node.context, left[:-2], right[:-2])
     (k_size,) = broadcast([left[-1]], [right[inner]])
 
     def conformed(tensor: Expr, axis: int) -> Expr:
-        shape = replaced(sizes(tensor), axis, k_size)
-        return node.context.conformed(tensor, [*aligned(shape[:-2], batch), *shape[-2:]])
+        own = sizes(tensor)
+        if node.context.is_loose:
+            tensor = stretched(node.context, tensor, [*batch, *own[-2:]])
+        else:
+            assume_equal(node.context, own[:-2], aligned(own[:-2], batch))
+        return node.context.conformed(tensor, [*aligned(own[:-2], batch), *replaced(own, axis, k_size)[-2:]])
 
     product = relax.op.matmul(conformed(a, -1), conformed(b, inner))
     return relax.op.zeros(sizes(node.builder.normalize(product)), dtype(a)) if is_empty([k_size]) else product
@@ -58,7 +64,7 @@ def gemm(node: Node, a: Expr, b: Expr, c: Expr | None) -> Expr:
     if c is None or beta == 0:
         return result
     result = emitted(node.builder, result)
-    c = node.context.conformed(c, aligned(sizes(c), sizes(result)))
+    c = stretched(node.context, c, sizes(result))
     return relax.op.add(result, scaled(node, c, beta))
 
 
@@ -74,7 +80,20 @@ def _gemm(node: Node) -> Result:
 
 @converts("Einsum")
 def _einsum(node: Node) -> Result:
-    return einsum(node.builder, node.attrs["equation"], [node.tensor(i) for i in range(len(node.inputs))])
+    context, equation = node.context, node.attrs["equation"]
+    operands = [node.tensor(i) for i in range(len(node.inputs))]
+    terms, _ = parse_equation(equation, [len(sizes(operand)) for operand in operands])
+    extents: dict[str, list[Size]] = {}
+    for operand, labels in zip(operands, terms, strict=True):
+        for label, size in zip(labels, sizes(operand), strict=True):
+            extents[label] = common_shape(context, extents.get(label, []), [size])
+    for position, labels in enumerate(terms):
+        shape = [extents[label][0] for label in labels]
+        if context.is_loose:
+            operands[position] = stretched(context, operands[position], shape)
+        else:
+            assume_equal(context, sizes(operands[position]), shape)
+    return einsum(node.builder, equation, operands)
 
 
 @converts("Det")

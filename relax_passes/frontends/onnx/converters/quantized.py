@@ -8,6 +8,7 @@ from tvm import relax
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
+from relax_passes.frontends.onnx.broadcasting import stretched
 from relax_passes.frontends.onnx.converters.channels_last import to_channels_first, to_channels_last
 from relax_passes.frontends.onnx.converters.convolution import convolved, with_bias
 from relax_passes.frontends.onnx.converters.products import gemm, matmul, scaled
@@ -17,7 +18,7 @@ from relax_passes.frontends.onnx.node import Node
 from relax_passes.frontends.onnx.values import DTYPES, checked_dtype
 from relax_passes.ir.compute import checked_axis, compute, converted, reshaped
 from relax_passes.ir.exprs import Size, is_one
-from relax_passes.ir.sizes import aligned, ceil_div, product, replaced
+from relax_passes.ir.sizes import ceil_div, product, replaced
 from relax_passes.operators.quantization import centered, dequantize, quantize
 
 
@@ -46,7 +47,7 @@ def _along(node: Node, index: int, shape: Sequence[Size], axis: int) -> Expr:
             node.builder, "blocks", shape, lambda at, t: t(*replaced(at, axis, at[axis] // block)), tensor
         )
     if len(own) > 1:
-        return node.context.conformed(tensor, aligned(own, shape))
+        return stretched(node.context, tensor, shape)
     tensor = node.context.conformed(tensor, [shape[axis]])
     return reshaped(node.builder, tensor, [shape[axis], *[1] * (len(shape) - 1 - axis)])
 

@@ -9,6 +9,7 @@ from tvm import relax, te, tirx
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
+from relax_passes.frontends.onnx.broadcasting import common_shape
 from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.node import Node
 from relax_passes.frontends.onnx.values import OnnxValue, shape_of_value, size_array
@@ -125,6 +126,8 @@ def _expand(node: Node) -> Result:
     rank = max(len(own), len(wanted))
     pairs = list(zip([1] * (rank - len(own)) + own, [1] * (rank - len(wanted)) + wanted, strict=True))
     shape = [old if is_one(new) or (is_fixed(old) and old != 1) else new for old, new in pairs]
+    if node.context.is_loose:
+        shape = common_shape(node.context, own, wanted)
     excess = [(old - 1) * (new - 1) * (old - new) for old, new in pairs if not same_size(old, new)]
     node.context.require_zero(excess, f"a tensor of shape {own} cannot be expanded to {wanted}")
     if same_shape(own, shape):
@@ -134,10 +137,10 @@ def _expand(node: Node) -> Result:
     ]
     if not any(unsure):
         return relax.op.broadcast_to(node.tensor(0), shape)
-    # A symbolic size may turn out to be 1, but the result's must be the larger.
-    node.context.require_zero(
-        [(o - 1) * (o - s) for (o, _), s in zip(pairs, shape, strict=True)], "it would shrink"
-    )
+    # The tensor's size may turn out to be 1. The wanted size is assumed not to be the only one that is.
+    for (old, _), size, is_unsure in zip(pairs, shape, unsure, strict=True):
+        if is_unsure and not is_fixed(size) and not node.context.is_loose:
+            node.context.assume(tirx.any(int64(old).equal(1), int64(old).equal(size)), old, size)
 
     def element(at: Indices, source: te.Tensor) -> Scalar:
         return source(*(tirx.min(i, size - 1) for i, size in zip(at[rank - len(own) :], own, strict=True)))

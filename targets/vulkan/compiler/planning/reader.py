@@ -188,7 +188,7 @@ class _Reader:
     def _check(self, check: Check) -> None:
         subject = self.value(check.subject)
         if not check.is_on_data:
-            self.steps.append(Require(subject.sizes[0], 1, check.message))
+            self.steps.append(Require(subject.sizes[0], 1, check.message, check.is_assumption))
             return
         for position, step in reversed(list(enumerate(self.steps))):
             if isinstance(step, Allocate) and step.buffer == subject.buffer:

@@ -8,6 +8,7 @@ import typer
 
 from targets.vulkan.api.compile_cache import compile_cached
 from targets.vulkan.api.functions import device_info
+from targets.vulkan.api.loose_plan import LoosePlan
 from targets.vulkan.device.profiles import PROFILES
 from targets.vulkan.plan.file import write_model
 from targets.vulkan.plan.request import Request, checked_seed
@@ -47,9 +48,10 @@ def compile(
     start = time.perf_counter()
     with display.progress() as progress:
         file = compile_cached(request, info, progress)
+        file = LoosePlan(file, request, info, progress).file_to_save()
         progress("Writing the file")
         write_model(output, file.entries())
-    (plan,) = file.plans
+    plan = file.plans[0]
     seconds = time.perf_counter() - start
     size = output.stat().st_size
 

@@ -53,7 +53,7 @@ def profile(
     if output:
         assert isinstance(model, CompiledModel)
         with replacing(output) as file:
-            file.write(page(job.describe(), model._plan, times, limits, memory, tir).encode())
+            file.write(page(job.describe(), model._last_plan, times, limits, memory, tir).encode())
         display.note(f"Wrote {output}")
     if as_json:
         report = {

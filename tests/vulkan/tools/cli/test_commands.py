@@ -35,6 +35,13 @@ def test_compile_and_run(command, arguments):
     np.testing.assert_allclose(results["y"], powers / powers.sum(1, keepdims=True), rtol=1e-5)
 
 
+@pytest.mark.device
+@pytest.mark.one_driver
+def test_a_compiled_file_lets_one_name_stand_for_two_sizes(command):
+    report(command, "compile model.onnx")
+    np.testing.assert_array_equal(vulkan.load("model.rvk")(X, IDS[:2])[1], X[IDS[:2]])
+
+
 def test_compiling_for_a_profile_needs_no_device(command):
     status, output, errors = command("compile model.onnx -s x=2,4 -o small.rvk --profile mobile")
     assert status == 0 and "ids: int64[2]" in output and "Choosing kernels" in errors

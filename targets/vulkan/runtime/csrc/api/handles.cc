@@ -14,6 +14,7 @@ const char* rvk_error_message(void) { return message; }
 
 rvk_model::rvk_model(std::unique_ptr<const rvk::Source> source) : file(std::move(source)) {
   for (const rvk::Plan& plan : *file.plans) {
+    if (plan.is_loose) continue;
     entries.push_back({plan.name.c_str(), plan.inputs.size(), Describe(plan, plan.inputs),
                        plan.outputs.size(), Describe(plan, plan.outputs)});
   }

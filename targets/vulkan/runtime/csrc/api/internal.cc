@@ -45,6 +45,10 @@ rvk_status rvk_internal_session_read(const rvk_session* session, size_t blob, vo
   return GuardDevice([&] { resources.device->Read(resources.weights.at(blob), data); });
 }
 
+rvk_status rvk_internal_session_take_state(rvk_session* session, const rvk_session* other) {
+  return GuardDevice([&] { session->session.resources.TakeState(other->session.resources); });
+}
+
 rvk_status rvk_internal_device_open(int64_t index, double submit_work, rvk_device** device) {
   return GuardDevice([&] {
     Options options(FindDevice(index));

@@ -40,6 +40,8 @@ RVK_API rvk_status rvk_internal_model_verify(const rvk_model* model);
 /* These copy a weight, from the file or from the device. */
 RVK_API rvk_status rvk_internal_model_read(const rvk_model* model, size_t blob, void* data);
 RVK_API rvk_status rvk_internal_session_read(const rvk_session* session, size_t blob, void* data);
+/* Copies the state of another session on the same device. */
+RVK_API rvk_status rvk_internal_session_take_state(rvk_session* session, const rvk_session* other);
 
 /* A `submit_work` of 0 takes the device's usual budget. */
 RVK_API rvk_status rvk_internal_device_open(int64_t index, double submit_work, rvk_device** device);

@@ -137,6 +137,8 @@ Json SessionStatistics(const void* subject, const Json&) {
 #define RVK_COUNT(field) json[#field] = statistics.field;
   RVK_COUNT(recordings)
   RVK_COUNT(segments)
+  RVK_COUNT(plan)
+  RVK_COUNT(needs_loose_plan)
   RVK_COUNT(dispatches)
   RVK_COUNT(kept_commands) RVK_COUNT(arena_bytes) RVK_COUNT(live_bytes) json["weight_bytes"] =
       session.resources.weight_bytes;

@@ -20,8 +20,7 @@ Values NumbersOf(const Port& port, const rvk_array& array) {
   return numbers;
 }
 
-[[noreturn]] void WrongShape(const Plan& plan, const Port& port, const rvk_array& array,
-                             const std::string& detail = "") {
+Error WrongShape(const Plan& plan, const Port& port, const rvk_array& array, const std::string& detail = "") {
   // An input that is itself a shape is shown by its numbers.
   const bool is_shape = !port.buffer && !port.shape.empty();
   Shape given = ShapeOf(array);
@@ -30,9 +29,10 @@ Values NumbersOf(const Port& port, const rvk_array& array) {
     given.resize(std::min<uint64_t>(array.shape[0], kHighestRank));
     for (size_t i = 0; i < given.size(); ++i) given[i] = Number::Load(RVK_INT64, sizes + 8 * i).bits;
   }
-  Fail(RVK_ERROR_INPUT, "The input '", port.name, "' has the shape ", ShapeText(given),
-       ", but the model takes ", plan.Format(is_shape ? port.numbers : port.shape), detail,
-       ". Reshape it, or compile the model for this shape.");
+  return Error(RVK_ERROR_INPUT,
+               Text("The input '", port.name, "' has the shape ", ShapeText(given), ", but the model takes ",
+                    plan.Format(is_shape ? port.numbers : port.shape), detail,
+                    ". Reshape it, or compile the model for this shape."));
 }
 
 }  // namespace
@@ -76,22 +76,26 @@ Values BindInputs(const Plan& plan, const rvk_array* inputs) {
         claims.emplace_back(i, &expr, actual);
       }
     };
-    if (inputs[i].rank != port.shape.size()) WrongShape(plan, port, inputs[i]);
+    if (inputs[i].rank != port.shape.size()) throw WrongShape(plan, port, inputs[i]);
     for (size_t axis = 0; axis < port.shape.size(); ++axis) {
       const int64_t size = inputs[i].shape[axis];
-      if (!port.buffer && size != port.shape[axis].constant.bits) WrongShape(plan, port, inputs[i]);
+      if (!port.buffer && size != port.shape[axis].constant.bits) throw WrongShape(plan, port, inputs[i]);
       bind(port.shape[axis], Number::Integer(size));
     }
     if (port.buffer) continue;
     const Values numbers = NumbersOf(port, inputs[i]);
     for (size_t k = 0; k < numbers.size(); ++k) bind(port.numbers[k], numbers[k]);
   }
+  // Fixed sizes come first, since no loose plan can mend a wrong one.
+  std::stable_partition(claims.begin(), claims.end(),
+                        [](const auto& claim) { return std::get<1>(claim)->IsConstant(); });
   for (const auto& [i, expr, actual] : claims) {
     const Number wanted = expr->Evaluate(values);
     if (wanted == actual) continue;
+    if (expr->IsConstant()) throw WrongShape(plan, plan.inputs[i], inputs[i]);
     const std::string detail = Text(", where ", expr->Format(plan.value_names), " is ", wanted.ToText(),
                                     " and not ", actual.ToText());
-    WrongShape(plan, plan.inputs[i], inputs[i], expr->IsConstant() ? "" : detail);
+    throw FailedAssumption(WrongShape(plan, plan.inputs[i], inputs[i], detail).what());
   }
   return values;
 }

@@ -30,13 +30,18 @@ Fitting KernelsThatFit(const Plan& plan, const DeviceInfo& device) {
 
 Resources::Resources(const ModelFile& file, std::shared_ptr<Device> opened, const char* cache_folder)
     : device(std::move(opened)), plans_(file.plans) {
+  if (cache_folder) cache_folder_ = cache_folder;
   for (const Plan& plan : *plans_) {
-    entries.push_back({&plan, KernelsThatFit(plan, device->info()), {}, {}, {}});
+    entries.push_back({&plan, KernelsThatFit(plan, device->info()), {}, {}, {}, false});
     for (const Weight& weight : plan.weights) weights[weight.blob];
     for (const State& state : plan.state) state_[state.name].first = &state;
   }
   RequireLeastRoom(file);
-  BuildPipelines(cache_folder);
+  std::vector<Entry*> usual;
+  for (Entry& entry : entries) {
+    if (!entry.plan->is_loose) usual.push_back(&entry);
+  }
+  BuildPipelines(usual);
   Upload(file);
   for (auto& [name, state] : state_) state.second = device->Allocate(state.first->size);
   ResetState();
@@ -53,19 +58,26 @@ void Resources::RequireLeastRoom(const ModelFile& file) {
     RequireRoom(device->info(), weight_bytes + state_bytes + LeastTensorBytes(plan));
 }
 
-void Resources::BuildPipelines(const char* cache_folder) {
+const Resources::Entry& Resources::Ready(size_t entry) {
+  if (!entries[entry].is_ready) BuildPipelines({&entries[entry]});
+  return entries[entry];
+}
+
+void Resources::BuildPipelines(const std::vector<Entry*>& wanted) {
   std::vector<std::shared_ptr<const Kernel>> kernels;
   std::vector<PipelinePtr*> places;
-  for (Entry& entry : entries) {
-    entry.pipelines.resize(entry.plan->kernels.size());
-    for (size_t index : DispatchedKernels(entry.plan->steps, &entry.fitting)) {
-      CheckFits(entry.plan->kernels[index], device->info());
-      kernels.emplace_back(plans_, &entry.plan->kernels[index]);
-      places.push_back(&entry.pipelines[index]);
+  for (Entry* entry : wanted) {
+    entry->pipelines.resize(entry->plan->kernels.size());
+    for (size_t index : DispatchedKernels(entry->plan->steps, &entry->fitting)) {
+      CheckFits(entry->plan->kernels[index], device->info());
+      kernels.emplace_back(plans_, &entry->plan->kernels[index]);
+      places.push_back(&entry->pipelines[index]);
     }
   }
+  const char* cache_folder = cache_folder_ ? cache_folder_->c_str() : nullptr;
   const std::vector<PipelinePtr> built = PipelineCache(device->context, cache_folder).Build(kernels);
   for (size_t i = 0; i < built.size(); ++i) *places[i] = built[i];
+  for (Entry* entry : wanted) entry->is_ready = true;
 }
 
 void Resources::Upload(const ModelFile& file) {
@@ -85,6 +97,16 @@ void Resources::ResetState() {
   for (const auto& [name, state] : state_) {
     const std::optional<size_t> initial = state.first->initial;
     initial ? recording->Copy(weights[*initial], state.second) : recording->Fill(state.second, 0);
+  }
+  recording->Run();
+}
+
+void Resources::TakeState(const Resources& other) {
+  if (state_.empty()) return;
+  const auto recording = device->NewRecording(false);
+  for (const auto& [name, state] : state_) {
+    const auto found = other.state_.find(name);
+    if (found != other.state_.end()) recording->Copy(found->second.second, state.second);
   }
   recording->Run();
 }

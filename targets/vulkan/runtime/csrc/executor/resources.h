@@ -16,12 +16,17 @@ class Resources {
     // Null for a kernel that this device never dispatches.
     std::vector<PipelinePtr> pipelines;
     std::vector<Buffer> weights, state;
+    bool is_ready;
   };
 
   // Refuses what the device cannot run or hold before it allocates anything.
   Resources(const ModelFile& file, std::shared_ptr<Device> device, const char* cache_folder);
 
   void ResetState();
+  // Continues from the state of another model on the same device, by name.
+  void TakeState(const Resources& other);
+  // Few calls need a loose plan, so its pipelines wait for the first that does.
+  const Entry& Ready(size_t entry);
 
   const std::shared_ptr<Device> device;
   std::vector<Entry> entries;
@@ -31,10 +36,11 @@ class Resources {
 
  private:
   void RequireLeastRoom(const ModelFile& file);
-  void BuildPipelines(const char* cache_folder);
+  void BuildPipelines(const std::vector<Entry*>& wanted);
   void Upload(const ModelFile& file);
 
   std::shared_ptr<const Plans> plans_;
+  std::optional<std::string> cache_folder_;
   std::map<std::string, std::pair<const State*, Buffer>> state_;
 };
 

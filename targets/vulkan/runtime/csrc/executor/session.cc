@@ -48,6 +48,7 @@ void Session::Prepare(const rvk_call& call) {
 }
 
 void Session::Submit(const rvk_call& call) {
+  statistics_.needs_loose_plan = false;
   TakeInputs(call);
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (inputs_[i].data || inputs_[i].tensor || BytesOf(inputs_[i]) == 0) continue;
@@ -55,12 +56,19 @@ void Session::Submit(const rvk_call& call) {
          "' has no data. Pass its data, or a tensor.");
   }
   SaveInputsThatAreOutputs();
-  replay_ = FindReplay(call);
   into_.assign(call.into, call.into + call.into_count);
   is_paced_ = call.flags & RVK_PACED;
+  Begin(call);
+}
+
+void Session::Begin(const rvk_call& call) {
+  replay_ = FindReplay(call);
   times_.clear();
   statistics_.segments = statistics_.dispatches = 0;
+  statistics_.plan = replay_->entry - resources.entries.data();
   try {
+    const Plan& plan = *replay_->entry->plan;
+    if (plan.loose_plan && plan.assumes_after_read) KeepInputs();
     replay_->segments[0]->WriteInputs(inputs_.data());
     saved_inputs_.clear();
     Start(replay_->segments[0]);
@@ -70,13 +78,48 @@ void Session::Submit(const rvk_call& call) {
   }
 }
 
+void Session::KeepInputs() {
+  kept_inputs_.resize(inputs_.size());
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const rvk_array& input = inputs_[i];
+    const auto* data = static_cast<const char*>(input.data);
+    KeptInput& kept = kept_inputs_[i];
+    kept.dtype = input.dtype;
+    kept.shape.assign(input.shape, input.shape + input.rank);
+    kept.data.assign(data, data + (data ? BytesOf(input) : 0));
+    kept.tensor = input.tensor ? *input.tensor : rvk_tensor{};
+  }
+}
+
+// State and outputs are written only in a plan's last segment, so the segments that ran have left no trace.
+void Session::BeginAgainLoosely() {
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    KeptInput& kept = kept_inputs_[i];
+    inputs_[i] = {kept.dtype, kept.shape.size(), kept.shape.data(), kept.data.data(),
+                  kept.tensor.tensor ? &kept.tensor : nullptr};
+  }
+  rvk_call call{};
+  call.entry = *replay_->entry->plan->loose_plan;
+  call.into = into_.data();
+  call.into_count = into_.size();
+  call.flags = replay_->timed ? RVK_TIMED : 0;
+  Abandon();
+  Begin(call);
+}
+
 bool Session::Wait(Deadline deadline) try {
   if (!is_running_ && !has_finished_)
     Fail(RVK_ERROR_INPUT, "No call is under way. Start one with rvk_submit.");
   while (is_running_) {
     if (!segment_->Wait(deadline)) return false;
     if (replay_->timed) segment_->AppendTimes(*replay_->entry->plan, times_);
-    segment_->trace.read ? StartNextSegment() : Finish();
+    try {
+      segment_->trace.read ? StartNextSegment() : Finish();
+    } catch (const FailedAssumption&) {
+      statistics_.needs_loose_plan = !replay_->entry->plan->loose_plan;
+      if (statistics_.needs_loose_plan) throw;
+      BeginAgainLoosely();
+    }
     // A loop on data may go on for ever without one wait that is long.
     if (is_running_ && deadline && Clock::now() >= *deadline) return false;
   }
@@ -118,9 +161,11 @@ void Session::TakeInputs(const rvk_call& call) {
   // Otherwise a wait after a call that was refused would give the outputs of the call before it.
   has_finished_ = false;
   if (resources.device->context->lost) Check(VK_ERROR_DEVICE_LOST, "reach the device");
-  if (call.entry >= resources.entries.size()) {
-    Fail(RVK_ERROR_INPUT, "There is no entry point ", call.entry, ": the model has ",
-         resources.entries.size(), ". Find one with rvk_model_find_entry.");
+  const size_t entries =
+      resources.entries.size() - (!resources.entries.empty() && resources.entries.back().plan->is_loose);
+  if (call.entry >= entries) {
+    Fail(RVK_ERROR_INPUT, "There is no entry point ", call.entry, ": the model has ", entries,
+         ". Find one with rvk_model_find_entry.");
   }
   if (call.flags & ~uint32_t{RVK_TIMED | RVK_PACED}) {
     Fail(RVK_ERROR_INPUT, "The call has the unknown flags ", call.flags,
@@ -207,11 +252,35 @@ std::shared_ptr<Session::Replay> Session::FindReplay(const rvk_call& call) {
     replays_.splice(replays_.begin(), replays_, known);
     return *known;
   }
-  const Resources::Entry& entry = resources.entries[call.entry];
+  try {
+    return NewReplay(call, call.entry);
+  } catch (const FailedAssumption& usual) {
+    const std::optional<size_t> loose = resources.entries[call.entry].plan->loose_plan;
+    statistics_.needs_loose_plan = !loose;
+    if (!loose) throw;
+    try {
+      return NewReplay(call, *loose);
+    } catch (const FailedAssumption&) {
+      throw;
+    } catch (const Error& error) {
+      if (error.status != RVK_ERROR_INPUT) throw;
+      Fail(RVK_ERROR_INPUT, usual.what(),
+           " Those sizes need not be equal, but these do not fit: ", error.what());
+    }
+  }
+}
+
+std::shared_ptr<Session::Replay> Session::NewReplay(const rvk_call& call, size_t plan) {
+  const Resources::Entry& entry = resources.Ready(plan);
   auto replay =
       std::make_shared<Replay>(Replay{key_, &entry, BindTensors(call), (call.flags & RVK_TIMED) != 0, {}});
   Tracer tracer(*entry.plan, entry.fitting, inputs_.data());
-  // The last run goes only now, since the inputs' shapes may be those of its outputs.
+  // The inputs' shapes may be those of the last run's outputs, which go now.
+  input_shapes_.resize(inputs_.size());
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    input_shapes_[i] = ShapeOf(inputs_[i]);
+    inputs_[i].shape = input_shapes_[i].data();
+  }
   Abandon();
   replay->segments.push_back(Record(*replay, std::move(tracer), nullptr, {}));
   replays_.push_front(replay);

@@ -24,6 +24,10 @@ class Session {
     size_t recordings = 0;
     // Of the last run.
     size_t segments = 0, dispatches = 0;
+    // The position of the plan that ran.
+    size_t plan = 0;
+    // Whether it was refused for an assumption, with no loose plan to take it.
+    bool needs_loose_plan = false;
     // Now.
     size_t kept_commands = 0;
     uint64_t arena_bytes = 0, live_bytes = 0;
@@ -56,12 +60,24 @@ class Session {
     size_t Commands() const;
   };
 
+  // A copy of an input, from which a loose plan can start again.
+  struct KeptInput {
+    rvk_dtype dtype;
+    Shape shape;
+    std::vector<char> data;
+    rvk_tensor tensor;
+  };
+
   void RefuseIfRunning() const;
+  void Begin(const rvk_call& call);
+  void KeepInputs();
+  void BeginAgainLoosely();
   void TakeInputs(const rvk_call& call);
   void SaveInputsThatAreOutputs();
   void MakeKey(const rvk_call& call);
   BoundTensors BindTensors(const rvk_call& call) const;
   std::shared_ptr<Replay> FindReplay(const rvk_call& call);
+  std::shared_ptr<Replay> NewReplay(const rvk_call& call, size_t plan);
   std::shared_ptr<Segment> Record(const Replay& replay, Tracer tracer, const Segment* last, Values found);
   std::vector<Buffer> LayOut(const std::vector<Lifetime>& tensors, bool staging, uint64_t beside);
   void Start(std::shared_ptr<Segment> segment);
@@ -85,6 +101,8 @@ class Session {
   std::vector<rvk_array> inputs_, outputs_;
   std::vector<rvk_tensor*> into_;
   std::vector<std::vector<char>> saved_inputs_;
+  std::vector<KeptInput> kept_inputs_;
+  std::vector<Shape> input_shapes_;
   std::vector<int64_t> key_;
   std::vector<rvk_kernel_time> times_;
 };

@@ -85,7 +85,10 @@ class Tracer::Segment {
     for (Slot slot : slots) {
       if (slot < plan_.given_values) sizes.insert(names[slot] + " is " + values_[slot].ToText());
     }
-    Fail(RVK_ERROR_INPUT, require.message, sizes.empty() ? "" : " Here " + Join(sizes, " and ") + ".");
+    const std::string message =
+        require.message + (sizes.empty() ? "" : " Here " + Join(sizes, " and ") + ".");
+    if (require.is_assumption) throw FailedAssumption(message);
+    Fail(RVK_ERROR_INPUT, message);
   }
 
   // In a loop, a step takes the tensor of an earlier iteration again once no name stands for that.

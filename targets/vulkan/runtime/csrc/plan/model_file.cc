@@ -55,6 +55,22 @@ void CheckTogether(const Plans& plans) {
   }
 }
 
+// Makes the last plan the loose plan of the entry point of this name.
+void LinkLoosePlan(Plans& plans, const std::string& name) {
+  const auto loose = plans.end() - 1;
+  const auto usual = std::find_if(plans.begin(), loose, [&](const Plan& plan) { return plan.name == name; });
+  Need(usual != loose, "there is no entry point '", name, "' before its loose plan");
+  auto are_alike = [](const std::vector<Port>& left, const std::vector<Port>& right) {
+    return std::equal(left.begin(), left.end(), right.begin(), right.end(), [](const Port& a, const Port& b) {
+      return a.dtype == b.dtype && a.shape.size() == b.shape.size() && a.buffer && b.buffer;
+    });
+  };
+  Need(are_alike(usual->inputs, loose->inputs) && are_alike(usual->outputs, loose->outputs),
+       "the loose plan of '", name, "' has other ports");
+  usual->loose_plan = plans.size() - 1;
+  loose->is_loose = true;
+}
+
 }  // namespace
 
 ModelFile::ModelFile(std::unique_ptr<const Source> source) : source_(std::move(source)) {
@@ -107,7 +123,9 @@ Plans ModelFile::ReadFormat3(const std::string& header) {
     for (const Json& weight : entry.List("weights")) {
       parts.weights_by_buffer.push_back(ReadWeight(Record(weight, "a weight"), blobs));
     }
+    Need(read.empty() || !read.back().is_loose, "its loose plan is not the last");
     read.push_back(ReadPlan(entry, parts));
+    if (entry.Has("loose_plan_of")) LinkLoosePlan(read, entry.String("loose_plan_of"));
   }
   return read;
 }

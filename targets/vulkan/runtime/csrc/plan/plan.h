@@ -25,6 +25,7 @@ struct Let {
 struct Require {
   Expr left, right;
   std::string message;
+  bool is_assumption;
 };
 struct Allocate {
   BufferId buffer;
@@ -122,6 +123,12 @@ struct Plan {
   Names value_names, buffer_names;
   // The inputs define the values before this slot.
   Slot given_values = 0;
+  // The position of the plan that takes a call for which an assumption of this one fails.
+  std::optional<size_t> loose_plan;
+  // Whether this is such a plan, which callers do not see.
+  bool is_loose = false;
+  // Whether an assumption may fail after a read, when the call is already under way.
+  bool assumes_after_read = false;
 };
 
 // For each of a plan's kernels, whether the device can run it.

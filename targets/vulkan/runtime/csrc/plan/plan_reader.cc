@@ -142,7 +142,9 @@ class PlanReader {
     }
     if (kind == "require") {
       const std::string message = record.Has("message") ? record.String("message") : "";
-      return {step::Require{Expression(record, "left"), Expression(record, "right"), message}};
+      const bool is_assumption = record.Has("is_assumption") && record.Bool("is_assumption");
+      plan_.assumes_after_read |= is_assumption && (has_read_ || loops_ > 0);
+      return {step::Require{Expression(record, "left"), Expression(record, "right"), message, is_assumption}};
     }
     if (kind == "allocate") {
       Expr size = Expression(record, "size");
@@ -163,6 +165,7 @@ class PlanReader {
           step::Copy{Buffer(record, "source"), Buffer(record, "destination"), Expression(record, "size")}};
     }
     if (kind == "read") {
+      has_read_ = true;
       step::Read read{{}, Buffer(record, "buffer"), record.Dtype("dtype")};
       for (const std::string& name : record.Strings("names")) read.names.push_back(values_.Define(name));
       return {std::move(read)};
@@ -221,6 +224,7 @@ class PlanReader {
   Plan& plan_;
   Scope values_, buffers_;
   int loops_ = 0;
+  bool has_read_ = false;
 };
 
 }  // namespace

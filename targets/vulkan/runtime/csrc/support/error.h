@@ -14,6 +14,11 @@ struct Error : std::runtime_error {
   rvk_status status;
 };
 
+// Sizes differ that a plan takes to be equal, although the model may allow it.
+struct FailedAssumption : Error {
+  explicit FailedAssumption(const std::string& message) : Error(RVK_ERROR_INPUT, message) {}
+};
+
 template <typename... Parts>
 std::string Text(const Parts&... parts) {
   std::ostringstream text;
