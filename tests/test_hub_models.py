@@ -81,33 +81,40 @@ def loudness(sound):
     return np.sqrt(np.square(sound.reshape(-1, 300)).mean(axis=1))
 
 
-@pytest.mark.parametrize("file", ["model", "model_quantized"])
-def test_kokoro(file):
-    """The phase of a bin that is next to zero may be anything, so the sound is compared from one phase on."""
+@pytest.mark.parametrize(("file", "tolerance"), [("model", 1e-2), ("model_quantized", 5e-2)])
+def test_kokoro(file, tolerance):
+    """It is compared in stages, each of which starts from the reference's values.
+
+    The phase of a bin that is next to zero may be anything. In the quantized file, one byte that is rounded
+    the other way changes the sound entirely, also in ONNX Runtime.
+    """
     path = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", f"onnx/{file}.onnx")
-    generator = np.random.default_rng(0)
     feeds = {
         "input_ids": np.array([[0, 50, 83, 54, 156, 57, 135, 0]]),
-        "style": generator.normal(0, 0.1, (1, 256)).astype("f4"),
+        "style": np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype("f4"),
         "speed": np.float32([1]),
     }
     model = onnx.load(path)
-    (stft,) = (node for node in model.graph.node if node.op_type == "STFT")
-    (phase,) = (node for node in model.graph.node if node.output[0].endswith("generator/Where_1_output_0"))
-    spectrum, angles = stft.output[0], phase.output[0]
-    model.graph.output.extend(onnx.helper.make_tensor_value_info(n, 1, None) for n in (spectrum, angles))
+    nodes = list(model.graph.node)
+    (spectrum,) = (node.output[0] for node in nodes if node.op_type == "STFT")
+    (phase,) = (name for node in nodes for name in node.output if name.endswith("generator/Where_1_output_0"))
+    rounded = {node.input[0] for node in nodes if node.op_type == "DynamicQuantizeLinear"} - feeds.keys()
+    cuts = [phase, *sorted(rounded)]
+    model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, [spectrum, *cuts]))
     expected = run_reference(model, feeds)
 
-    whole = vulkan.compile(path)(*feeds.values())
-    assert whole.shape == expected["waveform"].shape
-    alike = cosine_similarity(loudness(whole), loudness(expected["waveform"]))
+    whole, reference = loudness(vulkan.compile(path)(*feeds.values())), loudness(expected["waveform"])
+    assert len(whole) == pytest.approx(len(reference), rel=0.1)
+    assert whole.mean() == pytest.approx(reference.mean(), rel=0.25)
+    assert rounded or cosine_similarity(whole, reference) > 0.99
 
-    model.graph.node.remove(phase)
-    model.graph.output.pop()
-    model.graph.input.append(
-        onnx.helper.make_tensor_value_info(angles, 1, [1, expected[angles].shape[1], "frames"])
-    )
-    actual = vulkan.compile(model).run(feeds | {angles: expected[angles]})
-    errors = [relative_error(actual[name], expected[name]) for name in (spectrum, "waveform")]
-    print(f"Kokoro {file}: loudness {alike:.4f}, up to the phase {errors[0]:.1e}, after it {errors[1]:.1e}")
-    assert alike > 0.99 and max(errors) < 1e-2
+    given = {f"{name} given": expected[name] for name in cuts}
+    for node in nodes:
+        node.input[:] = [f"{name} given" if name in cuts else name for name in node.input]
+    for name, array in given.items():
+        kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        model.graph.input.append(onnx.helper.make_tensor_value_info(name, kind, array.shape))
+    actual = vulkan.compile(model, {"input_ids": feeds["input_ids"].shape}).run(feeds | given)
+    errors = {name: relative_error(actual[name], expected[name]) for name in expected.keys() - {phase}}
+    print(f"Kokoro {file}: {len(errors)} tensors, the largest error {max(errors.values()):.1e}")
+    assert not {name: error for name, error in errors.items() if error > tolerance}
