@@ -153,8 +153,8 @@ def test_wrong_shapes(shapes, message):
 
 
 def test_all_unsupported_operators_are_named_at_once():
-    with pytest.raises(rp.Error, match=r"Bernoulli \(node 'a', 'y'\); my.Relu \(node 'b'\)"):
-        import_onnx(unary("a = Bernoulli(x)\n b = my.Relu(a)\n y = Bernoulli(b)"))
+    with pytest.raises(rp.Error, match=r"ImageDecoder \(node 'a', 'y'\); my.Relu \(node 'b'\)"):
+        import_onnx(unary("a = ImageDecoder(x)\n b = my.Relu(a)\n y = ImageDecoder(b)"))
 
 
 @pytest.mark.parametrize(

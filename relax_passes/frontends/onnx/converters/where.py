@@ -29,7 +29,7 @@ def _point_of_atan2(builder: relax.BlockBuilder, condition: Expr, otherwise: Exp
     """`y` and `x`, if this is `where(x < 0, ..., atan(y / x))`, and else nothing."""
 
     def operands(value: Expr, operator: str) -> list[Any]:
-        made = builder.lookup_binding(value) if isinstance(value, Var) else None
+        made: Any = builder.lookup_binding(value) if isinstance(value, Var) else None
         return list(made.args) if op_name(made) == operator else []
 
     compared = operands(condition, "less")

@@ -134,7 +134,7 @@ def test_compile_refuses(command, line, message):
         ("check junk.rvk", "needs the ONNX or .pt2 file"),
         ("tune junk.rvk", "tuning needs the ONNX or .pt2 file"),
         ("bench junk.rvk --precision fp32", "--precision needs the ONNX or .pt2 file"),
-        ("compile model.onnx -s x=10000000000,4", "The model needs at least"),
+        ("compile model.onnx -s x=10000000000,4", "Use smaller shapes"),
         ("explain model.onnx --precision fp4", "Use one of 'fp32'"),
         ("bench model.onnx -s x=100000000000,4", "The model needs at least"),
         ("bench double.onnx -i ids.npy", "dtype int64, but the model takes float64"),

@@ -17,12 +17,12 @@ Json ToJson(Number number) {
 Json ToJson(const std::optional<int64_t>& value) { return value ? Json(*value) : Json(); }
 
 // The fields of a DeviceInfo that are written as they are.
-#define RVK_PLAIN_FIELDS(X)                                                                     \
-  X(name)                                                                                       \
-  X(driver)                                                                                     \
-  X(device_class)                                                                               \
-  X(features) X(subgroup_size) X(other_subgroup_sizes) X(max_invocations) X(max_workgroup_size) \
-      X(max_shared_bytes) X(max_push_constant_bytes) X(max_storage_buffers) X(max_storage_buffer_bytes)
+// clang-format off
+#define RVK_PLAIN_FIELDS(X) \
+  X(name) X(driver) X(device_class) X(features) X(subgroup_size) X(other_subgroup_sizes) X(max_invocations) \
+  X(max_workgroup_size) X(max_shared_bytes) X(max_push_constant_bytes) X(max_storage_buffers) \
+  X(max_storage_buffer_bytes)
+// clang-format on
 
 Json ToJson(const DeviceInfo& device) {
   Json json;
@@ -134,14 +134,15 @@ Json SessionStatistics(const void* subject, const Json&) {
   const Session& session = static_cast<const rvk_session*>(subject)->session;
   const Session::Statistics statistics = session.Measure();
   Json json;
-#define RVK_COUNT(field) json[#field] = statistics.field;
-  RVK_COUNT(recordings)
-  RVK_COUNT(segments)
-  RVK_COUNT(plan)
-  RVK_COUNT(needs_loose_plan)
-  RVK_COUNT(dispatches)
-  RVK_COUNT(kept_commands) RVK_COUNT(arena_bytes) RVK_COUNT(live_bytes) json["weight_bytes"] =
-      session.resources.weight_bytes;
+  json["recordings"] = statistics.recordings;
+  json["segments"] = statistics.segments;
+  json["plan"] = statistics.plan;
+  json["needs_loose_plan"] = statistics.needs_loose_plan;
+  json["dispatches"] = statistics.dispatches;
+  json["kept_commands"] = statistics.kept_commands;
+  json["arena_bytes"] = statistics.arena_bytes;
+  json["live_bytes"] = statistics.live_bytes;
+  json["weight_bytes"] = session.resources.weight_bytes;
   return json;
 }
 

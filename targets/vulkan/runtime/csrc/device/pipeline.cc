@@ -188,7 +188,8 @@ void Pipeline::PackTensor(size_t index, Launch& launch) const {
   uint64_t limit = context->physical.properties.properties.limits.maxStorageBufferRange;
   if (tensor.BoundSize() > limit) {
     Fail(RVK_ERROR_UNSUPPORTED, "The kernel ", kernel->name, " needs a tensor of ", tensor.size,
-         " bytes, but the device binds at most ", limit, ". Use smaller inputs or another device.");
+         " bytes, but the device binds at most ", limit,
+         ". Use smaller inputs, or compile with larger `typical` sizes.");
   }
   const uint64_t elements = tensor.size / DtypeSize(kernel->bindings[index].dtype);
   if (elements > std::numeric_limits<int32_t>::max()) {
