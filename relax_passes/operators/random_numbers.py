@@ -19,7 +19,8 @@ from relax_passes.ir.multi_dispatch import emit_multi_dispatch
 from relax_passes.ir.sizes import is_empty, ravel
 from relax_passes.ir.statements import Buffer, assign, for_each, variable
 
-STATE_NAME = "random_state"
+# No buffer of a PyTorch model has a name that starts with a dot.
+STATE_NAME = ".random_state"
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = 0x1BD11BDA
 _Words = tuple[Scalar, Scalar]

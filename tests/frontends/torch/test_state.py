@@ -63,6 +63,25 @@ def test_state_lasts_until_a_reset_and_a_file_holds_its_start(tmp_path):
     assert_streams(model)
 
 
+class Walk(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("random_state", torch.ones(3))
+
+    def forward(self, x):
+        return self.random_state.add_(x) * 2, torch.rand(3)
+
+
+@pytest.mark.one_driver
+def test_a_buffer_is_not_taken_for_the_generators_state():
+    eager, x = Walk(), torch.arange(3.0)
+    model = vulkan.compile(torch.export.export(Walk(), (x,)), seed=5)
+    (first, noise), (second, other_noise) = model(x), model(x)
+    assert_matches(first, eager(x)[0])
+    assert_matches(second, eager(x)[0])
+    assert (noise != other_noise).all()
+
+
 @pytest.mark.one_driver
 def test_state_that_is_lost_with_the_device_is_not_made_up(tmp_path):
     vulkan.compile(exported_stream()[1]).save(tmp_path / "model.rvk")
