@@ -70,7 +70,7 @@ class RandomStream:
 
     @contextmanager
     def in_loop(self, iteration: Size) -> Iterator[None]:
-        """For the body of a loop that stays rolled, whose draws differ from one iteration to the next."""
+        """For the body of a loop, whose draws differ from one iteration to the next."""
         self._iterations.append(iteration)
         try:
             yield
@@ -115,16 +115,19 @@ class RandomStream:
         if is_empty(shape):
             return self._builder.emit(relax.op.zeros(relax.ShapeExpr(list(shape)), of))
         self._draws += 1
+        rolled = [iteration for iteration in self._iterations if not isinstance(iteration, int)]
+        unrolled = [iteration for iteration in self._iterations if isinstance(iteration, int)]
+        numbers = [self._draws] if own_seed is None else [0, *unrolled]
 
         def body(state: Buffer, draw: Buffer, result: Buffer) -> None:
             with for_each(shape) as at:
                 seed = (state[0], state[1]) if own_seed is None else (_word(own_seed), _word(0))
                 key = _threefry(seed, (state[2], draw[0]))
-                for iteration in self._iterations:
+                for iteration in (*rolled, *(draw[i] for i in range(1, len(numbers)))):
                     key = _threefry(key, (int64(iteration).astype("uint32"), _word(1)))
                 place = int64(ravel(at, shape)).astype("uint32")
                 assign(result, at, number(*_threefry(key, (place, _word(0)))))
 
-        # The draw's number is a tensor, so that draws of one shape share a kernel.
-        inputs = [self.state, relax.const([self._draws if own_seed is None else 0], "uint32")]
+        # The draw's numbers are a tensor, so that draws of one shape share a kernel.
+        inputs = [self.state, relax.const(numbers, "uint32")]
         return emit_multi_dispatch(self._builder, name, body, inputs, [relax.TensorType(list(shape), of)])

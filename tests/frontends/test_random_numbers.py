@@ -116,6 +116,18 @@ def test_each_iteration_of_a_loop_draws_its_own(shapes):
     assert len(np.unique(vulkan.compile(parsed(text), shapes)(np.zeros(3)))) == 150
 
 
+@one_driver
+def test_a_node_with_its_own_seed_draws_afresh_in_an_unrolled_loop():
+    text = """g (float[n, 50] x) => (y, z) { sizes = Shape <end = 1> (x)  count = Squeeze (sizes)
+        y = Loop <body = b (int64 i, bool on) => (bool still, float[50] row) {
+            still = Identity (on)  row = RandomUniform <shape = [50], seed = 1.0> () }> (count, "")
+        z = Scan <num_scan_inputs = 1, body = c (float[50] item) => (float[50] like) {
+            like = RandomUniformLike <seed = 2.0> (item) }> (x) }"""
+    rolled, unrolled = (vulkan.compile(parsed(text), s)(np.zeros((3, 50))) for s in (None, {"x": (3, 50)}))
+    assert len(np.unique(unrolled)) == 300
+    np.testing.assert_array_equal(unrolled, rolled)
+
+
 class Draws(torch.nn.Module):
     def forward(self, x, weights):
         return {

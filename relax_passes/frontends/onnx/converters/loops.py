@@ -71,7 +71,8 @@ def _unrolled(node: Node, count: int) -> list[OnnxValue]:
             raise _CannotUnroll
         if not running.item():
             break
-        goes_on, *results = node.call_graph(body, [np.array(number, np.int64), running, *states])
+        with node.context.random.in_loop(number):
+            goes_on, *results = node.call_graph(body, [np.array(number, np.int64), running, *states])
         rows.append(results[len(states) :])
         states = results[: len(states)]
         running = goes_on if node.has(1) else running
@@ -129,7 +130,8 @@ def _scanned(node: Node, inputs: list[OnnxValue], directions: str) -> list[OnnxV
         return [*results[: len(states)], *(_laid_out(node, x, axis, back) for x, (_, axis, back) in stacks)]
     rows = []
     for number in range(length):
-        iteration = step(number, states)
+        with node.context.random.in_loop(number):
+            iteration = step(number, states)
         states = iteration.states
         rows.append(iteration.rows)
     scans = [
