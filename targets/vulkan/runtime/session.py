@@ -85,7 +85,6 @@ class Session:
         native.call("prepare", self._handle, self._calls[entry].address)
 
     def reset(self) -> None:
-        self._finish_interrupted_run()
         native.call("session_reset", self._handle)
 
     def take_state(self, other: Session) -> None:

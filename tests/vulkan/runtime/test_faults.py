@@ -2,6 +2,7 @@
 
 import shutil
 
+import onnx.parser
 import pytest
 from tvm import relax
 
@@ -101,3 +102,24 @@ LEAKS = """
 def test_no_failed_call_leaks(folder):
     output = run_script(LEAKS, folder=folder, environment={"RELAX_VULKAN_LOADER": str(folder / "loader.so")})
     assert "CreateComputePipelines Vulkan could not build the kernel" in output
+
+
+@pytest.mark.one_driver
+def test_a_reset_drops_an_endless_loop_that_was_interrupted(tmp_path):
+    text = """<ir_version: 10, opset_import: ["": 20]> g (float x, float last, bool first) => (y) {
+        y = Loop <body = b (int64 i, bool on, float old) => (bool goes_on, float new) {
+            new = Add (old, old)  is_last = Equal (new, last)  goes_on = Not (is_last) }> ("", first, x) }"""
+    vulkan.compile(onnx.parser.parse_model(text)).save(tmp_path / "model.rvk")
+    script = """
+        import signal, pytest
+        from targets import vulkan
+
+        model = vulkan.load("model.rvk")
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.alarm(1)
+        pytest.raises(KeyboardInterrupt, model, 1.0, 3.0, True)
+        signal.alarm(30)
+        model.reset()
+        assert model(1.0, 8.0, True) == 8
+    """
+    run_script(script, folder=tmp_path)

@@ -189,7 +189,7 @@ RVK_API rvk_status rvk_wait(rvk_session* session, uint64_t timeout_nanoseconds, 
 /* Records the commands for a call's shapes ahead of its first run. Only scalar inputs need their data. */
 RVK_API rvk_status rvk_prepare(rvk_session* session, const rvk_call* call);
 
-/* Sets the model's state, such as a KV cache, back to its start. */
+/* Sets the model's state, such as a KV cache, back to its start. A call under way is given up. */
 RVK_API rvk_status rvk_session_reset(rvk_session* session);
 
 typedef struct {

@@ -130,7 +130,7 @@ bool Session::Wait(Deadline deadline) try {
 }
 
 void Session::Reset() {
-  RefuseIfRunning();
+  if (is_running_) Abandon();
   resources.ResetState();
 }
 
