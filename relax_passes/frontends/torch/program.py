@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
 from relax_passes.errors import Error
-from relax_passes.frontends.messages import reason
+from relax_passes.frontends.messages import listed, reason
 from relax_passes.frontends.torch.arrays import to_array
 from relax_passes.frontends.torch.converters import RANDOM_CONVERTERS
 from relax_passes.frontends.torch.converters.random_numbers import RANDOM_DECOMPOSITIONS
@@ -66,7 +67,22 @@ def read_program(source: ExportedProgram | str | os.PathLike[str]) -> ExportedPr
         ) from error
 
 
+def _warn_if_training(exported: ExportedProgram) -> None:
+    def is_training(node: torch.fx.Node) -> bool:
+        if node.target is torch.ops.aten.dropout.default:
+            return all(node.args[1:3])
+        return node.target is torch.ops.aten.batch_norm.default and bool(node.args[5])
+
+    if names := [node.name for node in exported.graph.nodes if is_training(node)]:
+        warnings.warn(
+            f"The model was exported in training mode, and {listed(names)} will run so. "
+            "For inference, call model.eval() before exporting.",
+            stacklevel=4,
+        )
+
+
 def decompose(exported: ExportedProgram) -> Program:
+    _warn_if_training(exported)
     try:
         functional = exported.run_decompositions(_decompositions())
     except Exception as error:  # as above

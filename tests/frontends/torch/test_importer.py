@@ -1,5 +1,6 @@
 """What the importer makes of a program, and what it refuses."""
 
+import contextlib
 import importlib
 
 import numpy as np
@@ -93,6 +94,13 @@ def test_all_unsupported_operators_are_named_at_once():
         "random numbers in as inputs",
     ):
         assert part in str(raised.value)
+
+
+def test_a_model_in_training_mode_gets_a_warning():
+    with pytest.warns(UserWarning, match=r"training mode, and 'dropout' will run so.*model\.eval\(\)"):
+        imported(nn.Dropout(), normal(4, 3))
+    with pytest.warns(UserWarning, match="'batch_norm' will run so"), contextlib.suppress(rp.Error):
+        imported(nn.BatchNorm1d(3), normal(4, 3))
 
 
 @pytest.mark.parametrize("wrong", [lambda x: relax.op.astype(x, "int32"), lambda x: relax.op.permute_dims(x)])
