@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import json
 import os
-from importlib import import_module
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from targets.vulkan.api.language.chat_template import ChatTemplate, Messages
+from targets.vulkan.api.language.reading import damaged, optional, read_settings
 from targets.vulkan.errors import InputError, ModelError, UnsupportedError
 from targets.vulkan.plan.steps import numpy_dtype
 
-_FILES = ["*.json", "model*.safetensors", "chat_template.jinja"]
-_DTYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+_SINGLE_FILE = "model.safetensors"
+_SHARD_INDEX = "model.safetensors.index.json"
+_DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 # The settings of config.json that are read. Integers are sizes.
 _SETTING_TYPES: dict[str, Any] = {
     **dict.fromkeys(("n_layer", "n_head", "n_embd", "n_positions", "hidden_size", "head_dim"), int),
@@ -26,34 +29,29 @@ _SETTING_TYPES: dict[str, Any] = {
 }
 
 
-def optional(package: str) -> Any:
-    try:
-        return import_module(package)
-    except ModuleNotFoundError as error:
-        raise UnsupportedError(f"Generating text needs {error.name}. Install the extra `llm`.") from error
-
-
 class Checkpoint:
     def __init__(self, source: str | os.PathLike[str]) -> None:
         """Open a checkpoint. `source` is a folder, or else the name of a model on the hub."""
         self.folder = Path(source) if Path(source).is_dir() else _download(os.fspath(source))
-        self.weight_files = sorted(self.folder.glob("model*.safetensors"))
-        has_settings = all((self.folder / name).is_file() for name in ("config.json", "tokenizer.json"))
-        if not self.weight_files or not has_settings:
+        self.weight_files = [self.folder / name for name in _weight_names(self.folder)]
+        needed = [self.folder / "config.json", self.folder / "tokenizer.json", *self.weight_files]
+        if missing := [path.name for path in needed if not path.is_file()]:
             raise ModelError(
-                f"{source} lacks config.json, tokenizer.json or model.safetensors. "
+                f"{source} lacks {', '.join(missing)}. "
                 "Save the model and its tokenizer there with save_pretrained."
             )
-        self.config = _checked(self._settings("config.json"))
+        self.config = _checked(read_settings(self.folder / "config.json"))
         tokenizers = optional("tokenizers")
         try:
             self.tokenizer = tokenizers.Tokenizer.from_file(str(self.folder / "tokenizer.json"))
         except Exception as error:  # it raises no narrower class
-            raise _damaged(self.folder / "tokenizer.json", error) from error
+            raise damaged(self.folder / "tokenizer.json", error) from error
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
-        ends = (self.config | self._settings("generation_config.json")).get("eos_token_id")
-        self.end_tokens = set(ends) if isinstance(ends, list) else {ends}
+
+    @cached_property
+    def chat_template(self) -> ChatTemplate | None:
+        return ChatTemplate.find(self.folder)
 
     @property
     def positions(self) -> int:
@@ -64,24 +62,20 @@ class Checkpoint:
             raise UnsupportedError(f"{self.folder} is no Llama-family or GPT-2 checkpoint. Use one of those.")
         return min(limits)
 
-    def encode(self, prompt: str, chat: bool | None) -> list[int]:
-        """The prompt's tokens.
+    def encode(self, prompt: str | Messages, chat: bool | None) -> list[int]:
+        """The tokens of a text or a conversation.
 
-        With `chat`, the prompt is a user's turn in the chat template. None means: if the checkpoint has a
+        With `chat`, a text is a user's turn in the chat template. None means: if the checkpoint has a
         template.
         """
-        settings, file = self._settings("tokenizer_config.json"), self.folder / "chat_template.jinja"
-        try:
-            template = file.read_text(encoding="utf-8") if file.is_file() else settings.get("chat_template")
-        except (OSError, ValueError) as error:
-            raise _damaged(file, error) from error
-        if isinstance(template, list):
-            template = next((entry["template"] for entry in template if entry["name"] == "default"), None)
-        if chat and not template:
+        if isinstance(prompt, str) and not chat and (chat is False or not self.chat_template):
+            return self._tokenize(prompt, add_special_tokens=True)
+        if chat is False:
+            raise InputError("Messages need the chat template, which is turned off. Give a plain prompt.")
+        if not self.chat_template:
             raise InputError("This checkpoint has no chat template. Give it a plain prompt.")
-        if chat is False or not template:
-            return self.tokenizer.encode(prompt).ids
-        return self.tokenizer.encode(_rendered(template, prompt, settings), add_special_tokens=False).ids
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        return self._tokenize(self.chat_template.render(messages), add_special_tokens=False)
 
     def read_weights(self) -> dict[str, np.ndarray]:
         """The weights in float32, under their names without the prefix of the model class."""
@@ -90,7 +84,7 @@ class Checkpoint:
             try:
                 tensors = safetensors.deserialize(path.read_bytes())
             except (OSError, safetensors.SafetensorError) as error:
-                raise _damaged(path, error) from error
+                raise damaged(path, error) from error
             for name, tensor in tensors:
                 if tensor["dtype"] in _DTYPES:
                     array = np.frombuffer(tensor["data"], numpy_dtype(_DTYPES[tensor["dtype"]]))
@@ -103,12 +97,32 @@ class Checkpoint:
         stamps = [(str(p.resolve()), p.stat().st_size, p.stat().st_mtime_ns) for p in self.weight_files]
         return json.dumps([self.config, stamps], sort_keys=True).encode()
 
-    def _settings(self, name: str) -> dict[str, Any]:
-        path = self.folder / name
+    def _tokenize(self, text: str, add_special_tokens: bool) -> list[int]:
         try:
-            return dict(json.loads(path.read_bytes())) if path.is_file() else {}
-        except (OSError, ValueError, TypeError, RecursionError) as error:
-            raise _damaged(path, error) from error
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise InputError(f"The prompt is not valid Unicode: {error.reason}. Give it in UTF-8.") from error
+        return self.tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
+
+
+def _weight_names(folder: Path) -> list[str]:
+    """The weight files that transformers reads: the one that the config names, the single one, or shards."""
+    source = folder / "config.json"
+    has_only_shards = (folder / _SHARD_INDEX).is_file() and not (folder / _SINGLE_FILE).is_file()
+    usual = _SHARD_INDEX if has_only_shards else _SINGLE_FILE
+    name = _file_name(read_settings(source).get("transformers_weights") or usual, source)
+    if not name.endswith(".index.json"):
+        return [name]
+    shards = read_settings(folder / name).get("weight_map")
+    if not isinstance(shards, dict) or not shards:
+        raise damaged(folder / name, "it has no 'weight_map'")
+    return sorted({_file_name(shard, folder / name) for shard in shards.values()})
+
+
+def _file_name(name: Any, source: Path) -> str:
+    if not isinstance(name, str) or Path(name).name != name:
+        raise damaged(source, f"{name!r} is not the name of a file beside it")
+    return name
 
 
 def _checked(config: dict[str, Any]) -> dict[str, Any]:
@@ -122,42 +136,18 @@ def _checked(config: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
-def _damaged(path: Path, error: Exception) -> ModelError:
-    return ModelError(f"Cannot read {path}: {error}. Download or save it again.")
-
-
 def _download(name: str) -> Path:
+    """Fetch the settings, and then only the weight files that they name."""
+    folder = _fetch(name, ["*.json", "chat_template.jinja", _SINGLE_FILE])
+    return _fetch(name, _weight_names(folder))
+
+
+def _fetch(name: str, patterns: list[str]) -> Path:
     hub = optional("huggingface_hub")
     try:
-        return Path(hub.snapshot_download(name, allow_patterns=_FILES, ignore_patterns=["*/*"]))
+        return Path(hub.snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
     except Exception as error:  # its HTTP client has classes of its own
         cause = str(error).strip().partition("\n")[0]
         raise ModelError(
             f"{name} is no folder, and could not be downloaded: {cause}. Check the name."
         ) from error
-
-
-def _rendered(template: str, prompt: str, settings: dict[str, Any]) -> str:
-    def refuse(message: str) -> None:
-        raise InputError(f"The chat template refuses the prompt: {message}")
-
-    # A template is untrusted code.
-    environment = optional("jinja2.sandbox").ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    tokens = {
-        name: token["content"] if isinstance(token, dict) else token
-        for name, token in settings.items()
-        if name.endswith("_token")
-    }
-    try:
-        return environment.from_string(template).render(
-            messages=[{"role": "user", "content": prompt}],
-            add_generation_prompt=True,
-            raise_exception=refuse,
-            **tokens,
-        )
-    except InputError:
-        raise
-    except Exception as error:  # as a program, it may fail in any way
-        raise ModelError(f"The chat template fails: {error}. Turn the template off.") from error

@@ -40,15 +40,34 @@ class Decoder:
         progress("Building pipelines")
         self._open()
 
+    def read(self, text: Sequence[int]) -> tuple[np.ndarray, int]:
+        """The logits after `text`, and how many of its first tokens were in the KV cache already."""
+        known = self._shared_prefix(text)
+        *_, logits = self.feed(text[known:], known)
+        return logits[-1], known
+
     def feed(self, tokens: Sequence[int], position: int) -> Iterator[np.ndarray]:
         """Put `tokens` into the KV cache from `position` on, and yield the logits of each chunk."""
         if position == 0 and self._session.device.lost:
             self._open()
+        del self._cached[position:]
         for start in range(0, len(tokens), CHUNK):
             piece = np.array(tokens[start : start + CHUNK], np.int32)
             inputs = [piece, np.array([position + start], np.int32)]
             ((_, logits),) = self._session.run(inputs, entry=_DECODE if len(piece) == 1 else _PREFILL)
+            self._cached += tokens[start : start + CHUNK]
             yield logits
+
+    def _shared_prefix(self, text: Sequence[int]) -> int:
+        if self._session.device.lost:
+            return 0
+        # The last token is always read, since logits are not kept.
+        most = min(len(self._cached), len(text) - 1)
+        if self._cached[:most] == text[:most]:
+            return most
+        return next((i for i in range(most) if self._cached[i] != text[i]), most)
 
     def _open(self) -> None:
         self._session = Session(self._file, runtime.open_device(self._index))
+        # The tokens whose keys and values are in the KV cache.
+        self._cached: list[int] = []

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from numbers import Integral
 
 import numpy as np
 
@@ -10,27 +12,59 @@ from targets.vulkan.errors import InputError, UnsupportedError
 
 
 class Sampler:
-    """Nucleus (top-p) sampling, or greedy at temperature 0.
+    """Draws a token, or takes the likeliest at temperature 0.
 
-    It draws from the smallest set of likeliest tokens whose probabilities add up to `top_p`.
+    The steps are in the order of transformers: repetition penalty, temperature, top-k, top-p and min-p.
     """
 
-    def __init__(self, temperature: float, top_p: float, seed: int | None) -> None:
-        if not 0 <= temperature < math.inf or not 0 < top_p <= 1 or (seed or 0) < 0:
-            raise InputError(
-                f"Cannot sample with the temperature {temperature}, top-p {top_p} and seed {seed}. "
-                "Give a temperature and a seed of 0 or more, and a top-p above 0 and at most 1."
-            )
+    def __init__(
+        self,
+        temperature: float,
+        top_p: float,
+        seed: int | None,
+        top_k: int = 0,
+        min_p: float = 0.0,
+        repetition_penalty: float = 1.0,
+    ) -> None:
+        rules = [
+            ("temperature", temperature, 0 <= temperature < math.inf, "a number of 0 or more"),
+            ("top-p", top_p, 0 < top_p <= 1, "a number above 0 and at most 1"),
+            ("seed", seed, (seed or 0) >= 0, "an integer of 0 or more"),
+            ("top-k", top_k, isinstance(top_k, Integral) and top_k >= 0, "a count, or 0 for all tokens"),
+            ("min-p", min_p, 0 <= min_p <= 1, "a number from 0 to 1"),
+            ("repetition penalty", repetition_penalty, 0 < repetition_penalty < math.inf, "a number above 0"),
+        ]
+        for name, value, is_valid, wanted in rules:
+            if not is_valid:
+                raise InputError(f"Cannot sample with the {name} {value}. Give {wanted}.")
         self._temperature = temperature
         self._top_p = top_p
+        self._top_k = top_k
+        self._min_p = min_p
+        self._penalty = repetition_penalty
         self._generator = np.random.default_rng(seed)
 
-    def __call__(self, logits: np.ndarray) -> int:
+    def __call__(self, logits: np.ndarray, text: Sequence[int] = ()) -> int:
+        """The token after `text`, whose own tokens bear the repetition penalty."""
         if not np.isfinite(logits).all():
             raise UnsupportedError("The model's numbers overflowed. If the precision is 'fp16', use another.")
+        if self._penalty != 1:
+            logits = logits.copy()
+            seen = logits[list(text)]
+            logits[list(text)] = np.where(seen < 0, seen * self._penalty, seen / self._penalty)
         if self._temperature == 0:
             return int(logits.argmax())
-        order = np.argsort(-logits)
-        totals = np.cumsum(np.exp((logits[order].astype(float) - logits.max()) / self._temperature))
-        kept = totals[: np.searchsorted(totals, self._top_p * totals[-1]) + 1]
+        order = self._candidates(logits)
+        # Each is a probability over that of the likeliest token.
+        odds = np.exp((logits[order].astype(float) - logits.max()) / self._temperature)
+        totals = np.cumsum(odds)
+        nucleus = int(np.searchsorted(totals, self._top_p * totals[-1])) + 1
+        kept = totals[: min(nucleus, int(np.count_nonzero(odds >= self._min_p)))]
         return int(order[np.searchsorted(kept, self._generator.random() * kept[-1])])
+
+    def _candidates(self, logits: np.ndarray) -> np.ndarray:
+        """The top-k tokens and those that tie with the last of them, likeliest first."""
+        if not 0 < self._top_k < len(logits):
+            return np.argsort(-logits)
+        tokens = np.flatnonzero(logits >= np.partition(logits, -self._top_k)[-self._top_k])
+        return tokens[np.argsort(-logits[tokens])]

@@ -22,9 +22,23 @@ _ACTIVATIONS = {
     "gelu_new": op.nn.gelu_tanh,
     "gelu_pytorch_tanh": op.nn.gelu_tanh,
 }
+# These change what a model computes, and are not implemented. Each has the value at which it does nothing.
+_NEUTRAL_VALUES: Config = {
+    "quantization_config": None,
+    "per_layer_config": {},
+    "is_causal": True,
+    "use_bidirectional_attention": False,
+    "scale_attn_weights": True,
+    "scale_attn_by_inverse_layer_idx": False,
+}
 
 
 def architecture_of(config: Config) -> Architecture:
+    for key, neutral in _NEUTRAL_VALUES.items():
+        if config.get(key) not in (None, neutral):
+            raise UnsupportedError(
+                f"The checkpoint's config sets {key!r}, which is not implemented. Use a model without it."
+            )
     try:
         return _choose(_ARCHITECTURES, config.get("model_type"), "model type")(config)
     except KeyError as error:
@@ -44,10 +58,6 @@ def _choose(known: Mapping[Any, Any], name: Any, what: str) -> Any:
 def _gpt2(config: Config) -> Architecture:
     heads, activate = config["n_head"], _choose(_ACTIVATIONS, config["activation_function"], "activation")
     sizes = DecoderSizes(config["n_layer"], heads, heads, config["n_embd"] // heads)
-    if config.get("scale_attn_by_inverse_layer_idx") or not config.get("scale_attn_weights", True):
-        raise UnsupportedError(
-            "This GPT-2 scales its attention in its own way. Use one with the usual scale."
-        )
 
     def norm(layers: Layers, x: relax.Expr, name: str) -> relax.Expr:
         scale, shift = layers.weight(f"{name}.weight"), layers.weight(f"{name}.bias")
@@ -64,8 +74,8 @@ def _gpt2(config: Config) -> Architecture:
             x = layers.emit(op.add(x, linear(hidden, f"h.{i}.mlp.c_proj")))
         return x
 
-    output = "wte" if config.get("tie_word_embeddings", True) else "lm_head"
-    return Architecture(sizes, body, lambda layers, x: layers.linear(norm(layers, x, "ln_f"), output))
+    tied = "wte" if config.get("tie_word_embeddings", True) else None
+    return Architecture(sizes, body, lambda layers, x: layers.logits(norm(layers, x, "ln_f"), tied), tied)
 
 
 def _llama(config: Config) -> Architecture:
@@ -95,8 +105,10 @@ def _llama(config: Config) -> Architecture:
         angles = np.arange(capacity, dtype=np.float32)[:, None] * frequencies
         return {"rotary": np.stack([np.cos(angles), np.sin(angles)], 1)}
 
-    output = "embed_tokens" if config.get("tie_word_embeddings") else "lm_head"
-    return Architecture(sizes, body, lambda layers, x: layers.linear(norm(layers, x, "norm"), output), tables)
+    tied = "embed_tokens" if config.get("tie_word_embeddings") else None
+    return Architecture(
+        sizes, body, lambda layers, x: layers.logits(norm(layers, x, "norm"), tied), tied, tables
+    )
 
 
 def _rotary_frequencies(config: Config, width: int) -> np.ndarray:

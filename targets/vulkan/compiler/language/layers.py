@@ -63,6 +63,11 @@ class Layers:
         y = op.matmul(x, op.permute_dims(joined("weight", 0)) if transposed else joined("weight", 1))
         return self.emit(op.add(y, joined("bias", 0)) if self.has(f"{names[0]}.bias") else y)
 
+    def logits(self, x: relax.Expr, tied_table: str | None) -> relax.Expr:
+        """Apply the output layer: a stored one, or else the embedding table that it is tied to."""
+        name = tied_table if tied_table and not self.has("lm_head.weight") else "lm_head"
+        return self.linear(x, name)
+
     def at_positions(self, table: relax.Expr, count: Expr) -> relax.Expr:
         offsets = op.astype(op.arange(0, count, 1, "int64"), "int32")
         return self.emit(op.take(table, op.add(offsets, self._position), 0, mode="clip"))
@@ -116,5 +121,7 @@ class Architecture:
     # `body` maps tokens to hidden states, and `head` maps those to logits.
     body: Callable[[Layers, relax.Expr], relax.Expr]
     head: Callable[[Layers, relax.Expr], relax.Expr]
+    # The embedding table, if the config ties the output layer to it.
+    tied_table: str | None
     # Weights that the checkpoint does not hold, given the capacity.
     tables: Callable[[int], dict[str, np.ndarray]] = lambda capacity: {}

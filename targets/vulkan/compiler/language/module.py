@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
+import numpy as np
 import tvm
 from tvm import relax
 from tvm.relax import op
@@ -39,6 +40,8 @@ def compile_decoder(
     architecture = architecture_of(checkpoint.config)
     progress("Reading the weights")
     weights = checkpoint.read_weights() | architecture.tables(capacity)
+    if architecture.tied_table:
+        _tie(weights, f"{architecture.tied_table}.weight")
     mod = decoder_module(architecture, capacity, {name: w.shape for name, w in weights.items()}, every_logit)
     inputs = ["tokens", "position", *(f"cache{i}" for i in range(architecture.sizes.layers))]
     names = dict.fromkeys(("prefill", "decode"), (inputs, ["logits"]))
@@ -47,6 +50,13 @@ def compile_decoder(
         name: (plan.with_inputs_as_state(inputs[2:]), prepared)
         for name, (plan, prepared) in zip(names, compiled, strict=True)
     }
+
+
+def _tie(weights: dict[str, np.ndarray], table: str) -> None:
+    """Keep one copy of tied weights. As in transformers, a stored output layer that differs is not tied."""
+    head = weights.get("lm_head.weight")
+    if head is not None and np.array_equal(weights.setdefault(table, head), head):
+        del weights["lm_head.weight"]
 
 
 def decoder_module(

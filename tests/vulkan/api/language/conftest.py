@@ -28,6 +28,21 @@ CONFIGS = {
 }
 
 
+def greedy(reference, tokens, count, **settings):
+    (text,) = reference.generate(torch.tensor([tokens]), max_new_tokens=count, do_sample=False, **settings)
+    return text[len(tokens) :].tolist()
+
+
+@pytest.fixture(scope="session")
+def cache_folder(tmp_path_factory):
+    return str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def compile_each_once(cache_folder, monkeypatch):
+    monkeypatch.setenv("RELAX_VULKAN_CACHE", cache_folder)
+
+
 def byte_tokenizer():
     alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({c: i for i, c in enumerate(alphabet)}, []))

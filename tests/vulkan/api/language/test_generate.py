@@ -11,29 +11,14 @@ from targets import vulkan
 from targets.vulkan import runtime
 from targets.vulkan.api.language.checkpoint import Checkpoint
 from targets.vulkan.api.language.decoder import CHUNK, Decoder
-from targets.vulkan.api.language.sampling import Sampler
 from targets.vulkan.compiler.language import module
 from targets.vulkan.device.info import DeviceClass
 from targets.vulkan.plan.request import Precision
 from targets.vulkan.tools.cli import app
+from tests.vulkan.api.language.conftest import greedy
 from tests.vulkan.graphs import assert_matches, device_as
 
 device, one_driver = pytest.mark.device, pytest.mark.one_driver
-
-
-def greedy(reference, tokens, count):
-    (text,) = reference.generate(torch.tensor([tokens]), max_new_tokens=count, do_sample=False)
-    return text[len(tokens) :].tolist()
-
-
-@pytest.fixture(scope="module")
-def cache_folder(tmp_path_factory):
-    return str(tmp_path_factory.mktemp("cache"))
-
-
-@pytest.fixture(autouse=True)
-def compile_each_once(cache_folder, monkeypatch):
-    monkeypatch.setenv("RELAX_VULKAN_CACHE", cache_folder)
 
 
 @device
@@ -129,6 +114,10 @@ def test_the_command_streams_and_reports(checkpoint):
         ("config.json", '{"model_type": "t5", "n_positions": 99}', "model type 't5' is not supported"),
         ("config.json", '{"model_type": "gpt2", "n_head": "two"}', "has 'two' for 'n_head'"),
         ("config.json", '{"model_type": "gpt2", "n_positions": 99, "n_head": 0}', "lacks 'n_head'"),
+        ("config.json", '{"n_positions": 99, "quantization_config": {"bits": 4}}', "'quantization_config'"),
+        ("config.json", '{"n_positions": 99, "is_causal": false}', "sets 'is_causal'"),
+        ("generation_config.json", '{"no_repeat_ngram_size": 2}', "sets 'no_repeat_ngram_size'"),
+        ("generation_config.json", '{"repetition_penalty": "high"}', "'repetition_penalty' is 'high'"),
         ("tokenizer.json", "[]", "Cannot read .*tokenizer.json"),
         ("model.safetensors", "junk", "Cannot read .*model.safetensors"),
         ("chat_template.jinja", "{{ messages.__class__.__mro__[1] }}", "chat template fails"),
@@ -151,28 +140,6 @@ def test_a_config_that_does_not_fit_the_weights_is_refused(checkpoint, tmp_path,
     (tmp_path / "config.json").write_text(json.dumps(Checkpoint(tmp_path).config | change))
     with pytest.raises(vulkan.ModelError, match="does not fit the weights"):
         vulkan.LanguageModel(tmp_path).generate("Hello")
-
-
-@pytest.mark.parametrize(
-    ("temperature", "top_p", "expected"),
-    [
-        (0, 1, [0, 1, 0, 0]),
-        (1, 1, [0.1, 0.4, 0.2, 0.3]),
-        (1, 0.6, [0, 4 / 7, 0, 3 / 7]),
-        (0.5, 0.9, [0, 16 / 29, 4 / 29, 9 / 29]),
-    ],
-)
-def test_sampling_follows_the_distribution(temperature, top_p, expected):
-    sample, logits = Sampler(temperature, top_p, seed=0), np.log(np.float32([0.1, 0.4, 0.2, 0.3]))
-    shares = np.bincount([sample(logits) for _ in range(4000)], minlength=4) / 4000
-    np.testing.assert_allclose(shares, expected, atol=0.025)
-    assert ((shares == 0) == (np.array(expected) == 0)).all()
-
-
-@pytest.mark.parametrize("settings", [(-1, 1, 0), (float("nan"), 1, 0), (1, 0, 0), (1, 1.5, 0), (1, 1, -1)])
-def test_bad_sampling_settings_are_refused(settings):
-    with pytest.raises(vulkan.InputError, match="Cannot sample"):
-        Sampler(*settings)
 
 
 @device

@@ -1,0 +1,79 @@
+"""Checkpoints in the layouts that transformers reads, against what it makes of them."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import transformers
+
+from targets import vulkan
+from targets.vulkan.api.language.checkpoint import Checkpoint
+from tests.vulkan.api.language.conftest import greedy
+
+MESSAGES = [{"role": "system", "content": "<b>Où</b> & 'x'"}, {"role": "user", "content": "Hello"}]
+
+
+@pytest.fixture
+def folder(checkpoint, tmp_path):
+    return shutil.copytree(checkpoint("llama")[0], tmp_path / "copy")
+
+
+def test_only_the_shards_of_the_index_are_read(checkpoint, folder):
+    reference = checkpoint("llama")[1]
+    (folder / "model.safetensors").unlink()
+    reference.save_pretrained(folder, max_shard_size="60KB")
+    safetensors.torch.save_file({"model.norm.weight": torch.zeros(48)}, folder / "model_ema.safetensors")
+    weights = Checkpoint(folder).read_weights()
+    for name, expected in reference.model.state_dict().items():
+        np.testing.assert_array_equal(weights[name], expected)
+    shard = Checkpoint(folder).weight_files[1]
+    shard.unlink()
+    with pytest.raises(vulkan.ModelError, match=f"lacks {shard.name}"):
+        Checkpoint(folder)
+    (folder / "model.safetensors.index.json").write_text('{"weight_map": {"a": "../model.safetensors"}}')
+    with pytest.raises(vulkan.ModelError, match="not the name of a file beside it"):
+        Checkpoint(folder)
+
+
+def test_a_stray_file_does_not_replace_a_single_one(checkpoint, folder):
+    safetensors.torch.save_file({"model.norm.weight": torch.zeros(48)}, folder / "model_ema.safetensors")
+    expected = checkpoint("llama")[1].model.norm.weight.detach()
+    np.testing.assert_array_equal(Checkpoint(folder).read_weights()["norm.weight"], expected)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{{ bos_token }}{{ pad_token }}{{ messages[1].content }}{{ eos_token }}",
+        "{{ strftime_now('%Y') }}",
+        "{% for m in messages %}\n  {% generation %}\n{{ m.content }}{% endgeneration %}\n{% endfor %}",
+        "{% if tools is not none %}{{ tools | tojson }}{% endif %}{{ documents is none }}",
+        "{{ messages | tojson }}{{ messages[0] | tojson(indent=2) }}",
+    ],
+)
+def test_templates_render_as_in_transformers(folder, template):
+    (folder / "chat_template.jinja").write_text(template)
+    (folder / "special_tokens_map.json").write_text(json.dumps({"bos_token": {"content": "<end>"}}))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    assert tokenizer.bos_token == "<end>"
+    expected = tokenizer.apply_chat_template(MESSAGES, add_generation_prompt=True)["input_ids"]
+    assert Checkpoint(folder).encode(MESSAGES, None) == expected
+
+
+@pytest.mark.device
+@pytest.mark.one_driver
+def test_a_stored_output_layer_and_the_repetition_penalty_are_used(checkpoint, folder):
+    weights = safetensors.torch.load_file(folder / "model.safetensors")
+    weights["lm_head.weight"] = weights["model.embed_tokens.weight"].roll(1, 0)
+    safetensors.torch.save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    (folder / "generation_config.json").write_text('{"repetition_penalty": 1.8, "eos_token_id": 256}')
+    reference = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    model = vulkan.LanguageModel(folder)
+    penalized, plain = model.generate("Hello", 40), model.generate("Hello", 40, repetition_penalty=1)
+    list(penalized), list(plain)
+    assert penalized.tokens == greedy(reference, plain.prompt_tokens, 40)
+    assert plain.tokens == greedy(reference, plain.prompt_tokens, 40, repetition_penalty=1.0)
+    assert penalized.tokens != plain.tokens != greedy(checkpoint("llama")[1], plain.prompt_tokens, 40)
