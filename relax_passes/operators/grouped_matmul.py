@@ -1,9 +1,9 @@
-"""The matrix product of a mixture of experts, in which each row meets its own expert's matrix."""
+"""The matrix products of a mixture of experts, in which each row meets its own expert's matrix."""
 
 from tvm import relax, te, tirx
 from tvm.ir import Expr
 
-from relax_passes.ir.compute import Indices, Scalar, compute, dtype, int64, reduce, sizes, widened
+from relax_passes.ir.compute import Indices, Scalar, compute, dtype, emitted, int64, reduce, sizes, widened
 
 
 def grouped_matmul(builder: relax.BlockBuilder, rows: Expr, matrices: Expr, ends: Expr) -> Expr:
@@ -26,3 +26,22 @@ def grouped_matmul(builder: relax.BlockBuilder, rows: Expr, matrices: Expr, ends
     group_of_row = reduce(builder, "group_of_row", [count], [groups], has_ended, ends)
     totals = reduce(builder, "grouped_matmul", [count, width], [depth], term, rows, matrices, group_of_row)
     return compute(builder, "grouped_rows", [count, width], result, totals, group_of_row)
+
+
+def routed_matmul(builder: relax.BlockBuilder, rows: Expr, matrices: Expr, chosen: Expr) -> Expr:
+    """`matrices[chosen[token, slot]] @ rows[token, slot]`. A token with one row gives it to every slot.
+
+    The rows need no sorting, and only the chosen matrices are read.
+    """
+    rows = emitted(builder, rows)
+    (count, slots), (groups, width, depth) = sizes(chosen), sizes(matrices)
+    is_shared = int(sizes(rows)[1]) == 1
+    if int(sizes(rows)[2]) != int(depth):
+        raise ValueError(f"the experts take rows of {depth} elements, and are given {sizes(rows)[2]}")
+
+    def term(at: Indices, taps: Indices, left: te.Tensor, right: te.Tensor, choice: te.Tensor) -> Scalar:
+        token, slot, column = at
+        own = tirx.min(int64(choice(token, slot)), groups - 1)
+        return left(token, int64(0) if is_shared else slot, taps[0]) * right(own, column, taps[0])
+
+    return reduce(builder, "routed_matmul", [count, slots, width], [depth], term, rows, matrices, chosen)

@@ -8,13 +8,13 @@ import pytest
 from tvm import tirx
 
 from benchmarks.networks import NETWORKS
+from relax_passes.frontends.llm.architectures import architecture_of
+from relax_passes.frontends.llm.module import decoder_module
 from relax_passes.ir.search import find_all
 from relax_passes.passes.dead_code import keep_reachable
 from targets.vulkan.compiler.importing import import_model
 from targets.vulkan.compiler.kernels.family import dtype_of
 from targets.vulkan.compiler.kernels.tir import fixed
-from targets.vulkan.compiler.language.architectures import architecture_of
-from targets.vulkan.compiler.language.module import decoder_module
 from targets.vulkan.plan.request import Precision
 from targets.vulkan.tools.tuning.subjects import subjects_of
 

@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from targets.vulkan import plugin as plugin
     from targets.vulkan.compiler import driver as driver
     from targets.vulkan.compiler import importing as importing
+    from targets.vulkan.compiler import language as language
     from targets.vulkan.compiler import pipeline as pipeline
     from targets.vulkan.compiler import target as target
-    from targets.vulkan.compiler.language import module as module
     from targets.vulkan.compiler.spirv import codegen as codegen
     from targets.vulkan.compiler.spirv.writer import disassembly as disassembly
     from targets.vulkan.tools.inspection import explanation as explanation
@@ -29,7 +29,7 @@ _MODULES = (
     "compiler.importing",
     "compiler.pipeline",
     "compiler.target",
-    "compiler.language.module",
+    "compiler.language",
     "compiler.spirv.codegen",
     "compiler.spirv.writer.disassembly",
     "tools.inspection.explanation",

@@ -22,7 +22,8 @@ _DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat
 _SETTING_TYPES: dict[str, Any] = {
     **dict.fromkeys(("n_layer", "n_head", "n_embd", "n_positions", "hidden_size", "head_dim"), int),
     **dict.fromkeys(("num_hidden_layers", "num_attention_heads", "num_key_value_heads"), int),
-    **dict.fromkeys(("max_position_embeddings", "sliding_window"), int),
+    **dict.fromkeys(("max_position_embeddings", "original_max_position_embeddings", "sliding_window"), int),
+    **dict.fromkeys(("num_experts", "num_local_experts", "num_experts_per_tok"), int),
     **dict.fromkeys(("layer_norm_epsilon", "rms_norm_eps", "rope_theta"), int | float),
     **dict.fromkeys(("model_type", "activation_function", "hidden_act"), str),
     **dict.fromkeys(("rope_scaling", "rope_parameters"), dict),
@@ -55,12 +56,20 @@ class Checkpoint:
 
     @property
     def positions(self) -> int:
-        """The longest text that the model was made for. Up to a sliding window, attention sees everything."""
-        keys = ["n_positions", "max_position_embeddings"]
-        keys += ["sliding_window"] if self.config.get("use_sliding_window", True) else []
-        if not (limits := [self.config[key] for key in keys if key in self.config]):
-            raise UnsupportedError(f"{self.folder} is no Llama-family or GPT-2 checkpoint. Use one of those.")
-        return min(limits)
+        """The longest text that the model was made for."""
+        if limit := self.config.get("n_positions") or self.config.get("max_position_embeddings"):
+            return limit
+        raise UnsupportedError(
+            f"The config of {self.folder}, of the model type {self.config.get('model_type')!r}, has no "
+            "'max_position_embeddings'. Use a decoder for text alone."
+        )
+
+    @property
+    def short_length(self) -> int:
+        """The longest text for which LongRoPE takes its short factors. Without LongRoPE, that is any text."""
+        rope = self.config.get("rope_scaling") or self.config.get("rope_parameters", {})
+        original = self.config.get("original_max_position_embeddings")
+        return original if original and "long_factor" in rope else self.positions
 
     def encode(self, prompt: str | Messages, chat: bool | None) -> list[int]:
         """The tokens of a text or a conversation.
@@ -130,7 +139,11 @@ def _checked(config: dict[str, Any]) -> dict[str, Any]:
     for key, kind in _SETTING_TYPES.items():
         value = config.get(key)
         if value is None or (kind is int and value == 0):
-            config.pop(key, None)
+            # A model may have a window by default, which a null turns off.
+            if key == "sliding_window" and key in config:
+                config[key] = None
+            else:
+                config.pop(key, None)
         elif not isinstance(value, kind) or (kind is int and value < 0):
             raise ModelError(f"The checkpoint's config.json has {value!r} for {key!r}. Save the model again.")
     return config

@@ -33,10 +33,11 @@ class Decoder:
         info = runtime.find_device(device)
 
         def build() -> dict[str, Compiled]:
-            return door.module.compile_decoder(checkpoint, capacity, info, precision, every_logit, progress)
+            return door.language.compile_decoder(checkpoint, capacity, info, precision, every_logit, progress)
 
         settings = [capacity, precision, every_logit]
         self._file, self._index = cached_entries(checkpoint.identity(), settings, info, build), device
+        self._short_length = checkpoint.short_length
         progress("Building pipelines")
         self._open()
 
@@ -51,15 +52,20 @@ class Decoder:
         if position == 0 and self._session.device.lost:
             self._open()
         del self._cached[position:]
+        self._length = position + len(tokens)
+        length = np.array([self._length], np.int32)
         for start in range(0, len(tokens), CHUNK):
             piece = np.array(tokens[start : start + CHUNK], np.int32)
-            inputs = [piece, np.array([position + start], np.int32)]
+            inputs = [piece, np.array([position + start], np.int32), length]
             ((_, logits),) = self._session.run(inputs, entry=_DECODE if len(piece) == 1 else _PREFILL)
             self._cached += tokens[start : start + CHUNK]
             yield logits
 
     def _shared_prefix(self, text: Sequence[int]) -> int:
         if self._session.device.lost:
+            return 0
+        # LongRoPE rotates every key in another way once the text is long.
+        if (self._length > self._short_length) != (len(text) > self._short_length):
             return 0
         # The last token is always read, since logits are not kept.
         most = min(len(self._cached), len(text) - 1)
@@ -71,3 +77,5 @@ class Decoder:
         self._session = Session(self._file, runtime.open_device(self._index))
         # The tokens whose keys and values are in the KV cache.
         self._cached: list[int] = []
+        # The length of the text that they were read as a part of.
+        self._length = 0

@@ -49,7 +49,7 @@ class Generation:
 
 
 class LanguageModel:
-    """A Llama-family or GPT-2 checkpoint, from a folder or a hub name. The first `generate` compiles it.
+    """A decoder's checkpoint, from a folder or a hub name. The first `generate` compiles it.
 
     `capacity` is the most tokens that it reads: the prompt, and all of the answer but its last token.
     """

@@ -16,13 +16,50 @@ _LLAMA = dict(
     max_position_embeddings=400,
 )
 _SLOWED = dict(rope_type="llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, rope_theta=500.0)
+_WINDOW = dict(use_sliding_window=True, sliding_window=19)
+_LONG_ROPE = dict(rope_type="longrope", short_factor=[1.0, 1.2, 1.5], long_factor=[1.5, 4.0, 9.0])
 CONFIGS = {
     "llama": lambda: transformers.LlamaConfig(
         **_LLAMA,
         tie_word_embeddings=True,
         rope_parameters={**_SLOWED, "original_max_position_embeddings": 64},
     ),
-    "qwen2": lambda: transformers.Qwen2Config(**_LLAMA, tie_word_embeddings=False),
+    "qwen2": lambda: transformers.Qwen2Config(
+        **_LLAMA, tie_word_embeddings=False, **_WINDOW, max_window_layers=1
+    ),
+    "mistral": lambda: transformers.MistralConfig(**_LLAMA, sliding_window=19),
+    "qwen3": lambda: transformers.Qwen3Config(
+        **_LLAMA,
+        **_WINDOW,
+        max_window_layers=1,
+        head_dim=16,
+        rope_parameters=dict(rope_type="yarn", factor=4.0, original_max_position_embeddings=100),
+    ),
+    "qwen3_moe": lambda: transformers.Qwen3MoeConfig(
+        **_LLAMA,
+        num_experts=5,
+        num_experts_per_tok=2,
+        moe_intermediate_size=20,
+        norm_topk_prob=True,
+        mlp_only_layers=[1],
+    ),
+    "phi3": lambda: transformers.Phi3Config(
+        **_LLAMA,
+        pad_token_id=None,
+        sliding_window=19,
+        original_max_position_embeddings=24,
+        rope_parameters={**_LONG_ROPE, "partial_rotary_factor": 0.75},
+    ),
+    "gemma3": lambda: transformers.Gemma3TextConfig(
+        **_LLAMA,
+        pad_token_id=None,
+        head_dim=16,
+        query_pre_attn_scalar=12,
+        sliding_window=19,
+        sliding_window_pattern=2,
+        final_logit_softcapping=5.0,
+        rope_scaling=dict(rope_type="linear", factor=8.0),
+    ),
     # Its heads have an odd width.
     "gpt2": lambda: transformers.GPT2Config(vocab_size=257, n_embd=30, n_layer=2, n_head=2, n_positions=400),
 }

@@ -11,18 +11,20 @@ from targets import vulkan
 from targets.vulkan import runtime
 from targets.vulkan.api.language.checkpoint import Checkpoint
 from targets.vulkan.api.language.decoder import CHUNK, Decoder
-from targets.vulkan.compiler.language import module
+from targets.vulkan.compiler import language
 from targets.vulkan.device.info import DeviceClass
 from targets.vulkan.plan.request import Precision
 from targets.vulkan.tools.cli import app
-from tests.vulkan.api.language.conftest import greedy
+from tests.vulkan.api.language.conftest import CONFIGS, greedy
 from tests.vulkan.graphs import assert_matches, device_as
 
 device, one_driver = pytest.mark.device, pytest.mark.one_driver
 
 
 @device
-@pytest.mark.parametrize("kind", ["llama", *(pytest.param(k, marks=one_driver) for k in ("gpt2", "qwen2"))])
+@pytest.mark.parametrize(
+    "kind", [kind if kind == "llama" else pytest.param(kind, marks=one_driver) for kind in CONFIGS]
+)
 def test_logits_match_transformers_across_chunks_and_single_tokens(checkpoint, kind):
     folder, reference, _ = checkpoint(kind)
     tokens = np.random.default_rng(0).integers(256, size=CHUNK + 44).tolist()
@@ -35,10 +37,32 @@ def test_logits_match_transformers_across_chunks_and_single_tokens(checkpoint, k
 
 @device
 @one_driver
+@pytest.mark.parametrize("kind", [kind for kind in CONFIGS if kind not in ("llama", "gpt2")])
+def test_greedy_tokens_equal_those_of_transformers_past_the_window_and_the_short_length(checkpoint, kind):
+    folder, reference, _ = checkpoint(kind)
+    model = vulkan.LanguageModel(folder)
+    # The second starts short again, with the keys of a long text in the cache.
+    for count in (30, 5):
+        list(generation := model.generate("Hello, world", count))
+        assert len(generation.tokens) == count
+        assert generation.tokens == greedy(reference, generation.prompt_tokens, count)
+
+
+@device
+@one_driver
 @pytest.mark.slow
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 1e-2), ("int8-fp16", 5e-2)])
-def test_the_configs_for_gpus_match_transformers_too(checkpoint, monkeypatch, precision, tolerance):
-    folder, reference, _ = checkpoint("llama")
+@pytest.mark.parametrize(
+    ("kind", "precision", "tolerance"),
+    [
+        ("llama", "fp32", 1e-4),
+        ("llama", "fp16", 1e-2),
+        ("llama", "int8-fp16", 5e-2),
+        ("gemma3", "fp16", 1e-2),
+        ("qwen3_moe", "fp32", 1e-4),
+    ],
+)
+def test_the_configs_for_gpus_match_transformers_too(checkpoint, monkeypatch, kind, precision, tolerance):
+    folder, reference, _ = checkpoint(kind)
     as_gpu = device_as(DeviceClass.DESKTOP)
     monkeypatch.setattr(runtime, "find_device", lambda index: as_gpu)
     tokens = np.random.default_rng(0).integers(256, size=CHUNK + 44).tolist()
@@ -53,7 +77,7 @@ def test_the_configs_for_gpus_match_transformers_too(checkpoint, monkeypatch, pr
 def test_weights_are_on_the_device_once_and_every_token_replays_one_recording(checkpoint, monkeypatch):
     folder = checkpoint("llama")[0]
     compiled = Decoder(Checkpoint(folder), 400, Precision.FP32, 0)
-    monkeypatch.delattr(module, "compile_decoder")
+    monkeypatch.delattr(language, "compile_decoder")
     for decoder in (compiled, Decoder(Checkpoint(folder), 400, Precision.FP32, 0)):
         prefill, decode = (weights.values() for _, weights in decoder._file.entries().values())
         assert set(map(id, prefill)) == set(map(id, decode))
@@ -128,6 +152,27 @@ def test_the_command_streams_and_reports(checkpoint):
 def test_a_bad_checkpoint_is_named(checkpoint, tmp_path, name, content, message):
     shutil.copytree(checkpoint("llama")[0], tmp_path, dirs_exist_ok=True)
     (tmp_path / name).write_text(content)
+    with pytest.raises(vulkan.Error, match=message):
+        vulkan.LanguageModel(tmp_path).generate("Hello")
+
+
+@device
+@one_driver
+@pytest.mark.parametrize(
+    ("kind", "change", "message"),
+    [
+        ("llama", {"partial_rotary_factor": 0.5}, "sets 'partial_rotary_factor'"),
+        ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "scaling 'dynamic' is not supported"),
+        ("llama", {"attention_bias": True}, "no float tensor layers.0.self_attn.q_proj.bias"),
+        ("gemma3", {"use_bidirectional_attention": True}, "sets 'use_bidirectional_attention'"),
+        ("gemma3", {"layer_types": ["linear_attention"] * 2}, "type 'linear_attention' is not supported"),
+        ("gemma3", {"layer_types": ["full_attention"]}, "1 entries for 2 layers"),
+        ("qwen3_moe", {"num_experts_per_tok": 9}, "cannot take 9 of 5 experts"),
+    ],
+)
+def test_a_setting_that_cannot_be_followed_is_named(checkpoint, tmp_path, kind, change, message):
+    shutil.copytree(checkpoint(kind)[0], tmp_path, dirs_exist_ok=True)
+    (tmp_path / "config.json").write_text(json.dumps(Checkpoint(tmp_path).config | change))
     with pytest.raises(vulkan.Error, match=message):
         vulkan.LanguageModel(tmp_path).generate("Hello")
 

@@ -1,0 +1,39 @@
+"""What every architecture provides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+from tvm import relax
+
+from relax_passes.frontends.llm.config import Config
+from relax_passes.frontends.llm.layers import DecoderSizes, Layers
+
+
+class Architecture(ABC):
+    """A decoder. It reads all its settings when it is made, so that a bad one is found before the weights."""
+
+    # What transformers assumes for settings that a config leaves out.
+    defaults: ClassVar[Config] = {}
+    sizes: DecoderSizes
+    # The embedding table, if the config ties the output layer to it.
+    tied_table: str | None
+
+    @abstractmethod
+    def body(self, layers: Layers) -> relax.Expr:
+        """The hidden states of the tokens."""
+
+    @abstractmethod
+    def head(self, layers: Layers, x: relax.Expr) -> relax.Expr:
+        """The logits of hidden states."""
+
+    def arrange(self, weights: dict[str, np.ndarray], capacity: int) -> None:
+        """Change a checkpoint's weights, in place, into those that `body` and `head` read."""
+        # Tied weights are kept once. As in transformers, a stored output layer that differs is not tied.
+        head = weights.get("lm_head.weight")
+        if self.tied_table and head is not None:
+            table = weights.setdefault(f"{self.tied_table}.weight", head)
+            if np.array_equal(table, head):
+                del weights["lm_head.weight"]

@@ -1,0 +1,94 @@
+"""What decoders are built from, for one Relax function that takes some tokens at some position."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tvm import relax
+from tvm.relax import op
+
+from relax_passes.frontends.llm.config import DamagedCheckpoint
+from relax_passes.operators.attention import Attention, attend
+from relax_passes.operators.kv_cache import HeadNorm, append_to_cache
+
+
+@dataclass(frozen=True)
+class DecoderSizes:
+    layers: int
+    heads: int
+    key_heads: int
+    head_width: int
+
+    def cache_shape(self, capacity: int) -> tuple[int, ...]:
+        """The shape of one layer's KV cache: its keys, then its values."""
+        return 2, capacity, self.key_heads, self.head_width
+
+
+@dataclass(frozen=True)
+class Layers:
+    builder: relax.BlockBuilder
+    sizes: DecoderSizes
+    weights: Mapping[str, relax.Var]
+    tokens: relax.Var
+    # The position of the first token, and the length of the whole text that the tokens are a chunk of.
+    position: relax.Var
+    length: relax.Var
+    caches: Sequence[relax.Var]
+
+    def emit(self, value: relax.Expr) -> relax.Var:
+        return self.builder.emit(value)
+
+    def has(self, name: str) -> bool:
+        return name in self.weights
+
+    def weight(self, name: str) -> relax.Expr:
+        if not self.has(name):
+            raise DamagedCheckpoint(
+                f"The checkpoint has no float tensor {name}. Use one that is whole and not quantized."
+            )
+        return self.weights[name]
+
+    def embed(self, name: str) -> relax.Expr:
+        return self.emit(op.take(self.weight(f"{name}.weight"), self.tokens, 0, mode="clip"))
+
+    def linear(self, x: relax.Expr, *names: str, bias: bool = False, transposed: bool = True) -> relax.Expr:
+        """Apply the linear layers `names` to `x`, and concatenate their results."""
+
+        def joined(kind: str, axis: int) -> relax.Expr:
+            parts = [self.weight(f"{name}.{kind}") for name in names]
+            return op.concat(parts, axis) if len(parts) > 1 else parts[0]
+
+        y = op.matmul(x, op.permute_dims(joined("weight", 0)) if transposed else joined("weight", 1))
+        return self.emit(op.add(y, joined("bias", 0)) if bias else y)
+
+    def logits(self, x: relax.Expr, tied_table: str | None) -> relax.Expr:
+        """Apply the output layer: a stored one, or else the embedding table that it is tied to."""
+        return self.linear(x, tied_table if tied_table and not self.has("lm_head.weight") else "lm_head")
+
+    def at_positions(self, name: str) -> relax.Expr:
+        """The rows of a table for the positions of the tokens."""
+        offsets = op.astype(op.arange(0, self.tokens.ty.shape[0], 1, "int64"), "int32")
+        return self.emit(op.take(self.weight(name), op.add(offsets, self.position), 0, mode="clip"))
+
+    def attend(
+        self,
+        layer: int,
+        qkv: relax.Expr,
+        rotary: relax.Expr | None = None,
+        norm: HeadNorm | None = None,
+        window: int | None = None,
+        scale: float | None = None,
+    ) -> relax.Expr:
+        """Add the new keys and values to the layer's cache, and attend to it up to each token.
+
+        A sliding `window` counts the token itself.
+        """
+        sizes, count = self.sizes, qkv.ty.shape[0]
+        if (width := (sizes.heads + 2 * sizes.key_heads) * sizes.head_width) != int(qkv.ty.shape[1]):
+            raise ValueError(f"its heads take {width} columns, and layer {layer} has {int(qkv.ty.shape[1])}")
+        cache, queries = append_to_cache(self.builder, qkv, self.position, self.caches[layer], rotary, norm)
+        keys, values = (op.strided_slice(cache, [0], [i], [i + 1]) for i in range(2))
+        attention = Attention(scale, before=window - 1 if window else None, after=0, origin="cache")
+        attended = attend(self.builder, attention, queries, keys, values, self.position)
+        return self.emit(op.reshape(attended, [count, sizes.heads * sizes.head_width]))

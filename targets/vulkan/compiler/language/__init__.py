@@ -1,1 +1,0 @@
-"""Builds a Relax module from a language checkpoint."""
