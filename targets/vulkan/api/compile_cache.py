@@ -9,7 +9,6 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +23,7 @@ from targets.vulkan.plan.steps import Compiled
 from targets.vulkan.runtime.model_file import BlobReader, ModelFile
 from targets.vulkan.support import cache
 from targets.vulkan.support.heap import trim_heap
-from targets.vulkan.support.identity import compiler_digest
+from targets.vulkan.support.identity import compiler_digest, installed_version
 
 if TYPE_CHECKING:
     from relax_passes.frontends import Imported
@@ -116,9 +115,9 @@ def _entry_name(request: Request, device: DeviceInfo, is_loose: bool = False) ->
     )
     if not is_file_alone or not _may_cache():
         return None
-    with suppress(OSError, PackageNotFoundError):
+    with suppress(OSError, ModuleNotFoundError):
         if content := _digest_unless_external(Path(request.model)):
-            exporter = version("torch") if is_torch_program(request.model) else None
+            exporter = installed_version("torch") if is_torch_program(request.model) else None
             return _name(
                 content,
                 [

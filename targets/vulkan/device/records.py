@@ -12,7 +12,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import filelock
 import platformdirs
 
 from targets.vulkan.device.info import DeviceInfo
@@ -50,6 +49,8 @@ def load(device: DeviceInfo) -> Records:
 
 def store(device: DeviceInfo, new: Records) -> None:
     """Add to the device's file. It is replaced whole, so an interruption never leaves half of one."""
+    import filelock  # noqa: PLC0415
+
     path = path_for(device)
     header = {"version": _FORMAT_VERSION, "device": device.name, "driver": device.driver}
     try:
