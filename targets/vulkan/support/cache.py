@@ -47,7 +47,7 @@ def find(name: str) -> Path | None:
 
 
 def read(name: str) -> bytes | None:
-    """The data that `write` stored, or None if it is missing or damaged."""
+    """The data that `write_kernels` stored, or None if it is missing or damaged."""
     if (path := find(name)) is None:
         return None
     try:
@@ -56,10 +56,6 @@ def read(name: str) -> bytes | None:
     except OSError:
         return None
     return data if hashlib.sha256(data).digest() == digest else None
-
-
-def write(name: str, data: bytes) -> None:
-    write_pieces(name, [hashlib.sha256(data).digest(), data])
 
 
 def write_pieces(name: str, pieces: Sequence[bytes | memoryview]) -> None:

@@ -83,11 +83,11 @@ def test_a_damaged_entry_is_made_again_and_an_unwritable_folder_is_no_error(
 def test_the_entries_used_longest_ago_go(folder, monkeypatch):
     monkeypatch.setattr(cache, "CAPACITY", 300)
     for age, name in enumerate(["a.model", "b.model"]):
-        cache.write(name, bytes(100))
+        cache.write_pieces(name, [bytes(132)])
         os.utime(folder / name, (age, age))
-    assert cache.read("a.model") == bytes(100)
-    cache.write("c.model", bytes(100))
-    cache.write("oversized.model", bytes(299))
+    assert cache.find("a.model").read_bytes() == bytes(132)
+    cache.write_pieces("c.model", [bytes(132)])
+    cache.write_pieces("oversized.model", [bytes(300), b"!"])
     assert sorted(path.name for path in folder.iterdir()) == ["a.model", "c.model"]
 
 

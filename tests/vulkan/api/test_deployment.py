@@ -93,11 +93,11 @@ def test_two_processes_share_a_cache(tmp_path):
         from targets.vulkan.support import cache
 
         contents = [bytes([n]) * 100_000 * n for n in (1, 2)]
-        cache.write("entry.model", contents[0])
+        cache.write_pieces("entry.model", [contents[0]])
         child = os.fork()
         for _ in range(50):
-            cache.write("entry.model", contents[child == 0])
-            assert cache.read("entry.model") in contents
+            cache.write_pieces("entry.model", [contents[child == 0]])
+            assert cache.find("entry.model").read_bytes() in contents
         assert child == 0 or os.waitpid(child, 0)[1] == 0
     """
     run_script(script, folder=tmp_path, environment={"RELAX_VULKAN_CACHE": str(tmp_path / "cache")})
