@@ -48,7 +48,7 @@ def test_what_a_driver_keeps_of_a_pipeline_is_cached_on_disk(tmp_path):
         device = radv.open_null_device("navi21")
         kernel = kernels.matmul(8, 8, 8).compile(device.info)[0].kernels[0]
         device.build(kernel)
-        (entry,) = cache.folder().iterdir()
+        (entry,) = cache.folder().glob("*.pipeline")
         first = entry.stat().st_ino
         device.build(kernel)
         assert entry.stat().st_ino == first and (size := entry.stat().st_size) > 100
