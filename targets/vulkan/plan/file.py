@@ -53,7 +53,7 @@ def encode_model(entries: Entries) -> Iterator[bytes | memoryview]:
     yield _HEADER.pack(MAGIC, VERSION, zlib.crc32(text), len(text), data_bytes)
     yield text
     for content in blobs.contents:
-        yield (data := _bytes_of(content))
+        yield (data := bytes_of(content))
         yield bytes(_padding(len(data)))
 
 
@@ -68,7 +68,7 @@ class _Blobs:
 
     def add_code(self, spirv: bytes) -> int:
         if spirv not in self._code:
-            self._code[spirv] = self._add(spirv, _bytes_of(spirv))
+            self._code[spirv] = self._add(spirv, bytes_of(spirv))
         return self._code[spirv]
 
     def add_weight(self, weight: Any) -> dict[str, Any]:
@@ -76,7 +76,7 @@ class _Blobs:
             array = np.asarray(weight)
             # Types that NumPy itself lacks, such as bfloat16, are stored as their bits.
             dtype = array.dtype.name if array.dtype.isbuiltin != 2 else f"uint{8 * array.itemsize}"
-            blob = self._add(weight, _bytes_of(array))
+            blob = self._add(weight, bytes_of(array))
             self._weights[id(weight)] = {"dtype": dtype, "shape": array.shape, "blob": blob}
         return self._weights[id(weight)]
 
@@ -88,7 +88,7 @@ class _Blobs:
         return len(self.table) - 1
 
 
-def _bytes_of(content: Any) -> memoryview:
+def bytes_of(content: Any) -> memoryview:
     if isinstance(content, bytes):
         return memoryview(content)
     return np.ascontiguousarray(content).reshape(-1).view(np.uint8).data

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from targets.vulkan.errors import UnsupportedError
+from targets.vulkan.plan.file import bytes_of
 from targets.vulkan.plan.steps import Compiled, Plan
 
 
@@ -27,4 +28,4 @@ def _output_types(plan: Plan) -> list[tuple[str, int]]:
 
 
 def _content(array: np.ndarray) -> tuple[Any, ...]:
-    return array.shape, hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).digest()
+    return array.shape, hashlib.sha256(bytes_of(array)).digest()

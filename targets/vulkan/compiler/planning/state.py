@@ -18,14 +18,13 @@ def keeping_state(
     if not initial:
         return plan, dict(weights)
     inputs, olds = plan.inputs[: -len(initial)], plan.inputs[-len(initial) :]
-    starts = {f"{old.buffer}#start": array for old, array in zip(olds, initial.values(), strict=True)}
-    # Most state starts as zeros, which need no place in the file.
-    starts = {name: array for name, array in starts.items() if array.tobytes().strip(b"\0")}
-    state = [
-        State(name, old.dtype, array.shape, str(old.buffer), start if start in starts else None)
-        for old, (name, array) in zip(olds, initial.items(), strict=True)
-        for start in [f"{old.buffer}#start"]
-    ]
+    state, starts = [], {}
+    for old, (name, array) in zip(olds, initial.items(), strict=True):
+        # Most state starts as zeros, which need no place in the file.
+        start = f"{old.buffer}#start" if array.tobytes().strip(b"\0") else None
+        if start:
+            starts[start] = array
+        state.append(State(name, old.dtype, array.shape, str(old.buffer), start))
     may_be_old = {each.buffer for each in state} | {
         s.name for s in all_steps(plan.steps) if isinstance(s, Alias)
     }
