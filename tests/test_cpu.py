@@ -98,6 +98,29 @@ def test_a_consumed_argument_is_freed_once_it_has_been_used():
     assert alive == [[False, True]] and args == []
 
 
+def test_lazy_arguments_are_read_one_at_a_time_and_only_if_used():
+    readings, seen = [], []
+
+    class Lazy:
+        shape, dtype = W.shape, W.dtype
+
+        def __init__(self, offset):
+            self.offset = offset
+
+        def __array__(self, dtype=None, copy=None):
+            assert all(reading() is None for reading in readings)
+            array = W + self.offset
+            readings.append(weakref.ref(array))
+            return array
+
+    mod = make_module(lambda a, b, unused: a * a + a - b, [((3, 4), "float32")] * 3)
+    args = [Lazy(1), Lazy(2), Lazy(3)]
+    (result,) = cpu.run(mod, "main", args, observe=lambda array: seen.append(array.copy()))
+    np.testing.assert_array_equal(result, (W + 1) ** 2 - 1)
+    np.testing.assert_array_equal(seen, [W + 1, W + 2])
+    assert len(readings) == 2
+
+
 def test_a_large_product_of_weights():
     a, b = random(2, 96, 128), random(128, 64)
     mod = make_module(

@@ -1,7 +1,6 @@
 """The same flow on LLVM. It runs weight transforms on the host, and tests the passes without a device."""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -14,11 +13,11 @@ from tvm.relax import transform
 import relax_passes as rp
 from relax_passes.ir.exprs import fixed_bytes, shape_of
 from relax_passes.ir.rewrite import Graph
-from relax_passes.ir.search import find_all
 from relax_passes.legalize import LegalizeOps
 from relax_passes.legalize.bfloat16 import UnnameBfloat16
 from relax_passes.legalize.sums import WidenSums
 from relax_passes.passes.dead_code import keep_reachable
+from targets.cpu.arguments import Fetcher, LazyArray
 from targets.cpu.products import MultiplyInNumPy
 from targets.cpu.reductions import hoist_initial_values
 from targets.cpu.scalars import mend_scalars
@@ -27,7 +26,6 @@ __all__ = ["pipeline"]
 
 # A weight transform runs once, so time spent optimizing it is never won back.
 _QUICK_TARGET = {"kind": "llvm", "opt-level": 1}
-_ALIGNMENT = 64
 
 
 def pipeline() -> tvm.transform.Pass:
@@ -36,13 +34,19 @@ def pipeline() -> tvm.transform.Pass:
 
 
 def run(
-    mod: tvm.IRModule, function_name: str, args: Sequence[np.ndarray], *, consume: bool = False
+    mod: tvm.IRModule,
+    function_name: str,
+    args: Sequence[LazyArray],
+    *,
+    consume: bool = False,
+    observe: Callable[[np.ndarray], None] | None = None,
 ) -> list[np.ndarray]:
     """Builds one function of `mod` and calls it once. A tuple parameter takes its fields from `args`.
 
-    An argument is copied when it is first needed and an intermediate is freed after its last use, so a
+    An argument is read when it is first needed and an intermediate is freed after its last use, so a
     weight transform needs little more memory than its results. A shape comes back as an int64 array.
     With `consume`, the list `args` is emptied, so that each argument too is freed after its last use.
+    `observe` is shown each argument that is used, when it is first read.
     """
     if function_name not in mod:
         raise rp.Error(f"the module has no function '{function_name}'")
@@ -56,7 +60,7 @@ def run(
     mod[function_name] = func.with_attrs({"num_input": 0, "global_symbol": function_name})
 
     mod = transform.LazyGetInput()(MultiplyInNumPy()(mod))
-    fetch = _fetcher(mod[function_name], args, consume)
+    fetcher = Fetcher(mod[function_name], args, consume, observe)
     if consume:
         assert isinstance(args, list)
         args.clear()
@@ -68,34 +72,7 @@ def run(
         executable = tvm.compile(mod, tvm.target.Target(_QUICK_TARGET), relax_pipeline=passes)
     # Given the executable itself, TVM would call a C compiler for a function that has no kernel.
     machine = relax.VirtualMachine(executable.mod, tvm.cpu(), memory_cfg="naive")
-    return list(_arrays(machine[function_name](fetch)))
-
-
-def _fetcher(
-    func: relax.Function, args: Sequence[np.ndarray], consume: bool
-) -> Callable[[int, str], tvm.runtime.Tensor]:
-    """The callback that gives `func` an argument at each use. It lets go of one after the last."""
-    (callback,) = func.params
-    uses = Counter(int(call.args[0]) for call in find_all(func.body, relax.Call) if call.op.same_as(callback))
-    waiting = {index: args[index] for index in uses}
-
-    def fetch(index: int, _name: str) -> tvm.runtime.Tensor:
-        uses[index] -= 1
-        array = waiting[index] if uses[index] else waiting.pop(index)
-        if consume and not uses[index] and _is_shareable(array):
-            return tvm.runtime.from_dlpack(array)
-        return tvm.runtime.tensor(np.asarray(array, order="C"))
-
-    return fetch
-
-
-def _is_shareable(array: np.ndarray) -> bool:
-    """Whether TVM can take the array where it lies. Another library's memory may still be in use."""
-    owner = array if array.base is None else array.base
-    is_ours = isinstance(owner, np.ndarray) and owner.flags.owndata
-    return (
-        is_ours and array.dtype.kind in "fiu" and array.flags.carray and array.ctypes.data % _ALIGNMENT == 0
-    )
+    return list(_arrays(machine[function_name](fetcher.fetch)))
 
 
 def _require_host_memory(size: int) -> None:
@@ -153,7 +130,7 @@ def _with_flat_parameters(func: relax.Function) -> relax.Function:
     return graph.to_function(params)
 
 
-def _sizes(func: relax.Function, args: Sequence[np.ndarray]) -> dict[relax.Var, int]:
+def _sizes(func: relax.Function, args: Sequence[LazyArray]) -> dict[relax.Var, int]:
     """The values of the symbolic sizes. An argument that is fetched late could not define them in time."""
     sizes: dict[relax.Var, int] = {}
     for param, arg in zip(func.params, args, strict=True):

@@ -19,13 +19,14 @@ from relax_passes.ir.rewrite import collector_paused, reusing_graphs
 from relax_passes.legalize.index_checks import CheckIndices
 from relax_passes.passes.dead_code import keep_reachable
 from targets import cpu
+from targets.cpu.arguments import LazyArray
 from targets.vulkan.compiler import pipeline
 from targets.vulkan.compiler.graph.flags import DropChecks
 from targets.vulkan.compiler.kernels.multi_dispatch import LaunchMultiDispatch
 from targets.vulkan.compiler.planning.reader import read_plan
 from targets.vulkan.compiler.planning.state import keeping_state
 from targets.vulkan.compiler.target import to_target
-from targets.vulkan.compiler.weights.weight_range import check_prepared, check_weights
+from targets.vulkan.compiler.weights.weight_range import WeightRange
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.errors import Error, InternalError, UnsupportedError
 from targets.vulkan.plan.memory import least_bytes
@@ -76,7 +77,7 @@ def compile_plan(
 
 def compile_functions(
     mod: tvm.IRModule,
-    weights: Sequence[np.ndarray],
+    weights: Sequence[LazyArray],
     functions: Mapping[str, Signature],
     device: DeviceInfo,
     progress: Callable[[str], None],
@@ -86,7 +87,10 @@ def compile_functions(
     winograd: bool = True,
     consume: bool = False,
 ) -> list[tuple[Plan, dict[str, np.ndarray]]]:
-    """A plan for each function. All take the same weights, and are given the same prepared arrays."""
+    """A plan for each function. All take the same weights, and are given the same prepared arrays.
+
+    A weight is read only when it is prepared.
+    """
     target = to_target(device)
     is_shared = len(functions) > 1
     if baseline:
@@ -101,12 +105,7 @@ def compile_functions(
         with target, reusing_graphs():
             mod = prepare(mod if baseline else CheckIndices()(mod))
         progress("Preparing the weights")
-        if transform in mod:
-            device.require_room(fixed_bytes(mod[transform].ret_ty))
-        allows_infinity = precision == Precision.FP32 or check_weights(weights, precision)
-        prepared = cpu.run(mod, transform, weights, consume=consume) if transform in mod else weights
-        if precision != Precision.FP32:
-            check_prepared(prepared, precision, allows_infinity)
+        prepared = _prepared_weights(mod, transform, weights, device, precision, consume)
         for name, signature in functions.items():
             progress("Choosing kernels")
             with target, reusing_graphs():
@@ -114,6 +113,26 @@ def compile_functions(
             plans.append(read_plan(scheduled, device, *signature, prepared, progress, name, typical))
             device.require_room(least_bytes(*plans[-1]))
     return plans
+
+
+def _prepared_weights(
+    mod: tvm.IRModule,
+    transform: str,
+    weights: Sequence[LazyArray],
+    device: DeviceInfo,
+    precision: Precision,
+    consume: bool,
+) -> list[np.ndarray]:
+    weight_range = WeightRange(precision)
+    if transform in mod:
+        device.require_room(fixed_bytes(mod[transform].ret_ty))
+        prepared = cpu.run(mod, transform, weights, consume=consume, observe=weight_range.observe)
+    else:
+        prepared = [np.asarray(weight) for weight in weights]
+        for array in prepared:
+            weight_range.observe(array)
+    weight_range.check_prepared(prepared)
+    return prepared
 
 
 def _baseline_passes(target: tvm.target.Target) -> tuple[tvm.transform.Pass, tvm.transform.Pass]:

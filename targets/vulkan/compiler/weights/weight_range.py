@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Sequence
 
@@ -28,31 +29,45 @@ def check_constants(graph: Graph, narrowed: Sequence[Node], precision: Precision
             raise _refusal(precision)
 
 
-def check_weights(weights: Sequence[np.ndarray], precision: Precision) -> bool:
-    """Check the model's own weights, and say whether an infinity in the prepared ones is theirs.
+class WeightRange:
+    """Sees the model's own weights one at a time, and then checks the prepared ones.
 
-    It is, as in a mask, if the model already has one and nothing else that could overflow.
+    An infinity in those is the model's own, as in a mask, if it has one and nothing else that could overflow.
     """
-    _warn_of_tiny([array for array in weights if array.dtype == np.float32], precision)
-    floats = [array for array in weights if array.dtype.kind == "f"]
-    # A group's scale cannot span an infinity, so only what stays float16 is excused.
-    excused = [array for array in floats if precision.weight_bits is None or array.dtype == np.float16]
-    if all(np.isfinite(array).all() for array in excused):
-        return False
-    return all(_largest_finite(array) <= LARGEST_HALF / 2 for array in floats if array.itemsize > 2)
+
+    def __init__(self, precision: Precision) -> None:
+        self._precision = precision
+        self._has_warned = False
+        self._has_infinity = False
+        self._may_overflow = False
+
+    def observe(self, weight: np.ndarray) -> None:
+        if self._precision == Precision.FP32 or weight.dtype.kind != "f":
+            return
+        if weight.dtype == np.float32 and not self._has_warned:
+            self._has_warned = _warn_of_tiny([weight], self._precision)
+        # Two reductions need no temporary of the weight's size.
+        peak = float(np.maximum(weight.max(initial=0), -weight.min(initial=0)))
+        if not math.isfinite(peak):
+            # A group's scale cannot span an infinity, so only what stays float16 is excused.
+            self._has_infinity |= self._precision.weight_bits is None or weight.dtype == np.float16
+            peak = _largest_finite(weight)
+        self._may_overflow |= weight.itemsize > 2 and peak > LARGEST_HALF / 2
+
+    def check_prepared(self, prepared: Sequence[np.ndarray]) -> None:
+        if self._precision == Precision.FP32:
+            return
+        halves = [array for array in prepared if array.dtype == np.float16]
+        # Folding a norm into a weight may make it tiny. Quantized weights' scales are small as a rule.
+        if self._precision.weight_bits is None:
+            _warn_of_tiny(halves, self._precision)
+        allows_infinity = self._has_infinity and not self._may_overflow
+        if not allows_infinity and not all(np.isfinite(array).all() for array in halves):
+            raise _refusal(self._precision)
 
 
-def check_prepared(prepared: Sequence[np.ndarray], precision: Precision, allows_infinity: bool) -> None:
-    """Check the prepared weights for overflow."""
-    halves = [array for array in prepared if array.dtype == np.float16]
-    # Folding a norm into a weight may make it tiny. Quantized weights' scales are small as a rule.
-    if precision.weight_bits is None:
-        _warn_of_tiny(halves, precision)
-    if not allows_infinity and not all(np.isfinite(array).all() for array in halves):
-        raise _refusal(precision)
-
-
-def _warn_of_tiny(arrays: Sequence[np.ndarray], precision: Precision) -> None:
+def _warn_of_tiny(arrays: Sequence[np.ndarray], precision: Precision) -> bool:
+    """Warn of the first tiny weight, and say whether there is one."""
     for array in arrays:
         is_layer = array.dtype.kind == "f" and sum(size > 1 for size in array.shape) > 1
         # The first element clears nearly every weight, which saves scanning it.
@@ -64,7 +79,8 @@ def _warn_of_tiny(arrays: Sequence[np.ndarray], precision: Precision) -> None:
                     "digits, or none. Use 'fp32', or scale the weight up.",
                     stacklevel=2,
                 )
-                return
+                return True
+    return False
 
 
 def _largest_finite(array: np.ndarray) -> float:
