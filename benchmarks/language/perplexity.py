@@ -16,8 +16,8 @@ import transformers
 from benchmarks import command
 from benchmarks.language import CHECKPOINT
 from targets import vulkan
-from targets.vulkan.api.language.checkpoint import Checkpoint
 from targets.vulkan.api.language.decoder import Decoder
+from targets.vulkan.api.language.sources import open_checkpoint
 from targets.vulkan.plan.request import Precision
 
 # Chapters of the Python Language Reference, which every Python carries.
@@ -59,9 +59,9 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=10 * _WINDOW)
     parser.add_argument("--precisions", nargs="*", type=Precision, default=list(Precision))
     arguments = parser.parse_args()
-    checkpoint = Checkpoint(arguments.checkpoint)
+    checkpoint = open_checkpoint(arguments.checkpoint)
     text = arguments.text.read_text() if arguments.text else "\n".join(topics[name] for name in _CHAPTERS)
-    tokens = checkpoint.encode(text, chat=False)[: arguments.tokens]
+    tokens = checkpoint.tokenizer.encode(text, chat=False)[: arguments.tokens]
     if len(tokens) < max(arguments.tokens, _WINDOW):
         parser.error(
             f"the text has {len(tokens)} tokens; give a longer one, or --tokens of at least {_WINDOW}"
@@ -69,7 +69,7 @@ def main() -> None:
     device = vulkan.devices()[0]
     print(f"{len(tokens)} tokens; Python {platform.python_version()}; {device.name}, {device.driver}")
 
-    model = transformers.AutoModelForCausalLM.from_pretrained(checkpoint.folder, dtype=torch.float32)
+    model = transformers.AutoModelForCausalLM.from_pretrained(checkpoint.path, dtype=torch.float32)
     exact = perplexity(partial(_in_pytorch, model), tokens)
 
     def report(name: str, value: float) -> None:
@@ -81,7 +81,7 @@ def main() -> None:
             layer.weight.data = _plainly_rounded(layer.weight.data)
     report("PyTorch, 4 bits but for embeddings and head", perplexity(partial(_in_pytorch, model), tokens))
     for precision in arguments.precisions:
-        decoder = Decoder(checkpoint, _WINDOW, precision, 0, every_logit=True)
+        decoder = Decoder.of(checkpoint, _WINDOW, precision, every_logit=True)
         report(f"relax-vulkan, {precision.value}", perplexity(partial(_on_vulkan, decoder), tokens))
 
 

@@ -12,8 +12,8 @@ from benchmarks import command
 from benchmarks.language import CHECKPOINT, llama_cpp
 from benchmarks.language.llama_cpp import Rates
 from targets import vulkan
-from targets.vulkan.api.language.checkpoint import Checkpoint
 from targets.vulkan.api.language.decoder import Decoder
+from targets.vulkan.api.language.sources import open_checkpoint
 from targets.vulkan.plan.request import Precision
 from targets.vulkan.support.measure import seconds_of
 from targets.vulkan.tools.cli.display import print_table, progress
@@ -52,11 +52,15 @@ def main() -> None:
         parser.error(
             "llama-bench is not on PATH; install conda-forge's llama.cpp, which has the Vulkan back end"
         )
-    checkpoint, lengths, rows = Checkpoint(arguments.checkpoint), (arguments.prompt, arguments.answer), []
+    checkpoint, lengths, rows = (
+        open_checkpoint(arguments.checkpoint),
+        (arguments.prompt, arguments.answer),
+        [],
+    )
     with progress() as stage, tempfile.TemporaryDirectory() as folder:
         for precision in arguments.precisions:
             stage(f"Preparing {precision.value}")
-            decoder, path = Decoder(checkpoint, 512, precision, 0), Path(folder, "model.gguf")
+            decoder, path = Decoder.of(checkpoint, 512, precision), Path(folder, "model.gguf")
             llama_cpp.write_gguf(checkpoint, precision, path)
             stage(f"Timing {precision.value}")
             ours: list[Rates] = []

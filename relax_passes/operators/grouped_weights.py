@@ -1,5 +1,6 @@
 """Weights as small unsigned codes, with a scale and an offset for each group of neighbours along one axis."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import Any
@@ -8,12 +9,11 @@ from tvm import relax, te, tirx
 from tvm.ir import Call, Expr
 
 from relax_passes.ir.exprs import op_name, shape_of
-from relax_passes.ir.multi_dispatch import multi_dispatch_call
-from relax_passes.ir.sizes import ceil_div
-from relax_passes.ir.statements import Buffer, assign, for_each, let, repeat, variable, when
+from relax_passes.operators.gguf import LINEAR_FORMATS, block_in_row
 
 _ATTRIBUTE = "relax_passes.grouping"
-_REFINEMENTS = 3
+# A function's attribute, which names the parameters that lose too much at fewer than 8 bits.
+SENSITIVE_WEIGHTS = "relax_passes.sensitive_weights"
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,23 @@ class Grouping:
 
     `codes` is uint8 and has the weight's shape. `affine` has an entry for each group along `axis`, and a last
     axis for the scale and the offset. A divisor keeps float16 scales clear of the subnormal numbers.
+
+    Under a `block_format` of GGUF, one tensor of blocks stands for both, and codes count as `bits` wide.
     """
 
     axis: int
     bits: int
     size: int
     divisor: int = 1
+    block_format: str = ""
+
+    @classmethod
+    def from_attribute(cls, text: str) -> "Grouping":
+        return cls(*json.loads(text))
+
+    @property
+    def attribute(self) -> str:
+        return json.dumps(astuple(self))
 
     @property
     def full_scale(self) -> float:
@@ -51,76 +62,34 @@ def dequantize_groups(builder: relax.BlockBuilder, codes: Expr, affine: Expr, gr
 
         return te.compute(codes.shape, element, name="dequantize")
 
-    return builder.call_te(dequantize, codes, affine, primfunc_attrs={_ATTRIBUTE: list(astuple(grouping))})
+    return builder.call_te(dequantize, codes, affine, primfunc_attrs={_ATTRIBUTE: grouping.attribute})
+
+
+def dequantize_blocks(builder: relax.BlockBuilder, rows: Expr, block_format: str) -> Call:
+    """The float32 weight whose rows are stored as GGUF's blocks. It too has a `grouping_of`."""
+    layout = LINEAR_FORMATS[block_format]
+    *leading, row_bytes = shape_of(rows.ty) or []
+    grouping = Grouping(len(leading), 4 if sum(layout.planes) <= 4 else 8, layout.group_size, 1, block_format)
+
+    def dequantize(rows: te.Tensor) -> te.Tensor:
+        return te.compute(
+            [*leading, row_bytes // layout.bytes * layout.elements],
+            lambda *at: layout.decode(block_in_row(rows, layout, at), at[-1] % layout.elements),
+            name="dequantize",
+        )
+
+    return builder.call_te(dequantize, rows, primfunc_attrs={_ATTRIBUTE: grouping.attribute})
+
+
+def dequantize(builder: relax.BlockBuilder, parts: Sequence[Expr], grouping: Grouping) -> Call:
+    """The float32 weight, from the tensors that either kind of grouping takes."""
+    if grouping.block_format:
+        return dequantize_blocks(builder, parts[0], grouping.block_format)
+    return dequantize_groups(builder, parts[0], parts[1], grouping)
 
 
 def grouping_of(builder: relax.BlockBuilder, value: Expr) -> Grouping | None:
     if op_name(value) != "call_tir":
         return None
-    fields = builder.get()[value.args[0]].attrs.get(_ATTRIBUTE)
-    return None if fields is None else Grouping(*map(int, fields))
-
-
-def fit_groups(builder: relax.BlockBuilder, weight: Expr, grouping: Grouping) -> Call:
-    """The `affine` of a weight, in float16: each group's range, and then least squares on its codes."""
-    shape = shape_of(weight.ty) or []
-    axis = grouping.axis
-    top = (1 << grouping.bits) - 1
-    groups = [ceil_div(n, grouping.size) if i == axis else n for i, n in enumerate(shape)]
-
-    def fit(source: Buffer, affine: Buffer) -> None:
-        with for_each(groups) as at:
-            first = at[axis] * grouping.size
-            count = let(tirx.min(shape[axis] - first, grouping.size))
-
-            def element(i: Any) -> Any:
-                return source[(*at[:axis], first + i, *at[axis + 1 :])].astype("float32")
-
-            offset, maximum = variable(element(0)), variable(element(0))
-            with repeat(count) as i:
-                assign(offset, [0], tirx.min(offset[0], element(i)))
-                assign(maximum, [0], tirx.max(maximum[0], element(i)))
-            step = variable((maximum[0] - offset[0]) / top)
-            with repeat(_REFINEMENTS):
-                _refine(element, count, step, offset, top)
-            assign(affine, [*at, 0], (step[0] * grouping.divisor).astype("float16"))
-            assign(affine, [*at, 1], offset[0].astype("float16"))
-
-    return multi_dispatch_call(
-        builder, "fit_groups", fit, [weight], [relax.TensorType([*groups, 2], "float16")]
-    )
-
-
-def encode_groups(builder: relax.BlockBuilder, weight: Expr, affine: Expr, grouping: Grouping) -> Call:
-    """The `codes` of a weight."""
-
-    def encode(weight: te.Tensor, affine: te.Tensor) -> te.Tensor:
-        def element(*at: Any) -> Any:
-            scale, offset = (affine(*grouping.group_of(at), i).astype("float32") for i in range(2))
-            code = _nearest(
-                weight(*at).astype("float32"), scale / grouping.divisor, offset, (1 << grouping.bits) - 1
-            )
-            return code.astype("uint8")
-
-        return te.compute(weight.shape, element, name="encode")
-
-    return builder.call_te(encode, weight, affine)
-
-
-def _nearest(value: Any, step: Any, offset: Any, top: int) -> Any:
-    position = tirx.Select(step > 0, (value - offset) / step, tirx.const(0, "float32"))
-    return (tirx.min(tirx.max(position, 0.0), float(top)) + 0.5).astype("int32")
-
-
-def _refine(element: Any, count: Any, step: Buffer, offset: Buffer, top: int) -> None:
-    """Moves the step and the offset to the best line through the present codes."""
-    codes, squares, values, products = sums = [variable(tirx.const(0, "float32")) for _ in range(4)]
-    with repeat(count) as i:
-        code = let(_nearest(element(i), step[0], offset[0], top).astype("float32"))
-        for total, term in zip(sums, (code, code * code, element(i), code * element(i)), strict=True):
-            assign(total, [0], total[0] + term)
-    n = count.astype("float32")
-    spread = let(n * squares[0] - codes[0] * codes[0])
-    with when(spread > 0):
-        assign(step, [0], (n * products[0] - codes[0] * values[0]) / spread)
-        assign(offset, [0], (values[0] - step[0] * codes[0]) / n)
+    text = builder.get()[value.args[0]].attrs.get(_ATTRIBUTE)
+    return None if text is None else Grouping.from_attribute(text)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tvm import relax, tirx
 from tvm.ir import Expr
 
-from relax_passes.ir.compute import Scalar, emitted, int64, sizes
+from relax_passes.ir.compute import Scalar, clamped, emitted, int64, sizes
 from relax_passes.ir.multi_dispatch import multi_dispatch_call
 from relax_passes.ir.sizes import ceil_div
 from relax_passes.ir.statements import Buffer, assign, for_each, let, repeat, variable, when
@@ -78,9 +78,9 @@ def append_to_cache(
 
             def store(name: str, place: Sequence[Scalar], pair: Sequence[Scalar]) -> None:
                 for column, value in zip(at, pair, strict=True):
-                    assign(buffers[name], [*place, column], value)
+                    assign(buffers[name], [*place, column], value.astype(str(buffers[name].dtype)))
 
-            slot = int64(buffers["position"][0]) + token
+            slot = clamped(int64(buffers["position"][0]) + token, 0, sizes(cache)[1] - 1)
             with when(head < heads):
                 store("queries", [0, token, head], rotated)
             with when(head >= heads, head < heads + key_heads):

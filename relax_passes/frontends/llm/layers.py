@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import groupby
 
 from tvm import relax
 from tvm.relax import op
 
 from relax_passes.frontends.llm.config import DamagedCheckpoint
+from relax_passes.frontends.llm.weights import Weight
+from relax_passes.ir.compute import converted
 from relax_passes.operators.attention import Attention, attend
+from relax_passes.operators.grouped_weights import dequantize_blocks
 from relax_passes.operators.kv_cache import HeadNorm, append_to_cache
 
 
@@ -29,12 +33,15 @@ class DecoderSizes:
 class Layers:
     builder: relax.BlockBuilder
     sizes: DecoderSizes
-    weights: Mapping[str, relax.Var]
+    weights: Mapping[str, Weight]
+    parameters: Mapping[str, relax.Var]
     tokens: relax.Var
     # The position of the first token, and the length of the whole text that the tokens are a chunk of.
     position: relax.Var
-    length: relax.Var
+    length: relax.Expr
     caches: Sequence[relax.Var]
+    # Readers of one expression, as of a tied table, share one copy on the device.
+    _decoded: dict[tuple[str, ...], relax.Expr] = field(default_factory=dict)
 
     def emit(self, value: relax.Expr) -> relax.Var:
         return self.builder.emit(value)
@@ -42,7 +49,20 @@ class Layers:
     def has(self, name: str) -> bool:
         return name in self.weights
 
-    def weight(self, name: str) -> relax.Expr:
+    def weight(self, *names: str, axis: int = 0) -> relax.Expr:
+        """The weights of one encoding, joined, as float32. A back end can still store them as they come."""
+        if names not in self._decoded:
+            block_format = self._stored(names[0]).block_format
+            parts = [self.parameters[name] for name in names]
+            joined = self.emit(op.concat(parts, axis)) if len(parts) > 1 else parts[0]
+            self._decoded[names] = (
+                self.emit(dequantize_blocks(self.builder, joined, block_format))
+                if block_format
+                else converted(self.builder, joined, "float32")
+            )
+        return self._decoded[names]
+
+    def _stored(self, name: str) -> Weight:
         if not self.has(name):
             raise DamagedCheckpoint(
                 f"The checkpoint has no float tensor {name}. Use one that is whole and not quantized."
@@ -53,14 +73,19 @@ class Layers:
         return self.emit(op.take(self.weight(f"{name}.weight"), self.tokens, 0, mode="clip"))
 
     def linear(self, x: relax.Expr, *names: str, bias: bool = False, transposed: bool = True) -> relax.Expr:
-        """Apply the linear layers `names` to `x`, and concatenate their results."""
+        """Apply the linear layers `names` to `x`, and concatenate their results.
 
-        def joined(kind: str, axis: int) -> relax.Expr:
-            parts = [self.weight(f"{name}.{kind}") for name in names]
-            return op.concat(parts, axis) if len(parts) > 1 else parts[0]
-
-        y = op.matmul(x, op.permute_dims(joined("weight", 0)) if transposed else joined("weight", 1))
-        return self.emit(op.add(y, joined("bias", 0)) if bias else y)
+        Neighbours of one encoding make one product.
+        """
+        x, results = self.emit(x), []
+        for _, neighbours in groupby(names, lambda name: self._stored(f"{name}.weight").encoding):
+            group = list(neighbours)
+            matrix = self.weight(*(f"{name}.weight" for name in group), axis=0 if transposed else 1)
+            y = op.matmul(x, op.permute_dims(matrix) if transposed else matrix)
+            if bias:
+                y = op.add(y, _joined([self.weight(f"{name}.bias") for name in group]))
+            results.append(self.emit(y))
+        return self.emit(_joined(results))
 
     def logits(self, x: relax.Expr, tied_table: str | None) -> relax.Expr:
         """Apply the output layer: a stored one, or else the embedding table that it is tied to."""
@@ -88,7 +113,13 @@ class Layers:
         if (width := (sizes.heads + 2 * sizes.key_heads) * sizes.head_width) != int(qkv.ty.shape[1]):
             raise ValueError(f"its heads take {width} columns, and layer {layer} has {int(qkv.ty.shape[1])}")
         cache, queries = append_to_cache(self.builder, qkv, self.position, self.caches[layer], rotary, norm)
-        keys, values = (op.strided_slice(cache, [0], [i], [i + 1]) for i in range(2))
+        keys, values = (
+            converted(self.builder, op.strided_slice(cache, [0], [i], [i + 1]), "float32") for i in range(2)
+        )
         attention = Attention(scale, before=window - 1 if window else None, after=0, origin="cache")
         attended = attend(self.builder, attention, queries, keys, values, self.position)
         return self.emit(op.reshape(attended, [count, sizes.heads * sizes.head_width]))
+
+
+def _joined(parts: Sequence[relax.Expr]) -> relax.Expr:
+    return op.concat(parts, -1) if len(parts) > 1 else parts[0]

@@ -41,7 +41,7 @@ def rope_parameters(config: Config) -> dict[str, Any]:
 
 
 def scaled_rotary(rope: Config, head_width: int) -> Rotary:
-    kinds = {"default": _unscaled, "linear": _linear, "llama3": _llama3, "yarn": _yarn}
+    kinds = {"default": _unscaled, "linear": _linear, "llama3": _llama3, "yarn": _yarn, "by_pair": _by_pair}
     return choose(kinds, rope["rope_type"], "rotary scaling")(rope, _frequencies(rope, head_width))
 
 
@@ -77,6 +77,11 @@ def _unscaled(rope: Config, frequencies: np.ndarray) -> Rotary:
 
 def _linear(rope: Config, frequencies: np.ndarray) -> Rotary:
     return Rotary(frequencies / rope["factor"])
+
+
+def _by_pair(rope: Config, frequencies: np.ndarray) -> Rotary:
+    """GGUF's form of Llama 3's scaling, in which each pair's factor is stored."""
+    return Rotary(frequencies / np.array(rope["factors"], float))
 
 
 def _llama3(rope: Config, frequencies: np.ndarray) -> Rotary:

@@ -146,7 +146,8 @@ class CompiledModel(Model):
             refuse_if_forked()
         with self._lock:
             file = self._loose.file_to_save(self._read_blob) if self._loose else self._file
-            write_model(path, file.entries(self._read_blob if file is self._file else None))
+            entries = file.entries(self._read_blob if file is self._file else None)
+            write_model(path, entries, file.attachments())
 
     def reset(self) -> None:
         refuse_if_forked()

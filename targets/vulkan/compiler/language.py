@@ -1,22 +1,29 @@
-"""Compiles a language checkpoint into two plans, prefill and decode, which share their weights."""
+"""Compiles a language checkpoint into entry points that share their weights and their KV cache."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from relax_passes.errors import Error
 from relax_passes.frontends.llm.architectures import architecture_of
 from relax_passes.frontends.llm.config import DamagedCheckpoint
 from relax_passes.frontends.llm.module import decoder_module
+from relax_passes.frontends.llm.sensitivity import sensitive_weights
+from relax_passes.frontends.llm.weights import Weight
 from targets.vulkan.compiler.driver import compile_functions
+from targets.vulkan.compiler.planning.scope import byte_size
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.errors import ModelError, UnsupportedError
 from targets.vulkan.plan.request import Precision
-from targets.vulkan.plan.steps import Compiled
+from targets.vulkan.plan.steps import Compiled, Copy, Plan, State
 
 if TYPE_CHECKING:
     from targets.vulkan.api.language.checkpoint import Checkpoint
+
+# The state that holds the likeliest next token and its position, by the names of decode's inputs.
+_CURSOR = ("token", "position")
 
 
 def compile_decoder(
@@ -27,26 +34,44 @@ def compile_decoder(
     every_logit: bool,
     progress: Callable[[str], None],
 ) -> dict[str, Compiled]:
-    """Compile prefill (any number of tokens) and decode (one).
+    """Compile `prefill`, `decode` and `advance`, which docs/language.md describes.
 
-    Each takes tokens, the position of the first, and the length of the whole text. They share the KV cache as
-    state. They give the logits after their last token or, with `every_logit`, after each.
+    With `every_logit`, prefill gives the logits after each of its tokens.
     """
     try:
         architecture = architecture_of(checkpoint.config)
-        progress("Reading the weights")
-        weights = checkpoint.read_weights()
+        progress("Reading the checkpoint")
+        weights = {name: Weight(*stored) for name, stored in checkpoint.weights().items()}
         architecture.arrange(weights, capacity)
-        shapes = {name: weight.shape for name, weight in weights.items()}
-        mod = decoder_module(architecture, capacity, shapes, every_logit)
+        cache_dtype = "float16" if precision.multiplies_halves else "float32"
+        sensitive = sensitive_weights(architecture, weights) if precision.weight_bits == 4 else []
+        mod = decoder_module(architecture, capacity, weights, cache_dtype, every_logit, sensitive)
     except DamagedCheckpoint as error:
         raise ModelError(str(error)) from error
     except Error as error:
         raise UnsupportedError(str(error)) from error
-    inputs = ["tokens", "position", "length", *(f"cache{i}" for i in range(architecture.sizes.layers))]
-    names = dict.fromkeys(("prefill", "decode"), (inputs, ["logits"]))
-    compiled = compile_functions(mod, list(weights.values()), names, device, progress, precision=precision)
-    return {
-        name: (plan.with_inputs_as_state(inputs[3:]), prepared)
-        for name, (plan, prepared) in zip(names, compiled, strict=True)
+    caches = [f"cache{i}" for i in range(architecture.sizes.layers)]
+    outputs = ["logits", "next_token", "next_position"]
+    signatures = {
+        "prefill": (["tokens", "position", "length", *caches], outputs),
+        "decode": ([*_CURSOR, *caches], outputs),
     }
+    (prefill, prefill_weights), (decode, decode_weights) = compile_functions(
+        mod, list(weights.values()), signatures, device, progress, precision=precision, consume=True
+    )
+    advance = _setting_cursor(decode.with_inputs_as_state([*_CURSOR, *caches]))
+    return {
+        "prefill": (_setting_cursor(prefill.with_inputs_as_state(caches)), prefill_weights),
+        "decode": (_setting_cursor(decode.with_inputs_as_state(caches)), decode_weights),
+        "advance": (replace(advance, outputs=advance.outputs[1:]), decode_weights),
+    }
+
+
+def _setting_cursor(plan: Plan) -> Plan:
+    """The plan that ends by keeping the next token and its position as state."""
+    state = {each.name: each for each in plan.state}
+    copies = []
+    for name, output in zip(_CURSOR, plan.outputs[1:], strict=True):
+        kept = state.setdefault(name, State(name, output.dtype, (1,), f"{name}#state"))
+        copies.append(Copy(str(output.buffer), kept.buffer, byte_size(output.shape, output.dtype)))
+    return replace(plan, outputs=plan.outputs[:2], steps=(*plan.steps, *copies), state=tuple(state.values()))

@@ -28,26 +28,30 @@ _STEPS = {step.kind: step for step in get_args(Step)}
 Entries = Mapping[str, tuple[Plan, Mapping[str, Any]]]
 
 
-def write_model(path: str | os.PathLike[str], entries: Entries) -> None:
+def write_model(
+    path: str | os.PathLike[str], entries: Entries, attachments: Mapping[str, bytes] | None = None
+) -> None:
     with replacing(path) as file:
-        file.writelines(encode_model(entries))
+        file.writelines(encode_model(entries, attachments))
 
 
-def encode_model(entries: Entries) -> Iterator[bytes | memoryview]:
+def encode_model(
+    entries: Entries, attachments: Mapping[str, bytes] | None = None
+) -> Iterator[bytes | memoryview]:
     """The file, piece by piece. A weight is stored once however many entry points have that object."""
     blobs = _Blobs()
     records = [
         vars(plan)
         | {
             "name": name,
-            "kernels": [k.interface() | {"spirv": blobs.add_code(k.spirv)} for k in plan.kernels],
+            "kernels": [k.interface() | {"spirv": blobs.add_bytes(k.spirv)} for k in plan.kernels],
             "weights": [blobs.add_weight(weight) | {"buffer": buffer} for buffer, weight in weights.items()],
         }
         for name, (plan, weights) in entries.items()
     ]
-    text = json.dumps(
-        {"entries": records, "blobs": blobs.table}, separators=(",", ":"), default=vars
-    ).encode()
+    attached = [{"name": name, "blob": blobs.add_bytes(data)} for name, data in (attachments or {}).items()]
+    record = {"entries": records, "attachments": attached, "blobs": blobs.table}
+    text = json.dumps(record, separators=(",", ":"), default=vars).encode()
     text += b" " * _padding(_HEADER.size + len(text))
     data_bytes = sum(blob["size"] + _padding(blob["size"]) for blob in blobs.table)
     yield _HEADER.pack(MAGIC, VERSION, zlib.crc32(text), len(text), data_bytes)
@@ -58,18 +62,18 @@ def encode_model(entries: Entries) -> Iterator[bytes | memoryview]:
 
 
 class _Blobs:
-    """The distinct weights and kernels of a file. It holds what it is given, and no array made from that."""
+    """The distinct blobs of a file. It holds what it is given, and no array made from that."""
 
     def __init__(self) -> None:
         self.contents: list[Any] = []
         self.table: list[dict[str, int]] = []
-        self._code: dict[bytes, int] = {}
+        self._bytes: dict[bytes, int] = {}
         self._weights: dict[int, dict[str, Any]] = {}
 
-    def add_code(self, spirv: bytes) -> int:
-        if spirv not in self._code:
-            self._code[spirv] = self._add(spirv, bytes_of(spirv))
-        return self._code[spirv]
+    def add_bytes(self, data: bytes) -> int:
+        if data not in self._bytes:
+            self._bytes[data] = self._add(data, bytes_of(data))
+        return self._bytes[data]
 
     def add_weight(self, weight: Any) -> dict[str, Any]:
         if id(weight) not in self._weights:

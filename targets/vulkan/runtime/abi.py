@@ -13,7 +13,7 @@ ERRORS: dict[int, type[Error]] = {
     **dict.fromkeys((5, 6, 7), DeviceError),
     8: InternalError,
 }
-TIMED, PACED = 1, 2
+TIMED, PACED, QUEUED = 1, 2, 4
 
 
 class Array(Structure):
@@ -67,6 +67,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "tensor_read": (_STATUS, _POINTER, _POINTER, _SIZE),
     "tensor_free": (None, _POINTER),
     "model_open": (_STATUS, _TEXT, _POINTER),
+    "model_read_attachment": (_STATUS, _POINTER, _TEXT, _POINTER, _POINTER),
     "model_free": (None, _POINTER),
     "session_create": (_STATUS, _POINTER, _POINTER, _TEXT, _POINTER),
     "session_free": (None, _POINTER),

@@ -98,6 +98,10 @@ class ModelFile:
             return [Signature(plan.inputs, plan.outputs) for plan in self.plans]
         return [Signature(decode_ports(r["inputs"]), decode_ports(r["outputs"])) for r in self._records()]
 
+    @cached_property
+    def attachment_names(self) -> list[str]:
+        return [attachment["name"] for attachment in self._text().get("attachments", ())]
+
     def entries(self, read: BlobReader | None = None) -> Mapping[str, tuple[Plan, Mapping[str, Any]]]:
         """The plans and weights by name. A stored weight is read, by `read`, when NumPy asks for it."""
         if self._in_memory:
@@ -120,6 +124,16 @@ class ModelFile:
         plan, weights = next(iter(self.entries(read).values()))
         return plan, {name: np.asarray(weight) for name, weight in weights.items()}
 
+    def attachments(self) -> dict[str, bytes]:
+        return {name: self._attachment(name) for name in self.attachment_names}
+
+    def _attachment(self, name: str) -> bytes:
+        size = ctypes.c_size_t()
+        native.call("model_read_attachment", self.handle, name.encode(), None, ctypes.byref(size))
+        data = ctypes.create_string_buffer(size.value)
+        native.call("model_read_attachment", self.handle, name.encode(), data, ctypes.byref(size))
+        return data.raw
+
     def read_blob(self, blob: int, address: int) -> None:
         native.call("internal_model_read", self.handle, blob, address)
 
@@ -135,7 +149,10 @@ class ModelFile:
         return [Launch(*row) for row in native.query("trace", subject, device=device.to_json())]
 
     def _records(self) -> list[dict[str, Any]]:
-        return entry_records(json.loads(_copied(native.functions()["internal_model_text"](self.handle))))
+        return entry_records(self._text())
+
+    def _text(self) -> dict[str, Any]:
+        return json.loads(_copied(native.functions()["internal_model_text"](self.handle)))
 
 
 def checked_inputs(ports: Sequence[Port], given: Mapping[str, Any]) -> list[Any]:

@@ -54,7 +54,8 @@ class Session:
         ]
         self._outputs = ctypes.POINTER(abi.Array)()
         self._outputs_address = ctypes.addressof(self._outputs)
-        self._was_interrupted = False
+        # The calls under way. Unless they are queued, an interrupt has left one.
+        self._under_way = 0
 
     def run(
         self,
@@ -67,17 +68,28 @@ class Session:
 
         An output that `into` names is computed in that tensor. The others come back as arrays.
         """
-        if self._was_interrupted:
-            self._finish_interrupted_run()
+        if self._under_way:
+            self._finish_earlier_calls()
         call = self._calls[entry]
         _alive = call.fill(inputs, into, abi.PACED | timed * abi.TIMED)
-        self._was_interrupted = True
+        self._under_way = 1
         native.call("submit", self._handle, call.address)
         self._wait()
         return [
             (name, into[name] if into and name in into else _copied(self._outputs[i], dtype))
             for i, (name, dtype) in enumerate(self._results[entry])
         ]
+
+    def queue(self, entry: int) -> None:
+        """Start an entry point that has no inputs. One such call may already be under way."""
+        self._calls[entry].fill((), flags=abi.QUEUED)
+        self._under_way += 1
+        native.call("submit", self._handle, self._calls[entry].address)
+
+    def take_queued(self, entry: int) -> list[np.ndarray]:
+        """Wait for the earliest queued call, and give its outputs."""
+        self._wait()
+        return [_copied(self._outputs[i], dtype) for i, (_, dtype) in enumerate(self._results[entry])]
 
     def prepare(self, inputs: Sequence[np.ndarray | Tensor], entry: int = 0) -> None:
         """Record the commands for such inputs, and run nothing."""
@@ -105,12 +117,13 @@ class Session:
     def _wait(self) -> None:
         while native.call("wait", self._handle, _WAIT_NANOSECONDS, self._outputs_address) == abi.NOT_READY:
             pass
-        self._was_interrupted = False
+        self._under_way -= 1
 
-    def _finish_interrupted_run(self) -> None:
+    def _finish_earlier_calls(self) -> None:
         # Nothing may be under way, and what was wrong with an earlier call's inputs is not this call's fault.
         with suppress(InputError):
-            self._wait()
+            while self._under_way:
+                self._wait()
 
 
 def _copied(output: abi.Array, dtype: np.dtype) -> np.ndarray:

@@ -29,10 +29,6 @@ def architecture_of(config: Config) -> Architecture:
     try:
         return kind({**kind.defaults, **config})
     except KeyError as error:
-        raise DamagedCheckpoint(
-            f"The checkpoint's config.json lacks {error}. Save the model again."
-        ) from error
+        raise DamagedCheckpoint(f"The checkpoint's config lacks {error}. Save the model again.") from error
     except (ArithmeticError, AttributeError, TypeError, ValueError) as error:
-        raise DamagedCheckpoint(
-            f"The checkpoint's config.json is damaged: {error}. Save it again."
-        ) from error
+        raise DamagedCheckpoint(f"The checkpoint's config is damaged: {error}. Save it again.") from error

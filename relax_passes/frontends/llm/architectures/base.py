@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
-import numpy as np
 from tvm import relax
 
 from relax_passes.frontends.llm.config import Config
 from relax_passes.frontends.llm.layers import DecoderSizes, Layers
+from relax_passes.frontends.llm.weights import Weight
+
+
+class LayerNames(NamedTuple):
+    """How the names of a layer's weights start, and those of its matrices. A tuple makes one product."""
+
+    prefix: str
+    qkv: tuple[str, ...]
+    mlp_input: tuple[str, ...]
+    mlp_output: str
 
 
 class Architecture(ABC):
@@ -29,11 +38,14 @@ class Architecture(ABC):
     def head(self, layers: Layers, x: relax.Expr) -> relax.Expr:
         """The logits of hidden states."""
 
-    def arrange(self, weights: dict[str, np.ndarray], capacity: int) -> None:
+    @abstractmethod
+    def layer_names(self, i: int) -> LayerNames: ...
+
+    def arrange(self, weights: dict[str, Weight], capacity: int) -> None:
         """Change a checkpoint's weights, in place, into those that `body` and `head` read."""
         # Tied weights are kept once. As in transformers, a stored output layer that differs is not tied.
         head = weights.get("lm_head.weight")
         if self.tied_table and head is not None:
             table = weights.setdefault(f"{self.tied_table}.weight", head)
-            if np.array_equal(table, head):
+            if table is head or table.equals(head):
                 del weights["lm_head.weight"]

@@ -6,7 +6,6 @@ import math
 from functools import partial
 from typing import ClassVar
 
-import numpy as np
 from tvm import relax
 from tvm.relax import op
 
@@ -56,10 +55,9 @@ class Gemma3(Llama):
             rotaries[name] = super().read_rotaries(own)["rotary"]
         return rotaries
 
-    def arrange(self, weights: dict[str, np.ndarray], capacity: int) -> None:
-        super().arrange(weights, capacity)
+    def norm_scale(self, layers: Layers, name: str) -> relax.Expr:
         # A norm stores how far its scale is from 1.
-        weights |= {name: 1 + offset for name, offset in weights.items() if name.endswith("norm.weight")}
+        return op.add(super().norm_scale(layers, name), relax.const(1, "float32"))
 
     def body(self, layers: Layers) -> relax.Expr:
         x = layers.emit(

@@ -8,7 +8,7 @@ from typing import ClassVar
 from tvm import relax
 from tvm.relax import op
 
-from relax_passes.frontends.llm.architectures.base import Architecture
+from relax_passes.frontends.llm.architectures.base import Architecture, LayerNames
 from relax_passes.frontends.llm.config import (
     Config,
     activation,
@@ -40,6 +40,10 @@ class GPT2(Architecture):
 
     def head(self, layers: Layers, x: relax.Expr) -> relax.Expr:
         return layers.logits(self.norm(layers, x, "ln_f"), self.tied_table)
+
+    def layer_names(self, i: int) -> LayerNames:
+        qkv, up, down = (f"h.{i}.{name}.weight" for name in ("attn.c_attn", "mlp.c_fc", "mlp.c_proj"))
+        return LayerNames(f"h.{i}.", (qkv,), (up,), down)
 
     def norm(self, layers: Layers, x: relax.Expr, name: str) -> relax.Expr:
         scale, shift = layers.weight(f"{name}.weight"), layers.weight(f"{name}.bias")

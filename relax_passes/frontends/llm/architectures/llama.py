@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-import numpy as np
 from tvm import relax
 from tvm.relax import op
 
-from relax_passes.frontends.llm.architectures.base import Architecture
+from relax_passes.frontends.llm.architectures.base import Architecture, LayerNames
 from relax_passes.frontends.llm.config import (
     Config,
     activation,
@@ -16,6 +15,7 @@ from relax_passes.frontends.llm.config import (
 )
 from relax_passes.frontends.llm.layers import DecoderSizes, Layers
 from relax_passes.frontends.llm.rotary import Rotary, rope_parameters, scaled_rotary
+from relax_passes.frontends.llm.weights import Weight
 from relax_passes.operators.kv_cache import HeadNorm
 
 
@@ -49,9 +49,9 @@ class Llama(Architecture):
         require_neutral(rope, partial_rotary_factor=1)
         return {"rotary": scaled_rotary(rope, self.sizes.head_width)}
 
-    def arrange(self, weights: dict[str, np.ndarray], capacity: int) -> None:
+    def arrange(self, weights: dict[str, Weight], capacity: int) -> None:
         super().arrange(weights, capacity)
-        weights |= {name: rotary.table(capacity) for name, rotary in self.rotaries.items()}
+        weights |= {name: Weight.of(rotary.table(capacity)) for name, rotary in self.rotaries.items()}
 
     def body(self, layers: Layers) -> relax.Expr:
         x, rotary = layers.embed("embed_tokens"), self.rotary_rows(layers)
@@ -65,18 +65,26 @@ class Llama(Architecture):
     def head(self, layers: Layers, x: relax.Expr) -> relax.Expr:
         return layers.logits(self.norm(layers, x, "norm"), self.tied_table)
 
+    def layer_names(self, i: int) -> LayerNames:
+        qkv = tuple(f"layers.{i}.self_attn.{part}.weight" for part in self.qkv_layers)
+        gate_up = tuple(f"layers.{i}.mlp.{part}.weight" for part in self.gate_up_layers)
+        return LayerNames(f"layers.{i}.", qkv, gate_up, f"layers.{i}.mlp.down_proj.weight")
+
     def rotary_rows(self, layers: Layers) -> relax.Expr:
         return layers.at_positions("rotary")
 
     def norm(self, layers: Layers, x: relax.Expr, name: str) -> relax.Expr:
-        return op.nn.rms_norm(x, layers.weight(f"{name}.weight"), -1, self.epsilon)
+        return op.nn.rms_norm(x, self.norm_scale(layers, name), -1, self.epsilon)
+
+    def norm_scale(self, layers: Layers, name: str) -> relax.Expr:
+        return layers.weight(f"{name}.weight")
 
     def attention(self, layers: Layers, i: int, x: relax.Expr, rotary: relax.Expr) -> relax.Expr:
         name = f"layers.{i}.self_attn"
         qkv = layers.linear(x, *(f"{name}.{part}" for part in self.qkv_layers), bias=self.qkv_bias)
         norm = None
         if self.has_qk_norm:
-            scales = op.concat([layers.weight(f"{name}.{part}_norm.weight") for part in "qk"])
+            scales = op.concat([self.norm_scale(layers, f"{name}.{part}_norm") for part in "qk"])
             norm = HeadNorm(op.reshape(scales, [2, self.sizes.head_width]), self.epsilon)
         attended = layers.attend(i, qkv, rotary, norm, self.windows[i], self.score_scale)
         return layers.linear(attended, f"{name}.o_proj", bias=self.output_bias)

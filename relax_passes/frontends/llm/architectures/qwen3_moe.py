@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-import numpy as np
 from tvm import relax
 from tvm.relax import op
 
@@ -14,6 +13,7 @@ from relax_passes.frontends.llm.config import (
     DamagedCheckpoint,
 )
 from relax_passes.frontends.llm.layers import Layers
+from relax_passes.frontends.llm.weights import Weight, stacked
 from relax_passes.operators.grouped_matmul import routed_matmul
 from relax_passes.operators.sorting import top_k
 
@@ -39,21 +39,21 @@ class Qwen3Moe(Llama):
         step, dense = config["decoder_sparse_step"], config.get("mlp_only_layers") or []
         self.sparse_layers = [i for i in range(self.sizes.layers) if i not in dense and (i + 1) % step == 0]
 
-    def arrange(self, weights: dict[str, np.ndarray], capacity: int) -> None:
+    def arrange(self, weights: dict[str, Weight], capacity: int) -> None:
         """Also stack the experts of each layer, unless they are stored so."""
         super().arrange(weights, capacity)
         for i in self.sparse_layers:
             name = f"layers.{i}.mlp.experts"
-            for stacked, parts in {"gate_up_proj": self.gate_up_layers, "down_proj": ["down_proj"]}.items():
-                if f"{name}.{stacked}" in weights:
+            for stack, parts in {"gate_up_proj": self.gate_up_layers, "down_proj": ["down_proj"]}.items():
+                if f"{name}.{stack}" in weights:
                     continue
                 keys = [f"{name}.{expert}.{part}.weight" for expert in range(self.experts) for part in parts]
-                if not weights.keys() >= set(keys) or len({weights[key].shape for key in keys}) > 1:
+                matrices = [weights.pop(key) for key in keys if key in weights]
+                if len(matrices) < len(keys) or len({(m.shape, m.encoding) for m in matrices}) > 1:
                     raise DamagedCheckpoint(
                         f"Layer {i} does not have {self.experts} experts of one size. Save the model again."
                     )
-                joined = np.stack([weights.pop(key) for key in keys])
-                weights[f"{name}.{stacked}"] = joined.reshape(self.experts, -1, joined.shape[-1])
+                weights[f"{name}.{stack}"] = stacked(matrices, self.experts)
 
     def mlp(self, layers: Layers, i: int, x: relax.Expr) -> relax.Expr:
         if i not in self.sparse_layers:

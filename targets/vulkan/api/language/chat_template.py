@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 from pathlib import Path
@@ -15,10 +16,10 @@ from targets.vulkan.errors import InputError, ModelError
 Messages = Sequence[Mapping[str, Any]]
 
 
+@dataclass(frozen=True)
 class ChatTemplate:
-    def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
-        self._source = source
-        self._special_tokens = special_tokens
+    source: str
+    special_tokens: Mapping[str, str]
 
     @classmethod
     def find(cls, folder: Path) -> ChatTemplate | None:
@@ -48,8 +49,8 @@ class ChatTemplate:
         turns = _checked(messages)
         environment = _environment()
         try:
-            return environment.from_string(self._source).render(
-                messages=turns, tools=None, documents=None, add_generation_prompt=True, **self._special_tokens
+            return environment.from_string(self.source).render(
+                messages=turns, tools=None, documents=None, add_generation_prompt=True, **self.special_tokens
             )
         except InputError:
             raise

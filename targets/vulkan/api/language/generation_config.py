@@ -23,7 +23,7 @@ _NEUTRAL_VALUES: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class GenerationConfig:
-    end_tokens: frozenset[int]
+    end_tokens: list[int]
     repetition_penalty: float
     stop_strings: str | list[str]
 
@@ -46,4 +46,4 @@ class GenerationConfig:
         penalty = settings.get("repetition_penalty", 1.0)
         if not isinstance(penalty, int | float) or not penalty > 0:
             raise damaged(path, f"'repetition_penalty' is {penalty!r}")
-        return cls(frozenset(ends), penalty, settings.get("stop_strings", []))
+        return cls(ends, penalty, settings.get("stop_strings", []))

@@ -7,17 +7,21 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from numbers import Integral
+from pathlib import Path
 
-from targets.vulkan import runtime
+from targets.vulkan.api.functions import device_info
 from targets.vulkan.api.language.chat_template import Messages
-from targets.vulkan.api.language.checkpoint import Checkpoint
-from targets.vulkan.api.language.decoder import Decoder
-from targets.vulkan.api.language.generation_config import GenerationConfig
+from targets.vulkan.api.language.decoder import Decoder, compile_checkpoint
 from targets.vulkan.api.language.reading import optional
-from targets.vulkan.api.language.sampling import Sampler
+from targets.vulkan.api.language.sampling import Sampler, overflow
+from targets.vulkan.api.language.saved import Settings
+from targets.vulkan.api.language.sources import open_checkpoint
 from targets.vulkan.api.language.stop_strings import StopStrings
 from targets.vulkan.errors import InputError
+from targets.vulkan.plan.file import is_model_file, write_model
 from targets.vulkan.plan.request import Precision
+from targets.vulkan.runtime.model_file import ModelFile
 
 _USUAL_CAPACITY = 2048
 
@@ -32,8 +36,8 @@ class Generation:
         self.reused_tokens = 0
         # Why it stopped: "end", "stop", "max_tokens" or "capacity". None until then.
         self.stop_reason: str | None = None
-        # The time of the prefill, and then of each decode step.
-        self._seconds: list[float] = []
+        # When each token came. The device works ahead, so the waits alone would overstate its rate.
+        self._times: list[float] = []
         self._pieces = run(self)
 
     def __iter__(self) -> Iterator[str]:
@@ -41,17 +45,18 @@ class Generation:
 
     @property
     def prompt_tokens_per_second(self) -> float | None:
-        return (len(self.prompt_tokens) - self.reused_tokens) / self._seconds[0] if self._seconds else None
+        return (len(self.prompt_tokens) - self.reused_tokens) / self._times[0] if self._times else None
 
     @property
     def tokens_per_second(self) -> float | None:
-        return len(self._seconds[1:]) / sum(self._seconds[1:]) if self._seconds[1:] else None
+        return (len(self._times) - 1) / (self._times[-1] - self._times[0]) if self._times[1:] else None
 
 
 class LanguageModel:
-    """A decoder's checkpoint, from a folder or a hub name. The first `generate` compiles it.
+    """A decoder, from a checkpoint's folder, a GGUF file, a name on the hub, or a file that `save` wrote.
 
-    `capacity` is the most tokens that it reads: the prompt, and all of the answer but its last token.
+    The first `generate` or `save` compiles it. `capacity` is the most tokens that it reads: the prompt, and
+    all of the answer but its last token. `device` is an index or a profile, as in `vulkan.compile`.
     """
 
     def __init__(
@@ -60,20 +65,32 @@ class LanguageModel:
         precision: str = "fp32",
         *,
         capacity: int | None = None,
-        device: int = 0,
+        device: int | str = 0,
     ) -> None:
-        self._precision, self._device = Precision.named(precision), device
-        runtime.find_device(device)
-        self._checkpoint = Checkpoint(source)
-        self._defaults = GenerationConfig.read(self._checkpoint.folder, self._checkpoint.config)
-        positions = self._checkpoint.positions
-        self.capacity = min(positions, _USUAL_CAPACITY) if capacity is None else capacity
-        if not 1 <= self.capacity <= positions:
-            raise InputError(
-                f"The capacity is {capacity}, but this model has {positions} positions. Give 1 to that."
-            )
+        asked, self._info = Precision.named(precision), device_info(device)
+        self._device = 0 if isinstance(device, str) else device
         self._progress: Callable[[str], None] = lambda stage: None
         self._lock = threading.Lock()
+        if not Path(source).is_dir() and is_model_file(Path(source)):
+            self._file = ModelFile.open(source)
+            self._settings = saved = Settings.attached_to(self._file, source)
+            if asked not in (Precision.FP32, saved.precision):
+                raise InputError(
+                    f"{source} was compiled as {saved.precision.value!r}. Leave the precision out, or "
+                    "compile the checkpoint again."
+                )
+            self.capacity = _checked_capacity(capacity, saved.capacity, saved.capacity)
+        else:
+            self._checkpoint = checkpoint = open_checkpoint(source)
+            self.capacity = _checked_capacity(capacity, _USUAL_CAPACITY, checkpoint.positions)
+            self._settings = Settings(
+                asked, self.capacity, checkpoint.short_length, checkpoint.generation, checkpoint.tokenizer
+            )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file, with the tokenizer, that `LanguageModel` opens without the compiler."""
+        with self._lock:
+            write_model(path, self._file.entries(), self._settings.attachments())
 
     def generate(
         self,
@@ -95,10 +112,11 @@ class LanguageModel:
         ends before the first of the `stop` strings. They and `repetition_penalty` default to the
         checkpoint's.
         """
-        penalty = self._defaults.repetition_penalty if repetition_penalty is None else repetition_penalty
+        defaults = self._settings.generation
+        penalty = defaults.repetition_penalty if repetition_penalty is None else repetition_penalty
         sample = Sampler(temperature, top_p, seed, top_k, min_p, penalty)
-        stops = StopStrings(self._defaults.stop_strings if stop is None else stop)
-        tokens = self._checkpoint.encode(prompt, chat)
+        stops = StopStrings(defaults.stop_strings if stop is None else stop)
+        tokens = self._settings.tokenizer.encode(prompt, chat)
         if not tokens or max_tokens < 1:
             raise InputError(
                 f"The prompt has {len(tokens)} tokens, and max_tokens is {max_tokens}. Neither may be 0."
@@ -115,30 +133,51 @@ class LanguageModel:
         )
 
     @cached_property
-    def _decoder(self) -> Decoder:
-        return Decoder(
-            self._checkpoint, self.capacity, self._precision, self._device, progress=self._progress
+    def _file(self) -> ModelFile:
+        precision = self._settings.precision
+        return compile_checkpoint(
+            self._checkpoint, self.capacity, precision, self._info, progress=self._progress
         )
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        file = self._file
+        self._progress("Building pipelines")
+        return Decoder(file, self._settings.short_length, self._device)
+
+    def _next_token(
+        self, decoder: Decoder, sample: Sampler, text: list[int], longest: int
+    ) -> tuple[int, int]:
+        """The token after `text`, and how many of its first tokens were in the KV cache already."""
+        if not sample.is_greedy:
+            with self._lock:
+                logits, reused = decoder.read(text)
+            return sample(logits, text), reused
+        with self._lock:
+            token, reused = decoder.likeliest(text, longest)
+        if token < 0:
+            raise overflow()
+        return token, reused
 
     def _run(
         self, generation: Generation, decoder: Decoder, sample: Sampler, stops: StopStrings, max_tokens: int
     ) -> Iterator[str]:
-        tokenizer = self._checkpoint.tokenizer
+        tokenizer = self._settings.tokenizer.backend
         stream = optional("tokenizers.decoders").DecodeStream(skip_special_tokens=True)
         # Some tokenizers drop the space before the first word that they decode.
         for token in generation.prompt_tokens:
             stream.step(tokenizer, token)
+        start = time.perf_counter()
+        longest = min(len(generation.prompt_tokens) + max_tokens - 1, self.capacity)
         while generation.stop_reason is None:
-            start, tokens = time.perf_counter(), generation.prompt_tokens + generation.tokens
-            with self._lock:
-                logits, reused = decoder.read(tokens)
+            tokens = generation.prompt_tokens + generation.tokens
+            token, reused = self._next_token(decoder, sample, tokens, longest)
             if not generation.tokens:
                 generation.reused_tokens = reused
-            token = sample(logits, tokens)
-            generation._seconds.append(time.perf_counter() - start)
+            generation._times.append(time.perf_counter() - start)
             generation.tokens.append(token)
             piece = ""
-            if token in self._defaults.end_tokens:
+            if token in self._settings.generation.end_tokens:
                 generation.stop_reason = "end"
             else:
                 piece = stream.step(tokenizer, token) or ""
@@ -154,3 +193,13 @@ class LanguageModel:
                 generation.stop_reason = "stop"
             if piece:
                 yield piece
+
+
+def _checked_capacity(capacity: int | None, usual: int, positions: int) -> int:
+    if capacity is None:
+        return min(usual, positions)
+    if not isinstance(capacity, Integral) or not 1 <= capacity <= positions:
+        raise InputError(
+            f"The capacity is {capacity}, but this model has {positions} positions. Give 1 to that."
+        )
+    return int(capacity)

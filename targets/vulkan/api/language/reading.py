@@ -25,5 +25,5 @@ def read_settings(path: Path) -> dict[str, Any]:
         raise damaged(path, error) from error
 
 
-def damaged(path: Path, cause: Exception | str) -> ModelError:
-    return ModelError(f"Cannot read {path}: {cause}. Download or save it again.")
+def damaged(source: object, cause: Exception | str) -> ModelError:
+    return ModelError(f"Cannot read {source}: {cause}. Download or save it again.")

@@ -11,6 +11,10 @@ import numpy as np
 from targets.vulkan.errors import InputError, UnsupportedError
 
 
+def overflow() -> UnsupportedError:
+    return UnsupportedError("The model's numbers overflowed. If the precision ends in 'fp16', use another.")
+
+
 class Sampler:
     """Draws a token, or takes the likeliest at temperature 0.
 
@@ -44,10 +48,15 @@ class Sampler:
         self._penalty = repetition_penalty
         self._generator = np.random.default_rng(seed)
 
+    @property
+    def is_greedy(self) -> bool:
+        """Whether it takes the largest of the logits as they are, which the device can do by itself."""
+        return self._temperature == 0 and self._penalty == 1
+
     def __call__(self, logits: np.ndarray, text: Sequence[int] = ()) -> int:
         """The token after `text`, whose own tokens bear the repetition penalty."""
         if not np.isfinite(logits).all():
-            raise UnsupportedError("The model's numbers overflowed. If the precision is 'fp16', use another.")
+            raise overflow()
         if self._penalty != 1:
             logits = logits.copy()
             seen = logits[list(text)]

@@ -74,7 +74,8 @@ class GroupKernel:
     def signature(self, hints: SizeHints) -> str:
         """A key for tuning records, which is equal for kernels that the same config suits."""
         anchor = self.anchor
-        formats = [f" int{each.quantized.grouping.bits}" for each in self._operands if each.quantized]
+        groupings = [each.quantized.grouping for each in self._operands if each.quantized]
+        formats = [f" {g.block_format or f'int{g.bits}'}" for g in groupings]
         # Attention may round its operands to float16 although their types are float32.
         formats += [" fp16"] if anchor.multiplies_halves and dtype_of(anchor.inputs[0]) != "float16" else []
         return "".join(
@@ -152,7 +153,7 @@ class GroupKernel:
         if GROUPING not in operator.func.attrs:
             return operand
         parts = (replace(operand, read=partial(applied.stage_value, name, reads=reads)) for name in PARTS)
-        grouping = Grouping(*map(int, operator.func.attrs[GROUPING]))
+        grouping = Grouping.from_attribute(operator.func.attrs[GROUPING])
         return replace(operand, quantized=QuantizedWeight(grouping, *parts))
 
     def _apply_members(self, indices: Indices, value: Expr, buffers: Mapping[relax.Expr, Buffer]) -> Expr:

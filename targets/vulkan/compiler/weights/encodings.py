@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tvm
@@ -21,18 +21,18 @@ ZERO_PADDED_SHAPE = "vulkan.zero_padded_shape"
 # An attribute of a dequantizing function, which holds its grouping, and the names of its stages.
 GROUPING, PARTS = "vulkan.grouping", ("words", "scales", "offsets")
 
-_WORD_BITS = 32
-_Packer = Callable[[te.Tensor], te.Tensor]
+WORD_BITS = 32
+Packer = Callable[[te.Tensor], te.Tensor]
 # Makes a tensor of the reader's shape, from its name and a function of the stored weight's indices.
 StageBuilder = Callable[[str, Callable[[Indices], Expr]], Callable[[Indices], Expr]]
 
 
 def elements_along_k(bits: int, k_size: int, load_bits: int) -> int:
     """How many narrow elements are adjacent along K: a load's worth, or fewer whole words for a short K."""
-    if bits >= _WORD_BITS:
+    if bits >= WORD_BITS:
         return 1
     k_per_load = load_bits // bits
-    while k_per_load * bits > _WORD_BITS and 8 * (-k_size % k_per_load) > k_size:
+    while k_per_load * bits > WORD_BITS and 8 * (-k_size % k_per_load) > k_size:
         k_per_load //= 2
     return k_per_load
 
@@ -46,7 +46,7 @@ class Plain:
         return {}
 
     @property
-    def packers(self) -> list[_Packer]:
+    def packers(self) -> list[Packer]:
         """The packing functions, one for each tensor that the weight is made from."""
         panels = self.panels
 
@@ -77,14 +77,14 @@ class Grouped:
 
     @property
     def attributes(self) -> dict[str, Any]:
-        return {GROUPING: list(astuple(self.grouping))}
+        return {GROUPING: self.grouping.attribute}
 
     @property
     def _codes_per_word(self) -> int:
-        return _WORD_BITS // self.source.bits
+        return WORD_BITS // self.source.bits
 
     @property
-    def packers(self) -> list[_Packer]:
+    def packers(self) -> list[Packer]:
         panels, bits, size, per_word = self.panels, self.source.bits, self.source.size, self._codes_per_word
 
         def pack_codes(codes: te.Tensor) -> te.Tensor:
@@ -112,7 +112,7 @@ class Grouped:
         return [pack_codes, pack_scales]
 
     def reader(self, packed: Sequence[te.Tensor], stage: StageBuilder) -> Callable[[Indices], Expr]:
-        panels, (bits, size) = self.panels, (self.source.bits, self.source.size)
+        panels, size = self.panels, self.source.size
 
         def word(at: Indices) -> Expr:
             return panels.load(
@@ -122,12 +122,20 @@ class Grouped:
                 at[panels.k_axis] % panels.k_per_load // self._codes_per_word,
             )
 
-        words = stage(PARTS[0], word)
-        scales = stage(PARTS[1], lambda at: panels.load(packed[1], size, at, 0))
-        offsets = stage(PARTS[2], lambda at: panels.load(packed[1], size, at, 1))
+        def affine(which: int) -> Callable[[Indices], Expr]:
+            return lambda at: panels.load(packed[1], size, at, which)
 
-        def element(at: Indices) -> Expr:
-            code = words(at) >> code_shift(bits, at[panels.k_axis]) & (1 << bits) - 1
-            return self.grouping.value(code, scales(at), offsets(at))
+        return dequantizing_reader(self.grouping, panels.k_axis, stage, [word, affine(0), affine(1)])
 
-        return element
+
+def dequantizing_reader(
+    grouping: Grouping, k_axis: int, stage: StageBuilder, parts: Sequence[Callable[[Indices], Expr]]
+) -> Callable[[Indices], Expr]:
+    """The reader of a weight, given those of its `PARTS`. A kernel finds each as a stage."""
+    words, scales, offsets = map(stage, PARTS, parts)
+
+    def element(at: Indices) -> Expr:
+        code = words(at) >> code_shift(grouping.bits, at[k_axis]) & (1 << grouping.bits) - 1
+        return grouping.value(code, scales(at), offsets(at))
+
+    return element

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 import tvm
@@ -10,6 +11,7 @@ from tvm import relax
 
 from relax_passes.ir.rewrite import Graph, Node, function_pass
 from relax_passes.ir.sizes import is_fixed
+from relax_passes.operators.grouped_weights import Grouping, dequantize
 from targets.vulkan.compiler.graph.ahead_of_time import WeightSource, known_ahead, permutation
 from targets.vulkan.device.info import MAX_ELEMENTS, DeviceInfo
 
@@ -40,15 +42,17 @@ class _Cutter:
         self._pieces: dict[tuple[object, ...], list[relax.Expr]] = {}
 
     def is_large(self, weight: Node) -> bool:
-        if _bytes(weight) <= self._max_bytes(weight):
-            return False
-        grouping = WeightSource.of(self._graph, weight).grouping
-        return not grouping or _bytes(weight) > self._max_bytes(weight, 32 // grouping.bits)
+        return _bytes(weight) > self._max_bytes(weight) and _bytes(weight) > self._max_compact_bytes(weight)
 
-    def _max_bytes(self, weight: Node, compression: int = 1) -> int:
-        """The largest weight that one binding holds and 32-bit indices reach, given its `compression`."""
+    def _max_bytes(self, weight: Node, stored_bits: int = 0) -> int:
+        """The largest weight that one binding holds and 32-bit indices reach, if it is stored so narrow."""
         itemsize = tvm.DataType(weight.dtype or "uint8").itemsize
-        return int(_USABLE_SHARE * min(self._limit * compression, MAX_ELEMENTS * itemsize))
+        limit = self._limit * 8 * itemsize // stored_bits if stored_bits else self._limit
+        return int(_USABLE_SHARE * min(limit, MAX_ELEMENTS * itemsize))
+
+    def _max_compact_bytes(self, weight: Node) -> int:
+        grouping = WeightSource.of(self._graph, weight).grouping
+        return self._max_bytes(weight, grouping.bits if grouping else 0)
 
     def rewritten(self, node: Node, large: list[int]) -> relax.Expr:
         call = node.value
@@ -74,16 +78,30 @@ class _Cutter:
             order = permutation(weight)
             pieces = self._cut(place, weight.operands[0], order[axis])
             return [self._graph.bind_before(place, relax.op.permute_dims(piece, order)) for piece in pieces]
+        source = WeightSource.of(self._graph, weight)
+        stays_compact = source.grouping is not None and source.grouping.axis != source.order[axis]
+        if stays_compact and weight.op == "astype":
+            pieces = self._cut(place, weight.operands[0], axis)
+            return [self._graph.bind_before(place, relax.op.astype(piece, weight.dtype)) for piece in pieces]
         key = (weight.expr, place.block, axis)
         if key not in self._pieces:
             size = int((weight.shape or [])[axis])
-            max_length = max(1, self._max_bytes(weight) // (_bytes(weight) // size))
+            max_bytes = self._max_compact_bytes(weight) if stays_compact else self._max_bytes(weight)
+            max_length = max(1, max_bytes // (_bytes(weight) // size))
             step = max_length - max_length % _WHOLE_PANELS or max_length
-            slices = [
-                relax.op.strided_slice(weight.expr, [axis], [i], [i + step]) for i in range(0, size, step)
-            ]
-            self._pieces[key] = [self._graph.bind_before(place, piece) for piece in slices]
+            grouping = source.grouping if stays_compact else None
+            starts = range(0, size, step)
+            self._pieces[key] = [self._slice(place, weight, grouping, axis, i, i + step) for i in starts]
         return self._pieces[key]
+
+    def _slice(
+        self, place: Node, weight: Node, grouping: Grouping | None, axis: int, start: int, end: int
+    ) -> relax.Expr:
+        """A slice of a weight. With a `grouping`, it is the stored tensors that are sliced."""
+        bind = partial(self._graph.bind_before, place)
+        tensors = weight.value.args[1].fields if grouping else [weight.expr]
+        slices = [bind(relax.op.strided_slice(tensor, [axis], [start], [end])) for tensor in tensors]
+        return bind(dequantize(self._graph.builder, slices, grouping)) if grouping else slices[0]
 
     def _take(self, node: Node) -> relax.Expr:
         table, op = node.operands[0], relax.op

@@ -14,7 +14,8 @@ from tvm import relax, te
 
 from relax_passes.ir.rewrite import Graph, Node, function_pass
 from relax_passes.ir.rewrite.repeats import RepeatedCalls
-from relax_passes.operators.grouped_weights import Grouping, encode_groups, fit_groups
+from relax_passes.operators.group_fitting import encode_groups, fit_groups
+from relax_passes.operators.grouped_weights import SENSITIVE_WEIGHTS, Grouping
 from targets.vulkan.compiler.graph.ahead_of_time import WeightSource, has_fixed_weight, known_ahead
 from targets.vulkan.compiler.graph.products import is_product, is_table_lookup
 from targets.vulkan.compiler.kernels import winograd
@@ -23,6 +24,7 @@ from targets.vulkan.compiler.kernels.convolution import Axes
 from targets.vulkan.compiler.kernels.family import shape_of
 from targets.vulkan.compiler.kernels.operands import Indices
 from targets.vulkan.compiler.kernels.tir import Expr
+from targets.vulkan.compiler.weights.blocks import Blocks
 from targets.vulkan.compiler.weights.encodings import (
     ZERO_PADDED_SHAPE,
     Grouped,
@@ -60,8 +62,9 @@ class _Packer:
         precision: Precision,
     ) -> None:
         self._graph, self._is_known, self._device, self._precision = graph, is_known, device, precision
-        self._stored: dict[tuple[object, ...], tuple[Plain | Grouped, list[relax.Expr]]] = {}
+        self._stored: dict[tuple[object, ...], tuple[Plain | Grouped | Blocks, list[relax.Expr]]] = {}
         self._tables: set[relax.Expr] = set()
+        self._sensitive = set(map(str, graph.to_function().attrs.get(SENSITIVE_WEIGHTS, ())))
         self._quantized: list[Node] = []
         self._repeated = RepeatedCalls()
 
@@ -75,19 +78,21 @@ class _Packer:
             node for node in nodes if is_product(node) and has_fixed_weight(graph, node, self._is_known)
         }
         tables = {
-            n: WeightSource.of(graph, n.operands[0]).root.expr
-            for n in nodes
-            if is_table_lookup(n, self._is_known)
+            node: WeightSource.of(graph, node.operands[0])
+            for node in nodes
+            if is_table_lookup(node, self._is_known)
         }
         multiplied = {WeightSource.of(graph, node.operands[1]).root.expr for node in products}
-        self._tables = set(tables.values())
+        self._tables = {table.root.expr for table in tables.values()}
         for node in nodes:
             if node in products:
                 self._pack_product(node)
             elif node.op == "call_dps_packed" and isinstance(find_anchor(node.value), winograd.Winograd):
                 self._pack_transformed(node)
             # Rows are quicker to gather from the plain table, but that is not worth a second copy.
-            elif node in tables and (self._precision.weight_bits or tables[node] in multiplied):
+            elif node in tables and (
+                self._precision.weight_bits or tables[node].grouping or tables[node].root.expr in multiplied
+            ):
                 self._swap(node, 0, n_axis=0, k_axis=1)
         if self._quantized:
             check_constants(graph, self._quantized, self._precision)
@@ -146,7 +151,7 @@ class _Packer:
 
     def _store(
         self, place: Node, source: WeightSource, n_axis: int, k_axis: int, pads_k: bool, is_half: bool
-    ) -> tuple[Plain | Grouped, list[relax.Expr]]:
+    ) -> tuple[Plain | Grouped | Blocks, list[relax.Expr]]:
         root = source.root
         builder = self._graph.builder
         shape = tuple(shape_of(source.root.expr))
@@ -159,10 +164,14 @@ class _Packer:
             k_per_load = elements_along_k(bits, shape[k_axis], load_bits)
             return Panels(shape, n_axis, k_axis, pads_k, widest, k_per_load)
 
-        encoding: Plain | Grouped
+        encoding: Plain | Grouped | Blocks
         if source.grouping and source.grouping.axis == k_axis:
-            encoding = Grouped(panels(source.grouping.bits), source.grouping, is_half)
-            parts = list(root.value.args[1].fields)
+            layout, parts = panels(source.grouping.bits), list(root.value.args[1].fields)
+            if source.grouping.block_format:
+                encoding = Blocks(layout, source.grouping)
+                parts *= len(encoding.packers)
+            else:
+                encoding = Grouped(layout, source.grouping, is_half)
         elif pads_k and (grouping := self._quantizing(root, k_axis, is_half)):
             affine = bind(fit_groups(builder, root.expr, grouping))
             codes = bind(encode_groups(builder, root.expr, affine, grouping))
@@ -172,8 +181,8 @@ class _Packer:
             # A weight that no GEMM kernel reads keeps neighbouring output channels adjacent.
             encoding, parts = Plain(panels(tvm.DataType(root.dtype).bits if pads_k else 32)), [root.expr]
         packed = [
-            bind(self._repeated.call((encoding, pack.__name__), [part], partial(builder.call_te, pack, part)))
-            for pack, part in zip(encoding.packers, parts, strict=True)
+            bind(self._repeated.call((encoding, "pack", i), [part], partial(builder.call_te, pack, part)))
+            for i, (pack, part) in enumerate(zip(encoding.packers, parts, strict=True))
         ]
         return encoding, [bind(relax.op.builtin.stop_lift_params(tensor)) for tensor in packed]
 
@@ -182,5 +191,10 @@ class _Packer:
         if bits is None or "float" not in root.dtype or shape_of(root.expr)[k_axis] < _MIN_QUANTIZED_K:
             return None
         # A language model loses most where its embeddings are coarse.
-        bits = 8 if root.expr in self._tables else bits
+        bits = 8 if root.expr in self._tables or self._is_sensitive(root) else bits
         return Grouping(k_axis, bits, _GROUP_SIZE[bits], divisor=(1 << bits) - (not is_half))
+
+    def _is_sensitive(self, weight: Node) -> bool:
+        if weight.op == "param":
+            return weight.var.name in self._sensitive
+        return bool(self._sensitive) and any(map(self._is_sensitive, weight.reads))

@@ -135,6 +135,10 @@ RVK_API rvk_status rvk_model_open_memory(const void* data, size_t size, rvk_mode
 /* The list lasts as long as the model. */
 RVK_API rvk_status rvk_model_entries(const rvk_model* model, const rvk_entry** entries, size_t* count);
 RVK_API rvk_status rvk_model_find_entry(const rvk_model* model, const char* name, size_t* entry);
+/* Copies an attachment, such as a language model's "tokenizer.json", to `data`, which has room for `*size`
+ * bytes. It sets `*size` to the attachment's size, and with `data` NULL does only that. */
+RVK_API rvk_status rvk_model_read_attachment(const rvk_model* model, const char* name, void* data,
+                                             size_t* size);
 RVK_API void rvk_model_free(rvk_model* model);
 
 /* ---- Sessions: a model's weights, state and pipelines on one device ---- */
@@ -155,7 +159,10 @@ enum {
   /* Run the kernels one after another, and measure each for rvk_session_times. */
   RVK_TIMED = 1,
   /* Queue only a little work at a time, and the rest from rvk_wait. A run that is given up then ends soon. */
-  RVK_PACED = 2
+  RVK_PACED = 2,
+  /* Let rvk_submit start the call once more while it is under way, so that the device never waits for the
+   * host. rvk_wait then ends the earlier one. The entry point has only state to work on, and no inputs. */
+  RVK_QUEUED = 4
 };
 
 /* One call of an entry point. Fields that are left zero take the usual meaning. */

@@ -16,7 +16,10 @@ from targets.vulkan.tools.cli import display, options
 
 def generate(
     source: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A checkpoint's folder, or its name on the hub.")
+        str,
+        typer.Argument(
+            metavar="MODEL", help="A checkpoint's folder or hub name, a .gguf file or a .rvk file."
+        ),
     ],
     prompt: Annotated[
         str | None, typer.Option("--prompt", "-p", help="The text to answer or continue. Default: a chat.")
@@ -70,7 +73,7 @@ def generate(
             )
 
     if prompt is None:
-        if not model._checkpoint.chat_template:
+        if not model._settings.tokenizer.chat_template:
             raise InputError("This checkpoint has no chat template, so it cannot chat. Give a --prompt.")
         _chat(answer, opening, info)
         return

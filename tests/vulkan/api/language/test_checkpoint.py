@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from targets import vulkan
-from targets.vulkan.api.language.checkpoint import Checkpoint
+from targets.vulkan.api.language.sources import open_checkpoint
 from tests.vulkan.api.language.conftest import greedy
 
 MESSAGES = [{"role": "system", "content": "<b>Où</b> & 'x'"}, {"role": "user", "content": "Hello"}]
@@ -26,22 +26,24 @@ def test_only_the_shards_of_the_index_are_read(checkpoint, folder):
     (folder / "model.safetensors").unlink()
     reference.save_pretrained(folder, max_shard_size="60KB")
     safetensors.torch.save_file({"model.norm.weight": torch.zeros(48)}, folder / "model_ema.safetensors")
-    weights = Checkpoint(folder).read_weights()
+    weights = open_checkpoint(folder).weights()
     for name, expected in reference.model.state_dict().items():
-        np.testing.assert_array_equal(weights[name], expected)
-    shard = Checkpoint(folder).weight_files[1]
+        np.testing.assert_array_equal(weights[name].read(), expected)
+    shard = open_checkpoint(folder).weight_files[1]
     shard.unlink()
     with pytest.raises(vulkan.ModelError, match=f"lacks {shard.name}"):
-        Checkpoint(folder)
+        open_checkpoint(folder)
     (folder / "model.safetensors.index.json").write_text('{"weight_map": {"a": "../model.safetensors"}}')
     with pytest.raises(vulkan.ModelError, match="not the name of a file beside it"):
-        Checkpoint(folder)
+        open_checkpoint(folder)
 
 
 def test_a_stray_file_does_not_replace_a_single_one(checkpoint, folder):
     safetensors.torch.save_file({"model.norm.weight": torch.zeros(48)}, folder / "model_ema.safetensors")
     expected = checkpoint("llama")[1].model.norm.weight.detach()
-    np.testing.assert_array_equal(Checkpoint(folder).read_weights()["norm.weight"], expected)
+    np.testing.assert_array_equal(
+        open_checkpoint(folder).weights()["norm.weight"].read().astype(np.float32), expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -60,7 +62,7 @@ def test_templates_render_as_in_transformers(folder, template):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     assert tokenizer.bos_token == "<end>"
     expected = tokenizer.apply_chat_template(MESSAGES, add_generation_prompt=True)["input_ids"]
-    assert Checkpoint(folder).encode(MESSAGES, None) == expected
+    assert open_checkpoint(folder).tokenizer.encode(MESSAGES, None) == expected
 
 
 @pytest.mark.device

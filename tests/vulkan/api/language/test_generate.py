@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 from targets import vulkan
 from targets.vulkan import runtime
-from targets.vulkan.api.language.checkpoint import Checkpoint
 from targets.vulkan.api.language.decoder import CHUNK, Decoder
+from targets.vulkan.api.language.sources import open_checkpoint
 from targets.vulkan.compiler import language
 from targets.vulkan.device.info import DeviceClass
 from targets.vulkan.plan.request import Precision
@@ -29,7 +29,7 @@ def test_logits_match_transformers_across_chunks_and_single_tokens(checkpoint, k
     folder, reference, _ = checkpoint(kind)
     tokens = np.random.default_rng(0).integers(256, size=CHUNK + 44).tolist()
     expected = reference(torch.tensor([tokens])).logits[0].detach().numpy()
-    decoder = Decoder(Checkpoint(folder), 400, Precision.FP32, 0)
+    decoder = Decoder.of(open_checkpoint(folder), 400, Precision.FP32)
     assert_matches(np.concatenate(list(decoder.feed(tokens[:-3], 0))), expected[[CHUNK - 1, -4]], 1e-4)
     for position in range(len(tokens) - 3, len(tokens)):
         assert_matches(next(decoder.feed([tokens[position]], position))[0], expected[position], 1e-4)
@@ -67,7 +67,7 @@ def test_the_configs_for_gpus_match_transformers_too(checkpoint, monkeypatch, ki
     monkeypatch.setattr(runtime, "find_device", lambda index: as_gpu)
     tokens = np.random.default_rng(0).integers(256, size=CHUNK + 44).tolist()
     expected = reference(torch.tensor([tokens])).logits[0].detach().numpy()
-    decoder = Decoder(Checkpoint(folder), 400, Precision(precision), 0)
+    decoder = Decoder.of(open_checkpoint(folder), 400, Precision(precision))
     assert_matches(np.concatenate(list(decoder.feed(tokens[:-1], 0))), expected[[CHUNK - 1, -2]], tolerance)
     assert_matches(next(decoder.feed(tokens[-1:], len(tokens) - 1))[0], expected[-1], tolerance)
 
@@ -76,11 +76,11 @@ def test_the_configs_for_gpus_match_transformers_too(checkpoint, monkeypatch, ki
 @one_driver
 def test_weights_are_on_the_device_once_and_every_token_replays_one_recording(checkpoint, monkeypatch):
     folder = checkpoint("llama")[0]
-    compiled = Decoder(Checkpoint(folder), 400, Precision.FP32, 0)
+    compiled = Decoder.of(open_checkpoint(folder), 400, Precision.FP32)
     monkeypatch.delattr(language, "compile_decoder")
-    for decoder in (compiled, Decoder(Checkpoint(folder), 400, Precision.FP32, 0)):
-        prefill, decode = (weights.values() for _, weights in decoder._file.entries().values())
-        assert set(map(id, prefill)) == set(map(id, decode))
+    for decoder in (compiled, Decoder.of(open_checkpoint(folder), 400, Precision.FP32)):
+        prefill, decode, advance = (weights.values() for _, weights in decoder._file.entries().values())
+        assert set(map(id, prefill)) == set(map(id, decode)) == set(map(id, advance))
     for position in range(9):
         next(decoder.feed([position], position))
     statistics = decoder._session.statistics()
@@ -172,7 +172,7 @@ def test_a_bad_checkpoint_is_named(checkpoint, tmp_path, name, content, message)
 )
 def test_a_setting_that_cannot_be_followed_is_named(checkpoint, tmp_path, kind, change, message):
     shutil.copytree(checkpoint(kind)[0], tmp_path, dirs_exist_ok=True)
-    (tmp_path / "config.json").write_text(json.dumps(Checkpoint(tmp_path).config | change))
+    (tmp_path / "config.json").write_text(json.dumps(open_checkpoint(tmp_path).config | change))
     with pytest.raises(vulkan.Error, match=message):
         vulkan.LanguageModel(tmp_path).generate("Hello")
 
@@ -182,7 +182,7 @@ def test_a_setting_that_cannot_be_followed_is_named(checkpoint, tmp_path, kind, 
 @pytest.mark.parametrize("change", [{"num_key_value_heads": 6}, {"head_dim": 4}])
 def test_a_config_that_does_not_fit_the_weights_is_refused(checkpoint, tmp_path, change):
     shutil.copytree(checkpoint("llama")[0], tmp_path, dirs_exist_ok=True)
-    (tmp_path / "config.json").write_text(json.dumps(Checkpoint(tmp_path).config | change))
+    (tmp_path / "config.json").write_text(json.dumps(open_checkpoint(tmp_path).config | change))
     with pytest.raises(vulkan.ModelError, match="does not fit the weights"):
         vulkan.LanguageModel(tmp_path).generate("Hello")
 

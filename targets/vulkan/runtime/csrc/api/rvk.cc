@@ -131,6 +131,25 @@ rvk_status rvk_model_find_entry(const rvk_model* model, const char* name, size_t
   });
 }
 
+rvk_status rvk_model_read_attachment(const rvk_model* model, const char* name, void* data, size_t* size) {
+  return Guard([&] {
+    const ModelFile& file = Given(model, "model").file;
+    size_t& room = Given(size, "size");
+    const auto found = file.attachments.find(&Given(name, "name"));
+    if (found == file.attachments.end()) {
+      Fail(RVK_ERROR_INPUT, "The model has no attachment named '", name, "'. Check the name and the file.");
+    }
+    const uint64_t needed = file.blobs[found->second].size;
+    if (data && room < needed) {
+      Fail(RVK_ERROR_INPUT, "The attachment '", name, "' has ", needed, " bytes. Give it that much room.");
+    }
+    if (char* next = static_cast<char*>(data)) {
+      file.ReadBlob(found->second, [&](std::string_view part) { next += part.copy(next, part.size()); });
+    }
+    room = needed;
+  });
+}
+
 void rvk_model_free(rvk_model* model) { delete model; }
 
 rvk_status rvk_session_create(const rvk_model* model, rvk_device* device, const char* cache_folder,

@@ -99,7 +99,7 @@ void Segment::FindMemory(const Setting& setting, const Segment* last) {
 }
 
 void Segment::FindTransfers(const Setting& setting) {
-  const Device& device = *setting.resources.device;
+  Device& device = *setting.resources.device;
   inputs_.resize(setting.bound.inputs.size());
   for (size_t i = 0; i < trace.tensors.size(); ++i) {
     const Tensor& tensor = trace.tensors[i];
@@ -109,6 +109,7 @@ void Segment::FindTransfers(const Setting& setting) {
   }
   auto to_read = [&](const View& view) {
     const Buffer buffer = BufferOf(view);
+    if (setting.is_queued) return Transfer{buffer, device.AllocateStaging(buffer.size), true};
     return Transfer{buffer, buffer, !device.ReadsInPlace(buffer)};
   };
   if (trace.read) outputs_.push_back(to_read(trace.read_view));
@@ -121,7 +122,7 @@ void Segment::FindTransfers(const Setting& setting) {
   std::vector<Lifetime> sizes;
   for (auto* side : {&inputs_, &outputs_}) {
     for (std::optional<Transfer>& transfer : *side) {
-      if (!transfer || !transfer->is_staged) continue;
+      if (!transfer || !transfer->is_staged || setting.is_queued) continue;
       staged.push_back(&*transfer);
       sizes.push_back({transfer->on_device.size, 0, 0});
     }

@@ -30,6 +30,8 @@ class Segment {
     std::shared_ptr<Recording> recording;
     // Gives the tensors memory in the device's arena, or the staging one. `beside` is what else must fit.
     std::function<std::vector<Buffer>(const std::vector<Lifetime>&, bool staging, uint64_t beside)> lay_out;
+    // Whether another run may start before the host has read this one's outputs.
+    bool is_queued;
   };
 
   // The first segment of a call, or the one after `last` once its read has found `found`.

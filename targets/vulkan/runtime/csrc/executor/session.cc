@@ -37,7 +37,7 @@ void DescribeTensors(std::vector<rvk_array>& inputs) {
 }
 
 size_t Session::Replay::Commands() const {
-  size_t commands = 0;
+  size_t commands = twin ? twin->trace.commands.size() : 0;
   for (const auto& segment : segments) commands += segment->trace.commands.size();
   return commands;
 }
@@ -49,6 +49,15 @@ void Session::Prepare(const rvk_call& call) {
 
 void Session::Submit(const rvk_call& call) {
   statistics_.needs_loose_plan = false;
+  if (MayQueue(call)) {
+    try {
+      next_ = segment_ == replay_->twin ? replay_->segments[0] : replay_->twin;
+      return next_->Start(false);
+    } catch (...) {
+      Abandon();
+      throw;
+    }
+  }
   TakeInputs(call);
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (inputs_[i].data || inputs_[i].tensor || BytesOf(inputs_[i]) == 0) continue;
@@ -59,6 +68,11 @@ void Session::Submit(const rvk_call& call) {
   into_.assign(call.into, call.into + call.into_count);
   is_paced_ = call.flags & RVK_PACED;
   Begin(call);
+}
+
+bool Session::MayQueue(const rvk_call& call) const {
+  return is_running_ && replay_->queued && !next_ && call.flags == RVK_QUEUED &&
+         call.entry == statistics_.plan && !call.input_count && !call.into_count;
 }
 
 void Session::Begin(const rvk_call& call) {
@@ -123,6 +137,10 @@ bool Session::Wait(Deadline deadline) try {
     // A loop on data may go on for ever without one wait that is long.
     if (is_running_ && deadline && Clock::now() >= *deadline) return false;
   }
+  if (next_) {
+    segment_ = std::move(next_);
+    is_running_ = true;
+  }
   return true;
 } catch (...) {
   Abandon();
@@ -167,11 +185,14 @@ void Session::TakeInputs(const rvk_call& call) {
     Fail(RVK_ERROR_INPUT, "There is no entry point ", call.entry, ": the model has ", entries,
          ". Find one with rvk_model_find_entry.");
   }
-  if (call.flags & ~uint32_t{RVK_TIMED | RVK_PACED}) {
+  if (call.flags & ~uint32_t{RVK_TIMED | RVK_PACED | RVK_QUEUED}) {
     Fail(RVK_ERROR_INPUT, "The call has the unknown flags ", call.flags,
          ". Zero the fields that you do not use.");
   }
   const Plan& plan = *resources.entries[call.entry].plan;
+  if (call.flags & RVK_QUEUED && (call.flags != RVK_QUEUED || !plan.inputs.empty() || call.into_count)) {
+    Fail(RVK_ERROR_INPUT, "A queued call has no inputs, no `into` and no other flag. Leave RVK_QUEUED out.");
+  }
   if ((call.input_count && !call.inputs) || (call.into_count && !call.into)) {
     Fail(RVK_ERROR_INPUT, "The call counts arrays or tensors, but points to none. Pass them.");
   }
@@ -205,7 +226,7 @@ void Session::MakeKey(const rvk_call& call) {
     return handle ? reinterpret_cast<intptr_t>(handle->tensor.get()) : 0;
   };
   const Plan& plan = *resources.entries[call.entry].plan;
-  key_.assign({int64_t(call.entry), call.flags & RVK_TIMED});
+  key_.assign({int64_t(call.entry), call.flags & (RVK_TIMED | RVK_QUEUED)});
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const rvk_array& input = inputs_[i];
     key_.insert(key_.end(), {identity(input.tensor), int64_t(input.rank)});
@@ -272,8 +293,8 @@ std::shared_ptr<Session::Replay> Session::FindReplay(const rvk_call& call) {
 
 std::shared_ptr<Session::Replay> Session::NewReplay(const rvk_call& call, size_t plan) {
   const Resources::Entry& entry = resources.Ready(plan);
-  auto replay =
-      std::make_shared<Replay>(Replay{key_, &entry, BindTensors(call), (call.flags & RVK_TIMED) != 0, {}});
+  const bool timed = call.flags & RVK_TIMED, queued = call.flags & RVK_QUEUED;
+  auto replay = std::make_shared<Replay>(Replay{key_, &entry, BindTensors(call), timed, queued, {}, {}});
   Tracer tracer(*entry.plan, entry.fitting, inputs_.data());
   // The inputs' shapes may be those of the last run's outputs, which go now.
   input_shapes_.resize(inputs_.size());
@@ -282,7 +303,11 @@ std::shared_ptr<Session::Replay> Session::NewReplay(const rvk_call& call, size_t
     inputs_[i].shape = input_shapes_[i].data();
   }
   Abandon();
+  if (queued) replay->twin = Record(*replay, tracer, nullptr, {});
   replay->segments.push_back(Record(*replay, std::move(tracer), nullptr, {}));
+  if (queued && replay->twin->trace.read) {
+    Fail(RVK_ERROR_INPUT, "The host must read this model's data while it runs. Leave RVK_QUEUED out.");
+  }
   replays_.push_front(replay);
   ForgetOldReplays();
   return replay;
@@ -294,8 +319,8 @@ std::shared_ptr<Segment> Session::Record(const Replay& replay, Tracer tracer, co
   ++statistics_.recordings;
   auto recording = spare_ && !replay.timed ? std::move(spare_) : resources.device->NewRecording(replay.timed);
   return std::make_shared<Segment>(
-      Segment::Setting{resources, *replay.entry, replay.bound, recording, lay_out}, std::move(tracer), last,
-      std::move(found));
+      Segment::Setting{resources, *replay.entry, replay.bound, recording, lay_out, replay.queued},
+      std::move(tracer), last, std::move(found));
 }
 
 void Session::Recycle(std::shared_ptr<Segment> segment) {
@@ -363,7 +388,9 @@ void Session::Finish() {
 
 void Session::Abandon() {
   if (segment_) segment_->Abandon();
+  if (next_) next_->Abandon();
   segment_.reset();
+  next_.reset();
   replay_.reset();
   is_running_ = false;
 }

@@ -54,8 +54,10 @@ class Session {
     std::vector<int64_t> key;
     const Resources::Entry* entry;
     BoundTensors bound;
-    bool timed;
+    bool timed, queued;
     std::vector<std::shared_ptr<Segment>> segments;
+    // A queued call's one segment again, since commands cannot be submitted while they run.
+    std::shared_ptr<Segment> twin;
 
     size_t Commands() const;
   };
@@ -69,6 +71,7 @@ class Session {
   };
 
   void RefuseIfRunning() const;
+  bool MayQueue(const rvk_call& call) const;
   void Begin(const rvk_call& call);
   void KeepInputs();
   void BeginAgainLoosely();
@@ -96,7 +99,8 @@ class Session {
 
   // The call under way, or the last. These vectors are members so that a warm call allocates nothing.
   std::shared_ptr<Replay> replay_;
-  std::shared_ptr<Segment> segment_;
+  // The segment that runs, and the one that is queued behind it.
+  std::shared_ptr<Segment> segment_, next_;
   bool is_running_ = false, has_finished_ = false, is_paced_ = false;
   std::vector<rvk_array> inputs_, outputs_;
   std::vector<rvk_tensor*> into_;

@@ -1,7 +1,5 @@
 #include "plan/model_file.h"
 
-#include <map>
-
 #include "plan/plan_reader.h"
 #include "support/checksums.h"
 
@@ -106,6 +104,12 @@ Plans ModelFile::ReadFormat3(const std::string& header) {
   const Document document(text);
   const Record file(document.root, "the plan");
   blobs = ReadBlobs(file, kHeaderBytes + plan_bytes, source_->size);
+  if (file.Has("attachments")) {
+    for (const Json& json : file.List("attachments")) {
+      const Record attachment(json, "an attachment");
+      attachments[attachment.String("name")] = BlobIndex(attachment, "blob", blobs);
+    }
+  }
   // Kernels may share a blob, so the file's size does not bound their code.
   uint64_t code_bytes = 0;
   auto read_spirv = [&](const Record& kernel) {

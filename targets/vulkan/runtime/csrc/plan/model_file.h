@@ -1,6 +1,8 @@
 // An open model file: its checked plans, and the way to its weights. docs/model-file.md gives the formats.
 #pragma once
 
+#include <map>
+
 #include "plan/plan.h"
 #include "support/source.h"
 
@@ -27,6 +29,8 @@ class ModelFile {
   // Sessions share them, and so outlive the file.
   std::shared_ptr<const Plans> plans;
   std::vector<Blob> blobs;
+  // The blob of each attachment, by name.
+  std::map<std::string, size_t> attachments;
   // The plan's JSON, for tools.
   std::string text;
 

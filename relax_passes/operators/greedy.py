@@ -1,0 +1,86 @@
+"""Greedy decoding's choice of the next token, in two dispatches however large the vocabulary is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from tvm import relax, tirx
+from tvm.ir import Expr
+
+from relax_passes.ir.compute import Scalar, sizes
+from relax_passes.ir.multi_dispatch import emit_multi_dispatch
+from relax_passes.ir.sizes import ceil_div
+from relax_passes.ir.statements import (
+    TEAM_SCOPE,
+    Buffer,
+    allocate,
+    assign,
+    for_each,
+    let,
+    repeat,
+    scratch,
+    together,
+    variable,
+    when,
+)
+
+# It stands for the token where a logit is infinite or NaN.
+NO_TOKEN = -1
+_LOGITS_PER_THREAD = 32
+_TEAM = 64
+# A logit and its token.
+_Candidate = tuple[Scalar, Scalar]
+
+
+def greedy_step(
+    builder: relax.BlockBuilder, logits: Expr, position: Expr, count: Scalar
+) -> tuple[Expr, Expr]:
+    """The first token with the largest logit in the last row, and its position, `position + count`."""
+    rows, vocabulary = sizes(logits)
+    parts = ceil_div(int(vocabulary), _LOGITS_PER_THREAD)
+
+    def body(given: Buffer, first_position: Buffer, token: Buffer, next_position: Buffer) -> None:
+        def candidate(i: Scalar) -> _Candidate:
+            i = tirx.min(i, vocabulary - 1)
+            logit = let(given[rows - 1, i])
+            is_finite = tirx.abs(logit) < math.inf
+            return tirx.Select(is_finite, logit, math.inf), tirx.Select(
+                is_finite, i.astype("int32"), NO_TOKEN
+            )
+
+        by_part = scratch([parts], "float32"), scratch([parts], "int32")
+        with for_each([parts]) as (part,):
+            _keep(by_part, part, _best(_LOGITS_PER_THREAD, lambda i: candidate(i * parts + part)))
+        with for_each([1]):
+            by_thread = tuple(allocate("best", [_TEAM], of, TEAM_SCOPE) for of in ("float32", "int32"))
+            with together(_TEAM) as thread:
+                share = ceil_div(parts, _TEAM)
+                best = _best(share, lambda i: _read(by_part, tirx.min(i * _TEAM + thread, parts - 1)))
+                _keep(by_thread, thread, best)
+            with together(1):
+                assign(token, [0], _best(_TEAM, lambda i: _read(by_thread, i))[1])
+                assign(next_position, [0], first_position[0] + tirx.convert(count).astype("int32"))
+
+    outputs = [relax.TensorType([1], "int32")] * 2
+    both = emit_multi_dispatch(builder, "greedy_step", body, [logits, position], outputs)
+    return builder.emit(both[0]), builder.emit(both[1])
+
+
+def _best(count: int, candidate: Callable[[Scalar], _Candidate]) -> _Candidate:
+    best = variable(tirx.const(-math.inf, "float32")), variable(tirx.const(NO_TOKEN, "int32"))
+    with repeat(count) as i:
+        logit, token = map(let, candidate(i))
+        best_logit, best_token = _read(best, 0)
+        with when(tirx.any(logit > best_logit, tirx.all(logit >= best_logit, token < best_token))):
+            _keep(best, 0, (logit, token))
+    return _read(best, 0)
+
+
+def _read(buffers: tuple[Buffer, ...], at: Scalar) -> _Candidate:
+    return buffers[0][at], buffers[1][at]
+
+
+def _keep(buffers: tuple[Buffer, ...], at: Scalar, candidate: _Candidate) -> None:
+    for buffer, value in zip(buffers, candidate, strict=True):
+        assign(buffer, [at], value)
