@@ -23,6 +23,7 @@ from targets.vulkan.plan.request import Precision
 # Chapters of the Python Language Reference, which every Python carries.
 _CHAPTERS = ("objects", "execmodel", "types")
 _WINDOW, _GROUP = 512, 32
+_TABLE_BITS = 8.5
 
 
 def perplexity(logits_of: Callable[[Sequence[int]], np.ndarray], tokens: Sequence[int]) -> float:
@@ -45,6 +46,13 @@ def _plainly_rounded(weight: torch.Tensor) -> torch.Tensor:
 
 def _on_vulkan(decoder: Decoder, window: Sequence[int]) -> np.ndarray:
     return np.concatenate(list(decoder.feed(window, 0)))
+
+
+def _bits_per_weight(decoder: Decoder, model: Any) -> float:
+    """All that the device holds but the embedding table, over the parameters outside that table."""
+    table = model.get_input_embeddings().weight.numel()
+    bits = 8 * decoder._session.statistics().weight_bytes - _TABLE_BITS * table
+    return bits / (model.num_parameters() - table)
 
 
 @torch.no_grad()
@@ -82,7 +90,8 @@ def main() -> None:
     report("PyTorch, 4 bits but for embeddings and head", perplexity(partial(_in_pytorch, model), tokens))
     for precision in arguments.precisions:
         decoder = Decoder.of(checkpoint, _WINDOW, precision, every_logit=True)
-        report(f"relax-vulkan, {precision.value}", perplexity(partial(_on_vulkan, decoder), tokens))
+        bits = f", {_bits_per_weight(decoder, model):.2f} bits" if precision.weight_bits else ""
+        report(f"relax-vulkan, {precision.value}{bits}", perplexity(partial(_on_vulkan, decoder), tokens))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,26 @@
 """The matrix products of a mixture of experts, in which each row meets its own expert's matrix."""
 
-from tvm import relax, te, tirx
-from tvm.ir import Expr
+from collections.abc import Sequence
 
-from relax_passes.ir.compute import Indices, Scalar, compute, dtype, emitted, int64, reduce, sizes, widened
+import tvm
+from tvm import relax, te, tirx
+from tvm.ir import Call, Expr
+
+from relax_passes.ir.compute import (
+    Indices,
+    Scalar,
+    clamped,
+    compute,
+    dtype,
+    emitted,
+    int64,
+    reduce,
+    sizes,
+    widened,
+)
+from relax_passes.ir.exprs import op_name
+
+_ROUTED = "relax_passes.routed_matmul"
 
 
 def grouped_matmul(builder: relax.BlockBuilder, rows: Expr, matrices: Expr, ends: Expr) -> Expr:
@@ -33,15 +50,34 @@ def routed_matmul(builder: relax.BlockBuilder, rows: Expr, matrices: Expr, chose
 
     The rows need no sorting, and only the chosen matrices are read.
     """
-    rows = emitted(builder, rows)
-    (count, slots), (groups, width, depth) = sizes(chosen), sizes(matrices)
-    is_shared = int(sizes(rows)[1]) == 1
-    if int(sizes(rows)[2]) != int(depth):
-        raise ValueError(f"the experts take rows of {depth} elements, and are given {sizes(rows)[2]}")
+    operands = [emitted(builder, tensor) for tensor in (rows, matrices, chosen)]
+    given, depth = (int(sizes(tensor)[2]) for tensor in operands[:2])
+    if given != depth:
+        raise ValueError(f"the experts take rows of {depth} elements, and are given {given}")
+    return builder.emit(routed_call(builder, operands))
 
-    def term(at: Indices, taps: Indices, left: te.Tensor, right: te.Tensor, choice: te.Tensor) -> Scalar:
-        token, slot, column = at
-        own = tirx.min(int64(choice(token, slot)), groups - 1)
-        return left(token, int64(0) if is_shared else slot, taps[0]) * right(own, column, taps[0])
 
-    return reduce(builder, "routed_matmul", [count, slots, width], [depth], term, rows, matrices, chosen)
+def routed_call(builder: relax.BlockBuilder, operands: Sequence[Expr]) -> Call:
+    """`routed_matmul` as a call of plain loops. A back end can find their `routed_operands`."""
+
+    def loops(rows: te.Tensor, matrices: te.Tensor, chosen: te.Tensor) -> te.Tensor:
+        experts, width, depth = matrices.shape
+        k = te.reduce_axis((int64(0), depth), "k")
+
+        def element(token: Scalar, slot: Scalar, column: Scalar) -> Scalar:
+            expert = clamped(int64(chosen(token, slot)), 0, experts - 1)
+            row = rows(token, int64(0) if int(rows.shape[1]) == 1 else slot, k)
+            return te.sum(row * matrices(expert, column, k), k)
+
+        return te.compute([*chosen.shape, width], element, "routed_matmul")
+
+    return builder.call_te(
+        loops, *operands, primfunc_name_hint="routed_matmul", primfunc_attrs={_ROUTED: True}
+    )
+
+
+def routed_operands(mod: tvm.IRModule | None, value: Expr) -> list[Expr] | None:
+    """The rows, the matrices and the choices, if `value` is a `routed_call`. `mod` holds its function."""
+    if op_name(value) != "call_tir" or mod is None or _ROUTED not in mod[value.args[0]].attrs:
+        return None
+    return list(value.args[1].fields[:3])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -49,7 +49,9 @@ class GroupKernel:
         self.group, self._packed = group, packed
         self.anchor: Anchor[Any] = group.kernel_anchor or Elementwise(group.root.node.value)
         self.tensors, self.result = list(group.tensors), group.root.node.var
-        computing = [operator for operator in group.operators if operator.node.var not in group.maps]
+        computing = [
+            each for each in group.operators if each.node.var not in group.maps and each not in group.slices
+        ]
         self.name = "_".join(operator.name for operator in computing[:5])
 
     def stored_shape(self, tensor: relax.Expr) -> list[Expr]:
@@ -96,8 +98,8 @@ class GroupKernel:
         output = self._declare(self.result, "output")
         operands = [self._operand(tensor, buffers) for tensor in self.anchor.inputs]
 
-        def finish(indices: Indices, value: Expr) -> Expr:
-            return self._apply_members(indices, value, buffers)
+        def finish(indices: Indices, *values: Expr) -> Expr:
+            return self._apply_members(indices, values, buffers)
 
         def emit(choice: Any) -> None:
             if not isinstance(choice, Either):
@@ -156,9 +158,12 @@ class GroupKernel:
         grouping = Grouping.from_attribute(operator.func.attrs[GROUPING])
         return replace(operand, quantized=QuantizedWeight(grouping, *parts))
 
-    def _apply_members(self, indices: Indices, value: Expr, buffers: Mapping[relax.Expr, Buffer]) -> Expr:
+    def _apply_members(
+        self, indices: Indices, values: Sequence[Expr], buffers: Mapping[relax.Expr, Buffer]
+    ) -> Expr:
         group = self.group
-        computed = {group.anchor.node.var: let(value)} if group.anchor else {}
+        given = group.slices or ([group.anchor] if group.anchor else [])
+        computed = {operator.node.var: let(value) for operator, value in zip(given, values, strict=False)}
         # The operators in each value, once TVM has replaced every name by its expression.
         inlined = Counter(computed.keys())
 

@@ -18,6 +18,7 @@ from targets.vulkan.compiler.kernels.formula import Applied, Formula, operator_n
 from targets.vulkan.compiler.kernels.gemm.anchor import GemmAnchor
 from targets.vulkan.compiler.kernels.long_reduction import LongReduction
 from targets.vulkan.compiler.kernels.scenario import SizeHints
+from targets.vulkan.compiler.kernels.single_row import SingleRowMatmul, is_norm_of_one_row
 from targets.vulkan.compiler.kernels.tir import ceil_div
 from targets.vulkan.compiler.kernels.window import WindowReduction
 from targets.vulkan.compiler.spirv.translator.pages import page_bytes
@@ -28,6 +29,7 @@ from targets.vulkan.device.info import DeviceInfo
 _MAX_MAP_CHAIN_LENGTH = 6
 _MAX_INPUTS_PER_MAP = 4
 _MAX_MEMBERS = 64
+_GATE_SLICES = 2
 _WITHOUT_KERNEL = ("param", "tuple_item", "match_cast")
 # A longer kernel would lose more by converting in its main loop than a dispatch costs.
 _SHORT_KERNEL_FLOPS = 1 << 30
@@ -53,6 +55,10 @@ class Operator:
     def tensors(self) -> list[relax.Expr]:
         return [tensor for tensor in self.inputs if not is_immediate(tensor)]
 
+    @property
+    def as_single_row(self) -> SingleRowMatmul | None:
+        return SingleRowMatmul.of(self.anchor, self.node.value)
+
     def reads_pointwise(self, tensor: relax.Var) -> bool:
         if self.applied is None:
             return False
@@ -70,6 +76,10 @@ class Group:
     members: list[Operator] = field(default_factory=list)
     # The index maps, which are folded into the loads that read them.
     maps: dict[relax.Var, Operator] = field(default_factory=dict)
+    # What a single row's matmul takes over: the norm of its row, and the slices of its result that the
+    # epilogue combines.
+    norm: Operator | None = None
+    slices: list[Operator] = field(default_factory=list)
     # What the kernel binds besides its result.
     tensors: dict[relax.Expr, None] = field(default_factory=dict)
 
@@ -80,7 +90,8 @@ class Group:
 
     @property
     def operators(self) -> list[Operator]:
-        return [*reversed(self.maps.values()), *([self.anchor] if self.anchor else []), *self.members]
+        computing = [self.norm, self.anchor, *self.slices, *self.members]
+        return [*reversed(self.maps.values()), *filter(None, computing)]
 
 
 def is_immediate(tensor: relax.Expr) -> bool:
@@ -143,6 +154,11 @@ class _Grouper:
         self._operators[node] = operator
         if may_vanish and len(readers) == 1 and self._may_join(readers[0], operator):
             self._join(readers[0], operator)
+        elif may_vanish and len(readers) == 1 and (starts := self._slice_starts(readers[0], operator)):
+            self._join_by_slices(readers[0], operator, starts)
+        elif may_vanish and self._may_absorb_norm(readers, operator):
+            for group in readers:
+                self._absorb_norm(group, operator)
         elif may_vanish and self._may_inline(operator, readers):
             for group in readers:
                 group.maps[node.var] = operator
@@ -172,6 +188,40 @@ class _Grouper:
             self._member_of.get(user) is group and self._operators[user].reads_pointwise(node.var)
             for user in node.users
         )
+
+    def _slice_starts(self, group: Group, matmul: Operator) -> dict[Operator, int]:
+        """The first column of each slice, if the group reads a single row's product as a gate does."""
+        users = matmul.node.users
+        if group.anchor or len(users) != _GATE_SLICES or not matmul.as_single_row:
+            return {}
+        if any(self._member_of.get(user) is not group for user in users):
+            return {}
+        applied = {member: member.applied for member in group.members if member.node in users}
+        starts = {member: each.slice_start() for member, each in applied.items() if each}
+        known = {member: start for member, start in starts.items() if start is not None}
+        return known if len(known) == len(users) else {}
+
+    def _join_by_slices(self, group: Group, matmul: Operator, starts: dict[Operator, int]) -> None:
+        assert matmul.as_single_row is not None
+        width = shape_of(group.root.node.var)[-1]
+        matmul.anchor = matmul.as_single_row.with_slices(list(starts.values()), width)
+        group.slices = list(starts)
+        group.members = [member for member in group.members if member not in starts]
+        self._join(group, matmul)
+
+    def _may_absorb_norm(self, readers: list[Group], norm: Operator) -> bool:
+        node = norm.node
+        matmuls = {group.anchor.node for group in readers if group.anchor and group.anchor.as_single_row}
+        return is_norm_of_one_row(node.op, node.value) and all(
+            user in matmuls and user.operands[1] is not node for user in node.users
+        )
+
+    def _absorb_norm(self, group: Group, norm: Operator) -> None:
+        assert group.anchor is not None and group.anchor.as_single_row is not None
+        group.anchor.anchor = group.anchor.as_single_row.with_norm(norm.node.value)
+        group.norm = norm
+        self._in_main_loop.add(norm.node)
+        self._bind_inputs(group, norm)
 
     def _may_inline(self, operator: Operator, readers: list[Group]) -> bool:
         node = operator.node

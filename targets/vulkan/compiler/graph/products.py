@@ -9,8 +9,9 @@ from typing import Any
 from tvm import relax
 
 from relax_passes.ir.exprs import attributes, op_name
-from relax_passes.ir.rewrite import Node
+from relax_passes.ir.rewrite import Graph, Node
 from relax_passes.ir.sizes import is_fixed
+from relax_passes.operators.grouped_matmul import routed_call, routed_operands
 
 _PRODUCTS = {"matmul", *(f"nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose"))}
 # Smaller tables, such as those of positions, cost little memory.
@@ -19,6 +20,17 @@ _LARGE_TABLE = 1 << 20
 
 def is_product(node: Node) -> bool:
     return node.op in _PRODUCTS
+
+
+def experts_of(graph: Graph, node: Node) -> Node | None:
+    """The stack of matrices, if the node is the product of a mixture of experts."""
+    operands = routed_operands(graph.builder.get(), node.value) if node.op == "call_tir" else None
+    return graph.node_of(operands[1]) if operands else None
+
+
+def with_experts(graph: Graph, product: Node, experts: relax.Expr) -> relax.Call:
+    rows, _, chosen = product.value.args[1].fields[:3]
+    return routed_call(graph.builder, [rows, experts, chosen])
 
 
 def product_like(call: relax.Call, a: relax.Expr, b: relax.Expr, dtype: str, **changed: Any) -> relax.Call:

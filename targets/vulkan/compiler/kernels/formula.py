@@ -258,6 +258,18 @@ class Applied:
     def value(self, indices: Indices, reads: Sequence[Reader]) -> Expr:
         return self.formula.value(indices, self.symbols, self.readers(reads))
 
+    def slice_start(self) -> int | None:
+        """Where the output starts along its input's last axis, if it is such a slice of a single row."""
+        output = self.formula.output
+        if len(self.inputs) != 1 or not all(_is(size, 1) for size in output.shape[:-1]):
+            return None
+        column, source = tirx.Var("column", "int64"), self.formula.inputs[0]
+        value = self.value([*[index(0)] * (len(output.shape) - 1), column], [partial(_load, source)])
+        if not is_load_of(value, source):
+            return None
+        start = tvm.sym.Analyzer().simplify(value.indices[-1] - column)
+        return start.value if isinstance(start, tirx.IntImm) else None
+
     def stage_value(self, name: str, indices: Indices, reads: Sequence[Reader]) -> Expr:
         """An element of the formula's intermediate tensor `name`."""
         (buffer,) = (buffer for buffer in self.formula.stages if buffer.name == name)

@@ -34,7 +34,7 @@ class Matmul(GemmAnchor):
         return cls(call) if len(shape_of(call.args[1])) >= 2 else None
 
     def layouts(self, operands: Sequence[Operand]) -> tuple[Layout, Layout]:
-        left, right = operands
+        left, right = operands[:2]
         return left.layout(-2 if self._row_sizes else None, -1), right.layout(-1, -2)
 
     def emit(self, operands: Sequence[Operand], result: Result, config: GemmConfig) -> None:

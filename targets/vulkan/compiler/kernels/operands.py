@@ -131,8 +131,8 @@ class Result:
     # The type of the values that the family gives, before the fused operators.
     dtype: str
     buffer: Buffer
-    # The fused epilogue, which takes an element's indices and value.
-    finish: Callable[[Indices, Expr], Expr]
+    # The fused epilogue, which takes an element's indices and value, or its value in each of several slices.
+    finish: Callable[..., Expr]
     # The axis that is stored last and padded to whole vectors, if any.
     packed_axis: int | None = None
 
@@ -154,7 +154,12 @@ class Result:
         assign(self.buffer, indices, self.finish(indices, value.astype(self.dtype)))
 
     def store_vector(
-        self, indices: Indices, axis: int, value: Callable[[Expr], Expr], width: int = LANES
+        self,
+        indices: Indices,
+        axis: int,
+        value: Callable[[Expr], Expr],
+        width: int = LANES,
+        other_slices: Sequence[Callable[[Expr], Expr]] = (),
     ) -> None:
         """Store `value(lane)` at the `width` elements from `indices` along `axis`.
 
@@ -169,7 +174,7 @@ class Result:
         with unrolled(width) as lane:
             position = first + lane if is_whole else tirx.min(first + lane, size - 1)
             at = [index(i) for i in replaced(indices, axis, position)]
-            element = self.finish(at, value(lane).astype(self.dtype))
+            element = self.finish(at, *(each(lane).astype(self.dtype) for each in (value, *other_slices)))
             assign(finished, [lane], element if is_whole else zero_unless([first + lane < size], element))
 
         def put(lane: Expr) -> None:

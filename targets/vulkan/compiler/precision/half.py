@@ -19,6 +19,7 @@ from relax_passes.operators.attention import attention_of, described_call
 from targets.vulkan.compiler.graph.ahead_of_time import known_ahead
 from targets.vulkan.compiler.graph.products import is_product, is_table_lookup, product_like
 from targets.vulkan.compiler.kernels.catalog import find_anchor
+from targets.vulkan.compiler.kernels.single_row import is_norm_of_one_row
 from targets.vulkan.compiler.weights.weight_range import LARGEST_HALF, check_constants
 from targets.vulkan.plan.request import Precision
 
@@ -121,8 +122,11 @@ class _Halver:
     def rewrite(self, node: Node) -> None:
         call = node.value
         if _is_layer(node) and all(operand.dtype == "float32" for operand in node.operands):
-            a, b = (self._half(node, operand) for operand in list(node.operands))
-            self._graph.replace(node, product_like(call, a, b, "float32"))
+            rows, weight = node.operands
+            # A GEMV multiplies in float32 anyway, and can take over a norm only if no cast lies between.
+            is_normed_row = node.op == "matmul" and is_norm_of_one_row(rows.op, rows.value)
+            a = rows.expr if is_normed_row else self._half(node, rows)
+            self._graph.replace(node, product_like(call, a, self._half(node, weight), "float32"))
         elif is_table_lookup(node, self._is_known):
             rows = relax.Call(call.op, [self._half(node, node.operands[0]), call.args[1]], call.attrs)
             self._graph.replace(node, relax.op.astype(rows, "float32"))

@@ -13,6 +13,7 @@ from relax_passes.ir.rewrite import Graph, Node, function_pass
 from relax_passes.ir.sizes import is_fixed
 from relax_passes.operators.grouped_weights import Grouping, dequantize
 from targets.vulkan.compiler.graph.ahead_of_time import WeightSource, known_ahead, permutation
+from targets.vulkan.compiler.graph.products import experts_of, with_experts
 from targets.vulkan.device.info import MAX_ELEMENTS, DeviceInfo
 
 # The share of a binding that a weight may fill, which leaves room for the padding that packing adds.
@@ -30,7 +31,9 @@ def SplitLargeWeights(device: DeviceInfo, lift_params: bool) -> tvm.transform.Pa
             large = [
                 i for i, weight in enumerate(node.operands) if is_known(weight) and cutter.is_large(weight)
             ]
-            if large:
+            if (experts := experts_of(graph, node)) and is_known(experts) and cutter.is_large(experts):
+                graph.replace(node, cutter.by_experts_rows(node, experts))
+            elif large:
                 graph.replace(node, cutter.rewritten(node, large))
 
     return function_pass("SplitLargeWeights", edit)
@@ -68,6 +71,10 @@ class _Cutter:
         if large == [0] and node.op == "take" and node.attrs.mode != "nan":
             return self._take(node)
         return with_arguments({i: self._rejoined(node, node.operands[i]) for i in large})
+
+    def by_experts_rows(self, node: Node, experts: Node) -> relax.Expr:
+        products = [with_experts(self._graph, node, piece) for piece in self._cut(node, experts, 1)]
+        return relax.op.concat([self._graph.bind_before(node, product) for product in products], 2)
 
     def _cut(self, place: Node, weight: Node, axis: int) -> list[relax.Expr]:
         """Cut a weight along `axis`.

@@ -17,7 +17,7 @@ from relax_passes.ir.rewrite.repeats import RepeatedCalls
 from relax_passes.operators.group_fitting import encode_groups, fit_groups
 from relax_passes.operators.grouped_weights import SENSITIVE_WEIGHTS, Grouping
 from targets.vulkan.compiler.graph.ahead_of_time import WeightSource, has_fixed_weight, known_ahead
-from targets.vulkan.compiler.graph.products import is_product, is_table_lookup
+from targets.vulkan.compiler.graph.products import experts_of, is_product, is_table_lookup, with_experts
 from targets.vulkan.compiler.kernels import winograd
 from targets.vulkan.compiler.kernels.catalog import find_anchor
 from targets.vulkan.compiler.kernels.convolution import Axes
@@ -89,6 +89,9 @@ class _Packer:
                 self._pack_product(node)
             elif node.op == "call_dps_packed" and isinstance(find_anchor(node.value), winograd.Winograd):
                 self._pack_transformed(node)
+            elif (experts := experts_of(graph, node)) and self._is_known(experts):
+                packed = self._unpacked(node, experts, n_axis=1, k_axis=2, pads_k=True)
+                graph.replace(node, with_experts(graph, node, packed))
             # Rows are quicker to gather from the plain table, but that is not worth a second copy.
             elif node in tables and (
                 self._precision.weight_bits or tables[node].grouping or tables[node].root.expr in multiplied

@@ -41,7 +41,7 @@ class GemmAnchor(Anchor[GemmConfig]):
 
         Float16 and 8-bit operands keep theirs, and others take the accumulators' type.
         """
-        a, b = map(dtype_of, self.inputs)
+        a, b = map(dtype_of, self.inputs[:2])
         dtype = wide_type(self.dtype)
         channels = fixed(self.gemm_shape.channels)
         is_long = not isinstance(channels, int) or channels >= _MIN_BYTE_CHANNELS

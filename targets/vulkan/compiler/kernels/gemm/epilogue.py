@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from targets.vulkan.compiler.kernels.gemm.config import GemmConfig
 from targets.vulkan.compiler.kernels.gemm.mma import Mma, TensorCoreMma, ThreadMma
@@ -85,7 +87,16 @@ def _drain_fragments(mma: TensorCoreMma, tile: Tile, width: int, store: StoreVec
 
 
 def _drain_across_k(mma: ThreadMma, tile: Tile, store: StoreVector) -> None:
-    """Reduce the accumulators of threads along K: by subgroup shuffles, then through shared memory."""
+    config = mma.config
+    share_along_k(mma, tile)
+    barrier()
+    own = Tile(config.block_m, config.block_n, tile.dtype, None).at(tile.memory, 0)
+    shares = (config.workers_k // config.shuffled_workers, config.block_m)
+    _store_sums(own, shares, (mma.thread, config.threads), LANES, store)
+
+
+def share_along_k(mma: ThreadMma, tile: Tile) -> None:
+    """Add the accumulators of threads along K by subgroup shuffles, and write each subgroup's to `tile`."""
     config, shuffled = mma.config, mma.config.shuffled_workers
     stride = config.workers_m * config.workers_n
     with unrolled(mma.rows, mma.vectors, config.width) as cell:
@@ -93,10 +104,6 @@ def _drain_across_k(mma: ThreadMma, tile: Tile, store: StoreVector) -> None:
         assign(mma.accumulators, cell, total)
     with when((mma.worker_k % shuffled).equal(0)):
         mma.write(tile, mma.worker_k // shuffled * config.block_m)
-    barrier()
-    own = Tile(config.block_m, config.block_n, tile.dtype, None).at(tile.memory, 0)
-    shares = (config.workers_k // shuffled, config.block_m)
-    _store_sums(own, shares, (mma.thread, config.threads), LANES, store)
 
 
 def _store_sums(
@@ -107,16 +114,26 @@ def _store_sums(
     `shares` is the number of tiles and the rows from each to the next. `threads` is this thread's index among
     those that divide the work, and their number.
     """
-    (count, distance), (thread, thread_count) = shares, threads
-    vectors = tile.columns // width
-    with serial(ceil_div(tile.rows * vectors, thread_count)) as iteration:
+    with each_vector(tile.rows, tile.columns // width, threads) as (row, vector):
+        sums = summed_shares(tile, shares, row, vector * width, width)
+        store(row, vector * width, lambda lane: sums[lane], width)
+
+
+@contextmanager
+def each_vector(rows: int, vectors: int, threads: tuple[Expr, int]) -> Iterator[list[Expr]]:
+    """A loop over this thread's share of a tile's rows, and of the vectors in each."""
+    thread, thread_count = threads
+    with serial(ceil_div(rows * vectors, thread_count)) as iteration:
         flat = iteration * thread_count + thread
-        with when(flat < tile.rows * vectors):
-            row, vector = unravel(flat, [tile.rows, vectors])
-            sums = allocate("sums", [width], tile.dtype)
-            with unrolled(width) as lane:
-                assign(sums, [lane], tile.element(row, vector * width + lane))
-            with serial(count - 1) as share, unrolled(width) as lane:
-                other = tile.element(row + (share + 1) * distance, vector * width + lane)
-                assign(sums, [lane], sums[lane] + other)
-            store(row, vector * width, lambda lane: sums[lane], width)
+        with when(flat < rows * vectors):
+            yield unravel(flat, [rows, vectors])
+
+
+def summed_shares(tile: Tile, shares: tuple[int, int], row: Expr, column: Expr, width: int) -> Buffer:
+    count, distance = shares
+    sums = allocate("sums", [width], tile.dtype)
+    with unrolled(width) as lane:
+        assign(sums, [lane], tile.element(row, column + lane))
+    with serial(count - 1) as share, unrolled(width) as lane:
+        assign(sums, [lane], sums[lane] + tile.element(row + (share + 1) * distance, column + lane))
+    return sums

@@ -126,7 +126,7 @@ def _emit_tiles(problem: Gemm, config: GemmConfig, parts: Expr) -> None:
             _staged_loop(problem, mma, memory, tile)
         else:
             assert isinstance(mma, ThreadMma)
-            direct_loop(problem, mma, tile)
+            direct_loop(shape, problem.operand_types, problem.a, [(problem.b, mma)], tile)
 
         def store(row: Expr, column: Expr, value: Callable[[Expr], Expr], width: int) -> None:
             with when(first_m + row < shape.m, (first_n + column) // LANES < columns // LANES):
