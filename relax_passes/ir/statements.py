@@ -9,7 +9,7 @@ from tvm import tirx
 from tvm.ir import Expr
 from tvm.script.ir_builder import tirx as T
 
-from relax_passes.ir.exprs import Size
+from relax_passes.ir.exprs import Size, is_one
 
 Buffer = Any
 
@@ -24,7 +24,10 @@ def index(value: Any) -> Any:
 
 
 def unravel(flat: Any, sizes: Sequence[Any]) -> list[Any]:
-    """Row-major indices of `flat`. The first is not wrapped."""
+    """Row-major indices of `flat`. They need not be in range unless it is."""
+    # TVM cannot see that a batch of one needs no division by a symbolic size, which is slow to run.
+    if len(sizes) > 1 and is_one(sizes[0]) and not all(isinstance(size, int | tirx.IntImm) for size in sizes):
+        return [flat * 0, *unravel(flat, sizes[1:])]
     indices = []
     for size in reversed(sizes[1:]):
         indices.append(flat % size)

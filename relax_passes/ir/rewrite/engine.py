@@ -1,5 +1,6 @@
 """Applies rules to every function of a module, with the safety checks that all rules share."""
 
+import gc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -40,6 +41,9 @@ def function_pass(name: str, edit: Callable[[str, Graph], None]) -> tvm.transfor
                 edit(function_name, graph)
             if graph.is_changed:
                 builder.update_func(mod.get_global_var(function_name), graph.to_function())
+                del graph
+                # A graph is full of cycles, and the next pass can use its memory.
+                gc.collect(1)
         return builder.get()
 
     return tvm.transform.module_pass(transform, opt_level=0, name=name)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.support import versions
+from targets.vulkan.support.heap import collecting_once
 
 if TYPE_CHECKING:
     from targets.vulkan import plugin as plugin
@@ -47,6 +48,7 @@ def __getattr__(name: str) -> ModuleType:
                     "This is relax-vulkan-runtime, which only loads and runs saved models. "
                     "To compile, uninstall it and install relax-vulkan."
                 )
-            versions.require_tvm()
-            return import_module(f"targets.vulkan.{path}")
+            with collecting_once():
+                versions.require_tvm()
+                return import_module(f"targets.vulkan.{path}")
     raise AttributeError(name)

@@ -28,8 +28,7 @@ def require(module: ModuleType) -> None:
 def require_tvm() -> None:
     """Check TVM's version. Call it before importing the compiler, which fails obscurely with another TVM."""
     try:
-        ffi = _import_ffi()
-        import tvm  # noqa: PLC0415
+        ffi, tvm = map(_import_without_torch, ("tvm_ffi", "tvm"))
     except ImportError as error:
         raise UnsupportedError(
             f"Compiling needs TVM, which cannot be imported ({error}). "
@@ -50,18 +49,18 @@ class _NoTorch:
             raise ModuleNotFoundError("torch is not wanted here", name=name)
 
 
-def _import_ffi() -> ModuleType:
-    """Import tvm-ffi without letting it import PyTorch.
+def _import_without_torch(name: str) -> ModuleType:
+    """Import TVM or tvm-ffi without letting it import PyTorch.
 
-    It would do so wherever it can, which takes seconds, for shortcuts that we do not use. It still sees a
+    Each would do so wherever it can, which takes seconds, for shortcuts that we do not use. It still sees a
     PyTorch that is already imported, and any on Windows, where the two must load in that order.
     """
-    if "tvm_ffi" in sys.modules or sys.platform == "win32":
-        return importlib.import_module("tvm_ffi")
+    if name in sys.modules or sys.platform == "win32":
+        return importlib.import_module(name)
     finder: Any = _NoTorch()
     # New lists, since another thread may be walking the present one.
     sys.meta_path = [finder, *sys.meta_path]
     try:
-        return importlib.import_module("tvm_ffi")
+        return importlib.import_module(name)
     finally:
         sys.meta_path = [other for other in sys.meta_path if other is not finder]

@@ -21,7 +21,8 @@ def config_for(kernel: GroupKernel, scenario: Scenario, records: Records) -> Any
 def choose(kernel: GroupKernel, device: DeviceInfo, hints: SizeHints, records: Records) -> Any:
     """A config, or a choice among several. Under a profile, a device takes tensor cores if it has them."""
     choice = _by_size(kernel, device, hints, records)[0]
-    for number, shape in reversed(list(enumerate(device.optional_mma_shapes))):
+    shapes = device.optional_mma_shapes if kernel.anchor.may_use_tensor_cores else ()
+    for number, shape in reversed(list(enumerate(shapes))):
         better, configs = _by_size(kernel, device.with_tensor_cores(shape), hints, records)
         if any(getattr(config, "mma", None) for config in configs):
             choice = Either(tirx.call_pure_extern("bool", "has_optional_mma_shape", number), better, choice)

@@ -60,6 +60,10 @@ class Anchor(ABC, Generic[Config]):
     def multiplies_halves(self) -> bool:
         return False
 
+    @property
+    def may_use_tensor_cores(self) -> bool:
+        return self.multiplies_halves
+
     def typical_integers(self) -> dict[relax.Expr, Expr]:
         """The values to time the kernel with, for integer inputs that decide how long it runs."""
         return {}

@@ -85,7 +85,8 @@ class Functions:
         return {step: self._position(built[order].kernels[0]) for step, order in orders.items()}
 
     def _build(self, orders: Iterable[_Order]) -> dict[_Order, Routine]:
-        entries = {order: self._entry_name(order) for order in dict.fromkeys(orders)}
+        distinct = list(dict.fromkeys(orders))
+        entries = dict(zip(distinct, self._entry_names(distinct), strict=True))
         encoded = {order: data for order, entry in entries.items() if entry and (data := cache.read(entry))}
         missing = [order for order in entries if order not in encoded]
         results = run_jobs(
@@ -101,10 +102,16 @@ class Functions:
         # An entry may have been built under another name.
         return {order: Routine.decode(data).renamed(order[1]) for order, data in encoded.items()}
 
-    def _entry_name(self, order: _Order) -> str:
-        """A digest of everything that decides the order's routine, or "" if there is no cache."""
+    def _entry_names(self, orders: Sequence[_Order]) -> list[str]:
+        """Each order's name in the cache, or "" if there is no cache."""
         if cache.folder() is None:
-            return ""
+            return [""] * len(orders)
+        compiler_digest()  # once, before the workers start
+        jobs = [partial(self._entry_name, order) for order in orders]
+        return [name.decode() for name in run_jobs(jobs, lambda started: None)]
+
+    def _entry_name(self, order: _Order) -> bytes:
+        """A digest of everything that decides the order's routine."""
         build, name, rest = order
         func = self._code[name]
         options = {str(key): repr(value) for key, value in tvm.transform.PassContext.current().config.items()}
@@ -113,7 +120,7 @@ class Functions:
         settings = json.dumps(
             [build.__name__, rest, short_hash, self._device.to_json(), options], sort_keys=True
         )
-        return cache.kernel_entry_name(func.script().encode(), settings.encode(), compiler_digest())
+        return cache.kernel_entry_name(func.script().encode(), settings.encode(), compiler_digest()).encode()
 
     def _position(self, kernel: Kernel) -> int:
         nameless = replace(kernel, name="")

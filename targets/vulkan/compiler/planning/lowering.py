@@ -15,8 +15,18 @@ _KERNEL_PASSES = [
     tirx.transform.FP8StorageLegalize(),
     tirx.transform.BF16StorageLegalize(),
 ]
-# It takes a third of the time, and a kernel family gives its buffers their final sizes itself.
-_COMPACT_BUFFERS = "s_tir.CompactBufferAllocation"
+# These take half of the time. A kernel family sizes its buffers and places its conditions itself, and writes
+# none of the annotations that the others look for.
+_NEEDLESS_FOR_FAMILIES = (
+    "s_tir.CompactBufferAllocation",
+    "s_tir.HoistIfThenElse",
+    "s_tir.InjectPermutedLayout",
+    "s_tir.InjectSoftwarePipeline",
+    "s_tir.InjectVirtualThread",
+    "s_tir.LoopPartition",
+    "s_tir.LowerAutoCopy",
+    "s_tir.LowerMatchBuffer",
+)
 
 
 def lower(
@@ -27,7 +37,7 @@ def lower(
     pipeline, _, finalize = tirx.get_tir_pipeline("default")
     skipped = [_PACK_ARGUMENTS, *(step.info.name for step in _KERNEL_PASSES)]
     if SIZED_BUFFERS in func.attrs:
-        skipped.append(_COMPACT_BUFFERS)
+        skipped += _NEEDLESS_FOR_FAMILIES
     with tvm.transform.PassContext(disabled_pass=skipped, config=tvm.transform.PassContext.current().config):
         mod = pipeline(tirx.transform.BindTarget(target)(mod))
     kernels = tirx.transform.Filter(lambda func: "tirx.kernel_launch_params" in func.attrs)(mod)

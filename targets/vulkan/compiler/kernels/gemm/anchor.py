@@ -52,6 +52,10 @@ class GemmAnchor(Anchor[GemmConfig]):
     def multiplies_halves(self) -> bool:
         return self.operand_types[0] == "float16"
 
+    @property
+    def may_use_tensor_cores(self) -> bool:
+        return self.operand_types[0] in ("float16", *BYTE_TYPES)
+
     @abstractmethod
     def layouts(self, operands: Sequence[Operand]) -> tuple[Layout, Layout]:
         """How A and B lie in memory."""

@@ -41,12 +41,16 @@ class _Allocation(Memory):
     def _write(self, index: Sum, cells: Sequence[SpirvValue]) -> None: ...
 
     def load(self, index: Sum, guard: SpirvValue | None) -> SpirvValue:
+        if not self._in_words:
+            return self._read(index, guard)
         cells = [self._read(index * self._cells_per_scalar + i, guard) for i in range(self._cells_per_scalar)]
-        return from_words(cells, self.dtype) if self._in_words else cells[0]
+        return from_words(cells, self.dtype)
 
     def store(self, index: Sum, lanes: Sequence[SpirvValue]) -> None:
-        cells = [word for lane in lanes for word in to_words(lane)] if self._in_words else lanes
-        self._write(index * self._cells_per_scalar, cells)
+        if self._in_words:
+            self._write(index * self._cells_per_scalar, [word for lane in lanes for word in to_words(lane)])
+        else:
+            self._write(index, lanes)
 
 
 class Shared(_Allocation):
@@ -148,7 +152,7 @@ class Local(_Allocation):
 
     def _write(self, index: Sum, cells: Sequence[SpirvValue]) -> None:
         for offset, cell in enumerate(cells):
-            pointer = self._pointer(index + offset)
+            pointer = self._pointer(index + offset if offset else index)
             self.builder.effect(Op.Store, pointer, cell.ref)
             if index.terms:
                 self.builder.known_contents.clear()

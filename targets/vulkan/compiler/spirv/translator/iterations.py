@@ -112,6 +112,9 @@ class _Counter:
         )
 
     def _expand(self, expr: tvm.ir.Expr) -> Any:
+        if isinstance(expr, tirx.IntImm):
+            return expr
+
         def inline(variable: tirx.Var) -> tvm.ir.Expr:
             return self._expand(self._bindings[variable]) if variable in self._bindings else variable
 

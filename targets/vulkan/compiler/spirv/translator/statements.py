@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import tvm
@@ -13,7 +14,7 @@ from relax_passes.ir.exprs import op_name
 from relax_passes.ir.search import contains
 from targets.vulkan.compiler.spirv.emulation.conversions import cast
 from targets.vulkan.compiler.spirv.translator.allocations import Local, Shared
-from targets.vulkan.compiler.spirv.translator.expressions import Expressions, retyped
+from targets.vulkan.compiler.spirv.translator.expressions import Expressions, retyped, values_of
 from targets.vulkan.compiler.spirv.translator.interface import Interface, element_type
 from targets.vulkan.compiler.spirv.translator.iterations import loop_iterations, work
 from targets.vulkan.compiler.spirv.translator.lockstep import separate_reads_from_writes
@@ -31,6 +32,8 @@ from targets.vulkan.runtime import check_fits
 _JUMPS = ("tirx.break_loop", "tirx.continue_loop", "tirx.thread_return")
 # Drivers that unroll longer loops keep their loads for later loops, and run out of registers.
 _MAX_DRIVER_UNROLLING = 16
+# Emits a statement that has been read out of TVM's objects. Those are slow, and unrolling repeats it.
+_Action = Callable[[], None]
 
 
 def emit(name: str, func: tirx.PrimFunc, device: DeviceInfo, pages: Sequence[int] = ()) -> Kernel:
@@ -52,6 +55,11 @@ def _prefetches(body: tirx.Stmt) -> bool:
     return contains(body, tvm.ir.StringImm, lambda name: name.value == "prefetch_from_here")
 
 
+def _are_consecutive(positions: Sequence[Sum]) -> bool:
+    distances = [position + positions[0] * -1 for position in positions[1:]]
+    return all(not distance.terms and distance.offset == lane for lane, distance in enumerate(distances, 1))
+
+
 class _Statements:
     def __init__(self, func: tirx.PrimFunc, device: DeviceInfo, pages: Sequence[int]) -> None:
         self._func = func
@@ -59,20 +67,22 @@ class _Statements:
         self._interface = interface = Interface(builder, func, pages)
         self._expressions = Expressions(builder, interface)
         for param, value in zip(interface.scalar_params, interface.scalar_values, strict=True):
-            self._expressions.variables[param] = (value,)
-        self._computable: set[int] = set()
-        self._parts: dict[int, Any] = {}
+            self._expressions.slot(param).set((value,))
+        self._actions: dict[int, _Action] = {}
         self._may_unroll = not _has_jumps(func.body)
         builder.is_divergent = not self._may_unroll
-        self._handlers: dict[type, Callable[[Any], None]] = {
+        self._readers: dict[type, Callable[[Any], _Action]] = {
             tirx.SeqStmt: self._sequence,
             tirx.Bind: self._bind,
+            tirx.BufferStore: self._store,
+            tirx.For: self._for,
+        }
+        # The rarer statements are read each time.
+        self._handlers: dict[type, Callable[[Any], None]] = {
             tirx.AttrStmt: self._attribute,
             tirx.AllocBuffer: lambda allocation: self._allocate(allocation.buffer, allocation.buffer),
             tirx.DeclBuffer: self._declare,
-            tirx.BufferStore: self._store,
             tirx.IfThenElse: self._branch,
-            tirx.For: self._for,
             tirx.While: self._while,
             tirx.Evaluate: self._evaluate,
             tirx.Break: lambda _: builder.break_loop(),
@@ -111,31 +121,47 @@ class _Statements:
         )
 
     def _run(self, statement: tirx.Stmt) -> None:
-        handler = self._handlers.get(type(statement))
-        if handler is None:
-            raise UnsupportedError(f"{type(statement).__name__} has no Vulkan form. Move it to host code.")
-        handler(statement)
+        self._action(statement)()
 
-    def _read_once(self, statement: tirx.Stmt, read: Callable[[], Any]) -> Any:
-        """What `read` finds in a statement. Unrolling meets one many times, and TVM's objects are slow."""
-        if (address := statement.__chandle__()) not in self._parts:
-            self._parts[address] = read()
-        return self._parts[address]
+    def _action(self, statement: tirx.Stmt) -> _Action:
+        address, kind = statement.__chandle__(), type(statement)
+        if address not in self._actions:
+            if kind in self._readers:
+                self._actions[address] = self._readers[kind](statement)
+            elif kind in self._handlers:
+                self._actions[address] = partial(self._handlers[kind], statement)
+            else:
+                raise UnsupportedError(f"{kind.__name__} has no Vulkan form. Move it to host code.")
+        return self._actions[address]
 
-    def _sequence(self, sequence: tirx.SeqStmt) -> None:
-        for statement in self._read_once(sequence, lambda: list(sequence.seq)):
-            self._run(statement)
+    def _sequence(self, sequence: tirx.SeqStmt) -> _Action:
+        actions = list(map(self._action, sequence.seq))
 
-    def _bind(self, bind: tirx.Bind) -> None:
-        # TVM may name a size that only declares buffers, though it passes the kernel nothing for it.
-        if bind.__chandle__() in self._computable or self._expressions.variables.are_bound(bind.value):
-            self._computable.add(bind.__chandle__())
-            self._expressions.variables[bind.var] = self._expressions.lanes(bind.value)
+        def run() -> None:
+            for action in actions:
+                action()
+
+        return run
+
+    def _bind(self, bind: tirx.Bind) -> _Action:
+        expressions, value = self._expressions, bind.value
+        slot = expressions.slot(bind.var)
+        evaluate = None
+
+        def run() -> None:
+            nonlocal evaluate
+            # TVM may name a size that only declares buffers, though it passes the kernel nothing for it.
+            if evaluate is None and expressions.is_computable(value):
+                evaluate = expressions.closure(value).evaluate
+            if evaluate is not None:
+                slot.set(evaluate())
+
+        return run
 
     def _bind_counter(self, variable: tirx.Var, value: SpirvValue) -> None:
         dtype = str(variable.ty)
         lane = Sum.of(value).as_type(dtype) if dtype in SUMMED else cast(value, dtype)
-        self._expressions.variables[variable] = (lane,)
+        self._expressions.slot(variable).set((lane,))
 
     def _attribute(self, attribute: tirx.AttrStmt) -> None:
         if attribute.attr_key == "thread_extent":
@@ -165,19 +191,22 @@ class _Statements:
         else:
             allocations[root] = Local(self._builder, dtype, length)
 
-    def _store(self, store: tirx.BufferStore) -> None:
-        stored, dtype, *place = self._read_once(
-            store, lambda: (store.value, element_type(store.value.ty)[0], store.buffer, *store.indices)
-        )
-        values = self._expressions.values(stored)
-        memory, positions = self._expressions.locate(*place)
-        values = [retyped(value, dtype, memory.dtype) for value in values]
-        distances = [position + positions[0] * -1 for position in positions[1:]]
-        if all(not distance.terms and distance.offset == lane for lane, distance in enumerate(distances, 1)):
-            memory.store(positions[0], values)
-        else:
-            for position, value in zip(positions, values, strict=True):
-                memory.store(position, [value])
+    def _store(self, store: tirx.BufferStore) -> _Action:
+        stored, dtype = self._expressions.closure(store.value), element_type(store.value.ty)[0]
+        locate = self._expressions.locator(store.buffer, *store.indices)
+
+        def run() -> None:
+            values = values_of(stored)
+            memory, positions = locate()
+            if dtype != memory.dtype:
+                values = [retyped(value, dtype, memory.dtype) for value in values]
+            if len(positions) == 1 or _are_consecutive(positions):
+                memory.store(positions[0], values)
+            else:
+                for position, value in zip(positions, values, strict=True):
+                    memory.store(position, [value])
+
+        return run
 
     def _branch(self, branch: tirx.IfThenElse) -> None:
         condition, otherwise = self._expressions.scalar(branch.condition), branch.else_case
@@ -189,25 +218,38 @@ class _Statements:
         elif otherwise is not None:
             self._run(otherwise)
 
-    def _for(self, loop: tirx.For) -> None:
-        """Emit a loop. It counts iterations from 0 in 32 bits, whatever the type of the loop's variable."""
-        builder, expressions, body = self._builder, self._expressions, loop.body
-        start = Sum.of(expressions.lanes(loop.min)[0])
-        extent = cast(expressions.scalar(loop.extent), "int32")
-        step = extent.like(1) if loop.step is None else cast(expressions.scalar(loop.step), "int32")
-        variable, is_summed = self._read_once(loop, lambda: (loop.loop_var, str(loop.loop_var.ty) in SUMMED))
+    def _for(self, loop: tirx.For) -> _Action:
+        """A loop counts its iterations from 0 in 32 bits, whatever the type of its variable."""
+        expressions, body = self._expressions, loop.body
+        first, length = expressions.closure(loop.min), expressions.closure(loop.extent)
+        stride = None if loop.step is None else expressions.closure(loop.step)
+        slot, is_summed = expressions.slot(loop.loop_var), str(loop.loop_var.ty) in SUMMED
+        run_body, is_unrolled = self._action(body), loop.kind == tirx.ForKind.UNROLLED
 
-        def iterate(count: SpirvValue) -> None:
-            position = start + Sum.of(count)
-            expressions.variables[variable] = (position if is_summed else position.value(),)
-            self._run(body)
+        def run() -> None:
+            start = Sum.of(first.evaluate()[0])
+            extent = cast(values_of(length)[0], "int32")
+            step = extent.like(1) if stride is None else cast(values_of(stride)[0], "int32")
 
-        is_fixed = extent.known is not None and step.known is not None
-        if is_fixed and self._may_unroll and (loop.kind == tirx.ForKind.UNROLLED or extent.known == 1):
-            for count in range(0, extent.known, step.known):
-                iterate(extent.like(count))
-            return
+            def iterate(count: Sum | int) -> None:
+                position = start + count
+                slot.set((position if is_summed else position.value(),))
+                run_body()
 
+            is_fixed = extent.known is not None and step.known is not None
+            if is_fixed and self._may_unroll and (is_unrolled or extent.known == 1):
+                for count in range(0, extent.known, step.known):
+                    iterate(count)
+            else:
+                keep_rolled = (extent.known or 0) > _MAX_DRIVER_UNROLLING or _prefetches(body)
+                self._counted_loop(extent, step, iterate, keep_rolled)
+
+        return run
+
+    def _counted_loop(
+        self, extent: SpirvValue, step: SpirvValue, iterate: Callable[[Sum], None], keep_rolled: bool
+    ) -> None:
+        builder = self._builder
         int32 = builder.module.type("int32")
         counter = builder.variable(int32)
         builder.effect(Op.Store, counter, extent.like(0).ref)
@@ -222,9 +264,9 @@ class _Statements:
 
         builder.loop(
             condition,
-            lambda: iterate(counts[0]),
+            lambda: iterate(Sum.of(counts[0])),
             lambda: builder.effect(Op.Store, counter, (counts[0] + step).ref),
-            keep_rolled=(extent.known or 0) > _MAX_DRIVER_UNROLLING or _prefetches(body),
+            keep_rolled,
         )
 
     def _while(self, loop: tirx.While) -> None:
@@ -242,7 +284,7 @@ class _Statements:
             case "tirx.thread_return":
                 self._builder.return_early()
             case _:
-                self._expressions.lanes(value)
+                self._expressions.closure(value).evaluate()
 
     def _barrier(self, scope: str) -> None:
         if scope == "global":

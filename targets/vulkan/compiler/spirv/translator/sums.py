@@ -7,6 +7,7 @@ first, and does the arithmetic of a 64-bit index in 32 bits. Wrapping arithmetic
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import TypeAlias
@@ -65,6 +66,11 @@ class Sum:
         return Sum(self.builder, self.dtype, terms, self.offset // width), self.offset % width
 
     @property
+    def is_int32(self) -> bool:
+        """Whether `as_type("int32")` would change nothing."""
+        return self.dtype == "int32" and -(2**31) <= self.offset < 2**31
+
+    @property
     def from_data(self) -> bool:
         return any(ref.from_data for key in self.terms for ref in key)
 
@@ -87,6 +93,20 @@ class Sum:
 
 # One scalar of an expression's value.
 Lane: TypeAlias = SpirvValue | Sum
+
+
+def linear_combination(
+    builder: Builder, dtype: str, scaled: Sequence[tuple[Callable[[], Sequence[Lane]], int]], offset: int
+) -> tuple[Sum]:
+    """`offset` plus each scalar times its factor. The scalars are evaluated in order."""
+    terms: dict[tuple[Ref, ...], tuple[SpirvValue, int]] = {}
+    for evaluate, scale in scaled:
+        part = Sum.of(evaluate()[0])
+        offset += part.offset * scale
+        for key, (value, factor) in part.terms.items():
+            if total := factor * scale + (terms.pop(key)[1] if key in terms else 0):
+                terms[key] = value, total
+    return (Sum(builder, dtype, terms, offset),)
 
 
 def evaluated(lane: Lane) -> SpirvValue:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from targets.vulkan.compiler.spirv.writer.grammar import Decoration, Op, Storage
@@ -29,6 +30,10 @@ class Ref(NamedTuple):
     from_data: bool = False
     # Whether it may differ between the invocations of a workgroup.
     varies: bool = False
+
+
+# A named tuple's own constructor is written in Python.
+_new_ref = partial(tuple.__new__, Ref)
 
 
 @dataclass
@@ -77,9 +82,10 @@ class Builder:
 
     def pure(self, op: Op, type_id: int, *operands: Ref | int) -> Ref:
         """An instruction without effects. Plain integers are literals."""
+        exact = self._exact and op in _FLOAT_ARITHMETIC
         depth = 0
         from_data = varies = False
-        ids: list[Any] = []
+        words: list[Any] = [len(operands) + 3 << 16 | op, type_id, exact]
         for operand in operands:
             if type(operand) is Ref:
                 operand, own_depth, own_from_data, own_varies = operand
@@ -87,12 +93,12 @@ class Builder:
                     depth = own_depth
                 from_data |= own_from_data
                 varies |= own_varies
-            ids.append(operand)
-        exact = self._exact and op in _FLOAT_ARITHMETIC
-        region, key = self._regions[depth], (op, type_id, operands, exact)
+            words.append(operand)
+        # The words are the key, with `exact` in the result's place.
+        region, key = self._regions[depth], (*words, from_data, varies)
         if (result := region.results.get(key)) is None:
-            result = region.results[key] = Ref(self.module.new_id(), depth, from_data, varies)
-            words = instruction(op, type_id, result.id, *ids)
+            words[2] = self.module.new_id()
+            result = region.results[key] = _new_ref((words[2], depth, from_data, varies))
             if region.later is None or region.is_ready_early(operands):
                 region.words += words
             else:

@@ -173,6 +173,8 @@ class Module:
             type_id, self._interned[key] = self.type(dtype), self.new_id()
             if dtype == "bool":
                 op, words = (Op.ConstantTrue if value else Op.ConstantFalse), _words(b"")
+            elif dtype in ("int32", "uint32"):
+                op, words = Op.Constant, (int(value) & 0xFFFFFFFF,)
             else:
                 with np.errstate(over="ignore"):
                     op, words = Op.Constant, _words(np.array(value, dtype).tobytes())

@@ -202,16 +202,16 @@ class Native(SpirvValue):
         return other if isinstance(other, SpirvValue) else constant(self.builder, self.dtype, other)
 
     def apply(self, operation: str, other: SpirvValue) -> SpirvValue:
-        fold, *instructions = _BINARY[operation]
+        entry, kind = _BINARY[operation], self.dtype[0]
         dtype = "bool" if operation in _COMPARISONS else self.dtype
-        if not self.is_float:
+        if kind != "f":
             if self.known is not None and other.known is not None:
-                return constant(self.builder, dtype, fold(self.known, other.known))
+                return constant(self.builder, dtype, entry[0](self.known, other.known))
             if (shortcut := self._shortcut(operation, other)) is not None:
                 return shortcut
         elif (special := self._unfolded(operation, other)) is not None:
             return special
-        op = instructions[_KINDS.index(self.dtype[0])]
+        op: Any = entry[1 + _KINDS.index(kind)]
         if op is None:
             assert self.dtype == "bool", f"{self.dtype} has no operator {operation}"
             one = constant(self.builder, "int32", 1)
