@@ -27,12 +27,14 @@ from targets.vulkan.tools.cli.display import print_table
 
 _SAMPLE_SECONDS = 0.2
 _MIB = 1 << 20
-# The kernel knows the peak of the one process exactly. What its workers add is sampled.
 _PROGRAM = """
 import sys
 from targets import vulkan
 path, device = sys.argv[1:]
 vulkan.compile(path, device=int(device) if device.isdecimal() else device)
+"""
+# The kernel knows the peak of the one process exactly. What its workers add is sampled.
+_PRINT_PEAK = """
 print(next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmHWM")) << 10)
 """
 
@@ -108,18 +110,23 @@ MODELS: dict[str, Callable[[], Path]] = {
 def measure(python: str, path: Path, device: str) -> dict[str, float]:
     """Compile the file twice: with nothing cached, and from the cache."""
     with tempfile.TemporaryDirectory() as folder:
-        cold, again = (_compile(python, path, device, folder) for _ in range(2))
+        cold, again = (
+            measure_program(_PROGRAM, [str(path.absolute()), device], folder, python) for _ in range(2)
+        )
     return cold | {"cached_s": again["wall_s"], "file_mib": path.stat().st_size / _MIB}
 
 
-def _compile(python: str, path: Path, device: str, folder: str) -> dict[str, float]:
+def measure_program(
+    program: str, words: list[str], folder: str, python: str = sys.executable
+) -> dict[str, float]:
+    """The times and the peak of a program that compiles `words[0]`, with `folder` as its cache."""
     # An installed package has its bytecode, so a checkout may write its own.
     settings = {
         "RELAX_VULKAN_CACHE": folder,
         "MESA_SHADER_CACHE_DISABLE": "true",
         "PYTHONDONTWRITEBYTECODE": "",
     }
-    arguments = [python, "-c", _PROGRAM, str(path.absolute()), device]
+    arguments = [python, "-c", program + _PRINT_PEAK, *words]
     before, start, sampled = os.times(), time.perf_counter(), 0
     with subprocess.Popen(
         arguments, stdout=subprocess.PIPE, cwd=folder, env=os.environ | settings
@@ -129,7 +136,7 @@ def _compile(python: str, path: Path, device: str, folder: str) -> dict[str, flo
             time.sleep(_SAMPLE_SECONDS)
         wall, output = time.perf_counter() - start, process.communicate()[0]
     if process.returncode:
-        sys.exit(f"error: {python} could not compile {path}")
+        sys.exit(f"error: {python} could not compile {words[0]}")
     after = os.times()
     cpu = after.children_user + after.children_system - before.children_user - before.children_system
     return {"cpu_s": cpu, "wall_s": wall, "peak_mib": max(int(output), sampled) / _MIB}

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from targets import vulkan
-from targets.vulkan.api.language.checkpoint import Checkpoint
 from targets.vulkan.plan.request import Precision
 
 # Its nearest types to ours: for the layers, and for the embedding table.
@@ -17,6 +16,8 @@ TYPES = {
     Precision.FP16: ("F16", "F16"),
     Precision.INT8: ("Q8_0", "Q8_0"),
     Precision.INT4: ("Q4_1", "Q8_0"),
+    Precision.INT8_FP16: ("Q8_0", "Q8_0"),
+    Precision.INT4_FP16: ("Q4_1", "Q8_0"),
 }
 
 
@@ -28,42 +29,15 @@ class Rates:
     decode: float
 
 
-def write_gguf(checkpoint: Checkpoint, precision: Precision, path: Path) -> None:
-    """Write the checkpoint for llama.cpp.
-
-    It serves only for timing: it has no vocabulary, and llama.cpp orders each head's rows in another way.
-    """
-    import gguf
-
-    config, writer = checkpoint.config, gguf.GGUFWriter(path, "llama")
-    writer.add_tokenizer_model("none")
-    writer.add_vocab_size(config["vocab_size"])
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_head_count(config["num_attention_heads"])
-    writer.add_head_count_kv(config["num_key_value_heads"])
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, array in checkpoint.read_weights().items():
-        kind = gguf.GGMLQuantizationType["F32" if array.ndim == 1 else TYPES[precision]["embed" in name]]
-        own = names.get_name(
-            name if name.startswith("lm_head") else f"model.{name}", try_suffixes=(".weight",)
-        )
-        writer.add_tensor(str(own), gguf.quants.quantize(array, kind), raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
-def measure(program: str, path: Path, prompt: int, answer: int, flash_attention: bool) -> tuple[Rates, str]:
+def measure(
+    program: str, path: Path, prompt: int, answer: int, context: int, flash_attention: bool
+) -> tuple[Rates, str]:
     """The rates after llama-bench's warm-up, and what it says of its build and where its layers ran."""
     options = {
         "-m": path,
         "-p": prompt,
         "-n": answer,
+        "-d": context,
         "-r": 1,
         "-ngl": 99,
         "-fa": int(flash_attention),

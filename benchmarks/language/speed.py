@@ -7,11 +7,15 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import torch
+import transformers
 
 from benchmarks import command
 from benchmarks.language import CHECKPOINT, llama_cpp
+from benchmarks.language.gguf_writing import quantizing, write_gguf
 from benchmarks.language.llama_cpp import Rates
 from targets import vulkan
+from targets.vulkan.api.language.checkpoint import Checkpoint
 from targets.vulkan.api.language.decoder import Decoder
 from targets.vulkan.api.language.sources import open_checkpoint
 from targets.vulkan.plan.request import Precision
@@ -19,21 +23,31 @@ from targets.vulkan.support.measure import seconds_of
 from targets.vulkan.tools.cli.display import print_table, progress
 
 
-def _our_rates(decoder: Decoder, prompt: int, answer: int) -> Rates:
-    """Our rates, measured as llama-bench does.
+def _our_rates(decoder: Decoder, prompt: int, answer: int, context: int) -> Rates:
+    """Our rates, measured as llama-bench does: each part after a warm-up, and after `context` random tokens.
 
-    It uses random tokens and no sampling, and starts each part from an empty cache after a warm-up.
+    Our steps also choose their tokens, which its steps do not.
     """
-    tokens = np.random.default_rng(0).integers(1000, size=max(prompt, answer)).tolist()
+    tokens = np.random.default_rng(0).integers(1000, size=context + prompt).tolist()
+    text = tokens[: context + 1]
 
     def prefill() -> object:
-        return list(decoder.feed(tokens[:prompt], 0))
+        return list(decoder.feed(tokens[context:], context))
 
-    def decode(count: int) -> object:
-        return [list(decoder.feed([token], position)) for position, token in enumerate(tokens[:count])]
+    def decode(count: int) -> None:
+        chosen = text.copy()
+        for _ in range(count):
+            chosen.append(decoder.likeliest(chosen, context + count)[0])
 
-    prefill(), decode(1)
-    return Rates(prompt / seconds_of(prefill), answer / seconds_of(lambda: decode(answer)))
+    decoder.read(text), prefill(), decode(2)
+    prefill_seconds = seconds_of(prefill)
+    return Rates(prompt / prefill_seconds, answer / seconds_of(lambda: decode(answer)))
+
+
+def _write_gguf(checkpoint: Checkpoint, precision: Precision, path: Path) -> None:
+    model = transformers.AutoModelForCausalLM.from_pretrained(checkpoint.path, dtype=torch.float32)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.path)
+    write_gguf(model, tokenizer, path, quantizing(*llama_cpp.TYPES[precision]))
 
 
 def _median(samples: list[Rates], part: str) -> float:
@@ -46,6 +60,7 @@ def main() -> None:
     parser.add_argument("--precisions", nargs="+", type=Precision, default=list(Precision))
     parser.add_argument("--prompt", type=int, default=64, help="tokens")
     parser.add_argument("--answer", type=int, default=16, help="tokens")
+    parser.add_argument("--context", type=int, default=0, help="tokens that come before each part")
     parser.add_argument("--runs", type=command.count, default=3)
     arguments = parser.parse_args()
     if (program := shutil.which("llama-bench")) is None:
@@ -54,14 +69,14 @@ def main() -> None:
         )
     checkpoint, lengths, rows = (
         open_checkpoint(arguments.checkpoint),
-        (arguments.prompt, arguments.answer),
+        (arguments.prompt, arguments.answer, arguments.context),
         [],
     )
     with progress() as stage, tempfile.TemporaryDirectory() as folder:
         for precision in arguments.precisions:
             stage(f"Preparing {precision.value}")
-            decoder, path = Decoder.of(checkpoint, 512, precision), Path(folder, "model.gguf")
-            llama_cpp.write_gguf(checkpoint, precision, path)
+            decoder, path = Decoder.of(checkpoint, sum(lengths), precision), Path(folder, "model.gguf")
+            _write_gguf(checkpoint, precision, path)
             stage(f"Timing {precision.value}")
             ours: list[Rates] = []
             theirs: dict[bool, list[Rates]] = {False: [], True: []}

@@ -12,7 +12,7 @@ static void check(rvk_status status) {
   if (status != RVK_OK) fail(rvk_error_message());
 }
 
-static size_t count_of(size_t rank, const int64_t* shape) {
+static inline size_t count_of(size_t rank, const int64_t* shape) {
   size_t count = 1;
   for (size_t axis = 0; axis < rank; ++axis) count *= (size_t)shape[axis];
   return count;

@@ -17,11 +17,11 @@ from relax_passes.ir.statements import (
     allocate,
     assign,
     for_each,
+    index,
     let,
     repeat,
     scratch,
     together,
-    variable,
     when,
 )
 
@@ -49,11 +49,11 @@ def greedy_step(
                 is_finite, i.astype("int32"), NO_TOKEN
             )
 
-        by_part = scratch([parts], "float32"), scratch([parts], "int32")
+        by_part = scratch([2, parts], "int32")
         with for_each([parts]) as (part,):
             _keep(by_part, part, _best(_LOGITS_PER_THREAD, lambda i: candidate(i * parts + part)))
         with for_each([1]):
-            by_thread = tuple(allocate("best", [_TEAM], of, TEAM_SCOPE) for of in ("float32", "int32"))
+            by_thread = allocate("by_thread", [2, _TEAM], "int32", TEAM_SCOPE)
             with together(_TEAM) as thread:
                 share = ceil_div(parts, _TEAM)
                 best = _best(share, lambda i: _read(by_part, tirx.min(i * _TEAM + thread, parts - 1)))
@@ -68,7 +68,8 @@ def greedy_step(
 
 
 def _best(count: int, candidate: Callable[[Scalar], _Candidate]) -> _Candidate:
-    best = variable(tirx.const(-math.inf, "float32")), variable(tirx.const(NO_TOKEN, "int32"))
+    best = allocate("best", [2, 1], "int32")
+    _keep(best, 0, candidate(index(0)))
     with repeat(count) as i:
         logit, token = map(let, candidate(i))
         best_logit, best_token = _read(best, 0)
@@ -77,10 +78,11 @@ def _best(count: int, candidate: Callable[[Scalar], _Candidate]) -> _Candidate:
     return _read(best, 0)
 
 
-def _read(buffers: tuple[Buffer, ...], at: Scalar) -> _Candidate:
-    return buffers[0][at], buffers[1][at]
+def _read(buffer: Buffer, at: Scalar) -> _Candidate:
+    return tirx.reinterpret("float32", buffer[0, at]), buffer[1, at]
 
 
-def _keep(buffers: tuple[Buffer, ...], at: Scalar, candidate: _Candidate) -> None:
-    for buffer, value in zip(buffers, candidate, strict=True):
-        assign(buffer, [at], value)
+def _keep(buffer: Buffer, at: Scalar, candidate: _Candidate) -> None:
+    # One buffer holds both, since TVM would merge two shared ones of different types.
+    assign(buffer, [0, at], tirx.reinterpret("int32", candidate[0]))
+    assign(buffer, [1, at], candidate[1])

@@ -12,6 +12,7 @@ from relax_passes.ir.exprs import attributes, op_name
 from relax_passes.ir.rewrite import Graph, Node
 from relax_passes.ir.sizes import is_fixed
 from relax_passes.operators.grouped_matmul import routed_call, routed_operands
+from targets.vulkan.compiler.graph.ahead_of_time import WeightSource
 
 _PRODUCTS = {"matmul", *(f"nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose"))}
 # Smaller tables, such as those of positions, cost little memory.
@@ -40,8 +41,10 @@ def product_like(call: relax.Call, a: relax.Expr, b: relax.Expr, dtype: str, **c
     return operator(a, b, **{**attributes(call), **changed, "out_dtype": dtype})
 
 
-def is_table_lookup(node: Node, is_known: Callable[[Node], bool]) -> bool:
+def is_table_lookup(graph: Graph, node: Node, is_known: Callable[[Node], bool]) -> bool:
     if node.op != "take" or node.attrs.axis != 0 or not is_known(node.operands[0]):
         return False
     shape = node.operands[0].shape or []
-    return len(shape) == 2 and is_fixed(*shape) and math.prod(shape) >= _LARGE_TABLE
+    if len(shape) != 2 or not is_fixed(*shape):
+        return False
+    return math.prod(shape) >= _LARGE_TABLE or WeightSource.of(graph, node.operands[0]).grouping is not None

@@ -127,7 +127,7 @@ class _Halver:
             is_normed_row = node.op == "matmul" and is_norm_of_one_row(rows.op, rows.value)
             a = rows.expr if is_normed_row else self._half(node, rows)
             self._graph.replace(node, product_like(call, a, self._half(node, weight), "float32"))
-        elif is_table_lookup(node, self._is_known):
+        elif is_table_lookup(self._graph, node, self._is_known):
             rows = relax.Call(call.op, [self._half(node, node.operands[0]), call.args[1]], call.attrs)
             self._graph.replace(node, relax.op.astype(rows, "float32"))
         elif self._attention(node) and find_anchor(call, self._graph.builder.get()):

@@ -80,7 +80,7 @@ class _Packer:
         tables = {
             node: WeightSource.of(graph, node.operands[0])
             for node in nodes
-            if is_table_lookup(node, self._is_known)
+            if is_table_lookup(graph, node, self._is_known)
         }
         multiplied = {WeightSource.of(graph, node.operands[1]).root.expr for node in products}
         self._tables = {table.root.expr for table in tables.values()}

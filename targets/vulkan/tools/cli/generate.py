@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -43,6 +44,9 @@ def generate(
     capacity: Annotated[
         int | None, typer.Option(help="Tokens of prompt and answer. Default: up to 2048.")
     ] = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the compiled model there, and start no chat.")
+    ] = None,
     device: options.DeviceIndex = 0,
     precision: options.Precision = None,
     as_json: options.Json = False,
@@ -53,6 +57,12 @@ def generate(
     with display.progress() as progress:
         progress("Reading the checkpoint")
         model = LanguageModel(source, options.parse_precision(precision), capacity=capacity, device=device)
+        if save:
+            model._progress = progress
+            model.save(save)
+    if save and prompt is None:
+        display.note(f"Wrote {save}.")
+        return
     info = device_info(device)
     opening = [] if system is None else [{"role": "system", "content": system}]
 

@@ -1,5 +1,7 @@
 """Tiny checkpoints with seeded weights, which `transformers` writes and also runs as the reference."""
 
+from functools import partial
+
 import pytest
 import tokenizers
 import torch
@@ -19,23 +21,26 @@ _SLOWED = dict(rope_type="llama3", factor=8.0, low_freq_factor=1.0, high_freq_fa
 _WINDOW = dict(use_sliding_window=True, sliding_window=19)
 _LONG_ROPE = dict(rope_type="longrope", short_factor=[1.0, 1.2, 1.5], long_factor=[1.5, 4.0, 9.0])
 CONFIGS = {
-    "llama": lambda: transformers.LlamaConfig(
+    "llama": partial(
+        transformers.LlamaConfig,
         **_LLAMA,
         tie_word_embeddings=True,
         rope_parameters={**_SLOWED, "original_max_position_embeddings": 64},
     ),
-    "qwen2": lambda: transformers.Qwen2Config(
-        **_LLAMA, tie_word_embeddings=False, **_WINDOW, max_window_layers=1
+    "qwen2": partial(
+        transformers.Qwen2Config, **_LLAMA, tie_word_embeddings=False, **_WINDOW, max_window_layers=1
     ),
-    "mistral": lambda: transformers.MistralConfig(**_LLAMA, sliding_window=19),
-    "qwen3": lambda: transformers.Qwen3Config(
+    "mistral": partial(transformers.MistralConfig, **_LLAMA, sliding_window=19),
+    "qwen3": partial(
+        transformers.Qwen3Config,
         **_LLAMA,
         **_WINDOW,
         max_window_layers=1,
         head_dim=16,
         rope_parameters=dict(rope_type="yarn", factor=4.0, original_max_position_embeddings=100),
     ),
-    "qwen3_moe": lambda: transformers.Qwen3MoeConfig(
+    "qwen3_moe": partial(
+        transformers.Qwen3MoeConfig,
         **_LLAMA,
         num_experts=5,
         num_experts_per_tok=2,
@@ -43,14 +48,16 @@ CONFIGS = {
         norm_topk_prob=True,
         mlp_only_layers=[1],
     ),
-    "phi3": lambda: transformers.Phi3Config(
+    "phi3": partial(
+        transformers.Phi3Config,
         **_LLAMA,
         pad_token_id=None,
         sliding_window=19,
         original_max_position_embeddings=24,
         rope_parameters={**_LONG_ROPE, "partial_rotary_factor": 0.75},
     ),
-    "gemma3": lambda: transformers.Gemma3TextConfig(
+    "gemma3": partial(
+        transformers.Gemma3TextConfig,
         **_LLAMA,
         pad_token_id=None,
         head_dim=16,
@@ -61,7 +68,7 @@ CONFIGS = {
         rope_scaling=dict(rope_type="linear", factor=8.0),
     ),
     # Its heads have an odd width.
-    "gpt2": lambda: transformers.GPT2Config(vocab_size=257, n_embd=30, n_layer=2, n_head=2, n_positions=400),
+    "gpt2": partial(transformers.GPT2Config, vocab_size=257, n_embd=30, n_layer=2, n_head=2, n_positions=400),
 }
 
 
@@ -88,6 +95,15 @@ def byte_tokenizer():
     return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<end>")
 
 
+def seeded_model(config, tokenizer):
+    torch.manual_seed(0)
+    config.bos_token_id, config.eos_token_id = None, tokenizer.eos_token_id
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    for parameter in model.parameters():
+        parameter.data = (parameter.data + 0.2 * torch.randn_like(parameter)).bfloat16().float()
+    return model
+
+
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
     """From a kind to its folder, its model and its tokenizer. Only Llama has a chat template."""
@@ -95,12 +111,8 @@ def checkpoint(tmp_path_factory):
 
     def make(kind):
         if kind not in made:
-            torch.manual_seed(0)
-            config, tokenizer = CONFIGS[kind](), byte_tokenizer()
-            config.bos_token_id, config.eos_token_id = None, tokenizer.eos_token_id
-            model = transformers.AutoModelForCausalLM.from_config(config).eval()
-            for parameter in model.parameters():
-                parameter.data = (parameter.data + 0.2 * torch.randn_like(parameter)).bfloat16().float()
+            tokenizer = byte_tokenizer()
+            model = seeded_model(CONFIGS[kind](), tokenizer)
             tokenizer.chat_template = TEMPLATE if kind == "llama" else None
             folder = tmp_path_factory.mktemp(f"{kind} modèle")
             model.save_pretrained(folder, state_dict={k: v.bfloat16() for k, v in model.state_dict().items()})

@@ -9,6 +9,7 @@ from unittest import mock
 import numpy as np
 import torch
 import torch.nn.functional as F
+from tvm import relax
 from tvm.relax import op
 
 from targets.vulkan.compiler import driver
@@ -60,6 +61,16 @@ def _causal(q, k, v, bias):
     return op.nn.attention(q, k, v, bias, causal_mask="BottomRight")
 
 
+def _normed_and_gated(x, scale, w):
+    both = relax.BlockBuilder.current().emit(op.split(op.linear(op.nn.rms_norm(x, scale, -1, 0.1), w), 2, 1))
+    return op.multiply(op.nn.silu(both[0]), both[1])
+
+
+def _torch_normed_and_gated(x, scale, w):
+    gate, up = (F.rms_norm(x, scale.shape, scale, 0.1) @ w.T).chunk(2, 1)
+    return F.silu(gate) * up
+
+
 def _bytes(x, w):
     return op.matmul(x, op.permute_dims(w), "int32")
 
@@ -72,6 +83,9 @@ PROBLEMS = {
     ),
     "gemv": Problem(_linear, _torch_linear, [(3, 1101)], (37, 1101)),
     "gemv, symbolic": Problem(_linear, _torch_linear, [("m", 1088)], (40, 1088), [{"m": 1}, {"m": 11}]),
+    "gemv, normed and gated": Problem(
+        _normed_and_gated, _torch_normed_and_gated, [(1, 1101), (1101,)], (74, 1101)
+    ),
     "two inputs, symbolic": Problem(
         op.matmul,
         torch.matmul,

@@ -1,23 +1,8 @@
 /* Checks rvk.h from C, on the released model files. It also runs under Wine and qemu.
  *
  *   checks RELEASED_FOLDER CACHE_FOLDER */
-#include <rvk.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include "expect.h"
 
-static int checked;
-
-static void expect(int holds, const char* text, int line) {
-  ++checked;
-  if (holds) return;
-  printf("line %d: %s\nthe last message: %s\n", line, text, rvk_error_message());
-  exit(1);
-}
-
-#define EXPECT(condition) expect((condition) != 0, #condition, __LINE__)
-#define OK(call) EXPECT((call) == RVK_OK)
-#define REFUSED(call, status, words) EXPECT((call) == (status) && strstr(rvk_error_message(), words))
 #define HOLDS(data, ...) EXPECT(!memcmp(data, (float[]){__VA_ARGS__}, sizeof((float[]){__VA_ARGS__})))
 
 static const char *released, *cache;

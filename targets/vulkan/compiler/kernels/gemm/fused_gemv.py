@@ -1,4 +1,4 @@
-"""A GEMV with the neighbours that elementwise fusion cannot reach: an RMS norm before it, and a gate after it.
+"""A GEMV with the neighbours that elementwise fusion cannot reach: an RMS norm before, and a gate after.
 
 The norm's factor is one number, so it scales the accumulators and the main loop need not wait for it. A gate
 combines several slices of the result, so each thread accumulates the same columns of every slice.

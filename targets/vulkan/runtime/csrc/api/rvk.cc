@@ -165,6 +165,8 @@ void rvk_session_free(rvk_session* session) { delete session; }
 rvk_status rvk_run(rvk_session* session, const rvk_call* call, const rvk_array** outputs) {
   return GuardSession(session, [&](Session& used) {
     const rvk_array*& result = Given(outputs, "outputs");
+    // A queued call would otherwise be given the outputs of the one before it.
+    used.RefuseIfRunning();
     used.Submit(Given(call, "call"));
     used.Wait(std::nullopt);
     result = used.outputs();

@@ -41,6 +41,7 @@ class Session {
   // Gives false if the deadline comes before the run's end.
   bool Wait(Deadline deadline);
   void Reset();
+  void RefuseIfRunning() const;
 
   const rvk_array* outputs() const { return outputs_.data(); }
   const std::vector<rvk_kernel_time>& Times() const;
@@ -70,7 +71,6 @@ class Session {
     rvk_tensor tensor;
   };
 
-  void RefuseIfRunning() const;
   bool MayQueue(const rvk_call& call) const;
   void Begin(const rvk_call& call);
   void KeepInputs();
