@@ -11,7 +11,7 @@ from tvm.relax import op
 
 from relax_passes.frontends.llm.config import DamagedCheckpoint
 from relax_passes.frontends.llm.weights import Weight
-from relax_passes.ir.compute import converted
+from relax_passes.ir.compute import converted, emitted
 from relax_passes.operators.attention import Attention, attend
 from relax_passes.operators.grouped_weights import dequantize_blocks
 from relax_passes.operators.kv_cache import HeadNorm, append_to_cache
@@ -43,8 +43,8 @@ class Layers:
     # Readers of one expression, as of a tied table, share one copy on the device.
     _decoded: dict[tuple[str, ...], relax.Expr] = field(default_factory=dict)
 
-    def emit(self, value: relax.Expr) -> relax.Var:
-        return self.builder.emit(value)
+    def emit(self, value: relax.Expr) -> relax.Expr:
+        return emitted(self.builder, value)
 
     def has(self, name: str) -> bool:
         return name in self.weights
@@ -113,9 +113,8 @@ class Layers:
         if (width := (sizes.heads + 2 * sizes.key_heads) * sizes.head_width) != int(qkv.ty.shape[1]):
             raise ValueError(f"its heads take {width} columns, and layer {layer} has {int(qkv.ty.shape[1])}")
         cache, queries = append_to_cache(self.builder, qkv, self.position, self.caches[layer], rotary, norm)
-        keys, values = (
-            converted(self.builder, op.strided_slice(cache, [0], [i], [i + 1]), "float32") for i in range(2)
-        )
+        widened = converted(self.builder, cache, "float32")
+        keys, values = (op.strided_slice(widened, [0], [i], [i + 1]) for i in range(2))
         attention = Attention(scale, before=window - 1 if window else None, after=0, origin="cache")
         attended = attend(self.builder, attention, queries, keys, values, self.position)
         return self.emit(op.reshape(attended, [count, sizes.heads * sizes.head_width]))

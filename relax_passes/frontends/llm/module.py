@@ -80,7 +80,7 @@ def _add_function(
             if is_prefill and not every_logit:
                 last = op.strided_slice(hidden, [0], [count - 1], [count], assume_inbound=True)
                 hidden = builder.emit(op.reshape(last, [1, hidden.ty.shape[1]]))
-            logits = builder.emit(architecture.head(layers, hidden))
+            logits = layers.emit(architecture.head(layers, hidden))
             _check_inputs(layers, int(logits.ty.shape[1]), int(cache_type.shape[1]))
             outputs = [
                 builder.emit_output(x) for x in (logits, *greedy_step(builder, logits, position, count))

@@ -34,6 +34,9 @@ class Weight:
         """Weights can be joined as they are stored only if this is equal."""
         return self.dtype, self.block_format
 
+    def as_float32(self) -> Weight:
+        return Weight(self.shape, np.dtype(np.float32), lambda: self.read().astype(np.float32))
+
     def equals(self, other: Weight) -> bool:
         is_alike = (self.shape, self.encoding) == (other.shape, other.encoding)
         return is_alike and np.array_equal(self.read(), other.read())

@@ -43,6 +43,8 @@ class Architecture(ABC):
 
     def arrange(self, weights: dict[str, Weight], capacity: int) -> None:
         """Change a checkpoint's weights, in place, into those that `body` and `head` read."""
+        # Vectors are small, and in float32 all that is computed from them alone is lifted out of the run.
+        weights |= {name: weight.as_float32() for name, weight in weights.items() if len(weight.shape) == 1}
         # Tied weights are kept once. As in transformers, a stored output layer that differs is not tied.
         head = weights.get("lm_head.weight")
         if self.tied_table and head is not None:

@@ -42,9 +42,9 @@ def product_like(call: relax.Call, a: relax.Expr, b: relax.Expr, dtype: str, **c
 
 
 def is_table_lookup(graph: Graph, node: Node, is_known: Callable[[Node], bool]) -> bool:
-    if node.op != "take" or node.attrs.axis != 0 or not is_known(node.operands[0]):
+    if node.op != "take" or node.attrs.axis != 0:
         return False
-    shape = node.operands[0].shape or []
-    if len(shape) != 2 or not is_fixed(*shape):
+    table, shape = WeightSource.of(graph, node.operands[0]), node.operands[0].shape or []
+    if not is_known(table.root) or len(shape) != 2 or not is_fixed(*shape):
         return False
-    return math.prod(shape) >= _LARGE_TABLE or WeightSource.of(graph, node.operands[0]).grouping is not None
+    return math.prod(shape) >= _LARGE_TABLE or table.grouping is not None

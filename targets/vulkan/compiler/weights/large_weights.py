@@ -25,13 +25,15 @@ def SplitLargeWeights(device: DeviceInfo, lift_params: bool) -> tvm.transform.Pa
     def edit(_name: str, graph: Graph) -> None:
         is_known = known_ahead(graph, lift_params)
         cutter = _Cutter(graph, device.max_storage_buffer_bytes)
+
+        def is_weight(node: Node) -> bool:
+            return is_known(node) or is_known(WeightSource.of(graph, node).root)
+
         for node in list(graph.body.nodes()):
-            if node.is_removed or not node.operands or is_known(node) or node.op in ("alias", "tuple_item"):
+            if node.is_removed or not node.operands or node.op in ("alias", "tuple_item") or is_weight(node):
                 continue
-            large = [
-                i for i, weight in enumerate(node.operands) if is_known(weight) and cutter.is_large(weight)
-            ]
-            if (experts := experts_of(graph, node)) and is_known(experts) and cutter.is_large(experts):
+            large = [i for i, each in enumerate(node.operands) if cutter.is_large(each) and is_weight(each)]
+            if (experts := experts_of(graph, node)) and is_weight(experts) and cutter.is_large(experts):
                 graph.replace(node, cutter.by_experts_rows(node, experts))
             elif large:
                 graph.replace(node, cutter.rewritten(node, large))
@@ -54,8 +56,11 @@ class _Cutter:
         return int(_USABLE_SHARE * min(limit, MAX_ELEMENTS * itemsize))
 
     def _max_compact_bytes(self, weight: Node) -> int:
-        grouping = WeightSource.of(self._graph, weight).grouping
-        return self._max_bytes(weight, grouping.bits if grouping else 0)
+        source = WeightSource.of(self._graph, weight)
+        stored_bits = (
+            source.grouping.bits if source.grouping else 8 * tvm.DataType(source.root.dtype).itemsize
+        )
+        return self._max_bytes(weight, stored_bits)
 
     def rewritten(self, node: Node, large: list[int]) -> relax.Expr:
         call = node.value
@@ -76,27 +81,28 @@ class _Cutter:
         products = [with_experts(self._graph, node, piece) for piece in self._cut(node, experts, 1)]
         return relax.op.concat([self._graph.bind_before(node, product) for product in products], 2)
 
-    def _cut(self, place: Node, weight: Node, axis: int) -> list[relax.Expr]:
-        """Cut a weight along `axis`.
+    def _cut(self, place: Node, weight: Node, axis: int, compact: bool = True) -> list[relax.Expr]:
+        """Cut a weight along `axis`. `compact` pieces fit a binding only in the form in which they come.
 
-        It looks through transposes, so that a table and the matmul that is tied to it have the same pieces.
+        It looks through transposes and casts, so that a table and the matmul that is tied to it have the same
+        pieces.
         """
         if weight.op == "permute_dims":
             order = permutation(weight)
-            pieces = self._cut(place, weight.operands[0], order[axis])
+            pieces = self._cut(place, weight.operands[0], order[axis], compact)
             return [self._graph.bind_before(place, relax.op.permute_dims(piece, order)) for piece in pieces]
         source = WeightSource.of(self._graph, weight)
-        stays_compact = source.grouping is not None and source.grouping.axis != source.order[axis]
-        if stays_compact and weight.op == "astype":
+        compact = compact and not (source.grouping and source.grouping.axis == source.order[axis])
+        if compact and source.root is not weight:
             pieces = self._cut(place, weight.operands[0], axis)
             return [self._graph.bind_before(place, relax.op.astype(piece, weight.dtype)) for piece in pieces]
-        key = (weight.expr, place.block, axis)
+        grouping = source.grouping if compact else None
+        key = (weight.expr, place.block, axis, grouping)
         if key not in self._pieces:
             size = int((weight.shape or [])[axis])
-            max_bytes = self._max_compact_bytes(weight) if stays_compact else self._max_bytes(weight)
+            max_bytes = self._max_compact_bytes(weight) if compact else self._max_bytes(weight)
             max_length = max(1, max_bytes // (_bytes(weight) // size))
             step = max_length - max_length % _WHOLE_PANELS or max_length
-            grouping = source.grouping if stays_compact else None
             starts = range(0, size, step)
             self._pieces[key] = [self._slice(place, weight, grouping, axis, i, i + step) for i in starts]
         return self._pieces[key]
@@ -130,7 +136,10 @@ class _Cutter:
     def _rejoined(self, place: Node, weight: Node) -> relax.Expr:
         """The weight as a concatenation of its pieces, which folds into the reader's loads."""
         axis = int(np.argmax(weight.shape or []))
-        pieces = [relax.op.builtin.stop_lift_params(piece) for piece in self._cut(place, weight, axis)]
+        pieces = [
+            relax.op.builtin.stop_lift_params(piece)
+            for piece in self._cut(place, weight, axis, compact=False)
+        ]
         return relax.op.concat([self._graph.bind_before(place, piece) for piece in pieces], axis)
 
 

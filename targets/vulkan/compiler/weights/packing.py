@@ -89,7 +89,9 @@ class _Packer:
                 self._pack_product(node)
             elif node.op == "call_dps_packed" and isinstance(find_anchor(node.value), winograd.Winograd):
                 self._pack_transformed(node)
-            elif (experts := experts_of(graph, node)) and self._is_known(experts):
+            elif (experts := experts_of(graph, node)) and self._is_known(
+                WeightSource.of(graph, experts).root
+            ):
                 packed = self._unpacked(node, experts, n_axis=1, k_axis=2, pads_k=True)
                 graph.replace(node, with_experts(graph, node, packed))
             # Rows are quicker to gather from the plain table, but that is not worth a second copy.

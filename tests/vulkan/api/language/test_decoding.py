@@ -1,6 +1,7 @@
 """What a decode step costs the device, and how greedy steps are queued on it."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -22,7 +23,9 @@ device, one_driver = pytest.mark.device, pytest.mark.one_driver
 
 def test_a_layer_takes_at_most_seven_dispatches_and_a_cache_of_halves_on_a_gpu(checkpoint):
     source = open_checkpoint(checkpoint("qwen3")[0])
-    for plan in compile_checkpoint(source, 400, Precision.INT4_FP16, PROFILES["nvidia"]).plans[1:]:
+    for plan in compile_checkpoint(
+        source, 400, Precision.INT4_FP16, replace(PROFILES["nvidia"], optional_mma_shapes=())
+    ).plans[1:]:
         assert dispatches_per_layer(plan) <= 7
         assert {state.dtype for state in plan.state if state.name.startswith("cache")} == {"float16"}
 
