@@ -63,7 +63,7 @@ def test_steps_that_were_queued_in_vain_change_no_later_answer(checkpoint):
 def test_logits_that_overflow_are_refused(checkpoint, tmp_path):
     shutil.copytree(checkpoint("llama")[0], tmp_path, dirs_exist_ok=True)
     weights = safetensors.torch.load_file(tmp_path / "model.safetensors")
-    weights["model.embed_tokens.weight"][200, 0] = np.nan
+    weights["lm_head.weight"][200, 0] = np.nan
     safetensors.torch.save_file(weights, tmp_path / "model.safetensors")
     model = vulkan.LanguageModel(tmp_path)
     for temperature in (0, 1):
