@@ -6,7 +6,7 @@
  * and "language.json" has the tokens that end an answer. */
 #include "check.h"
 
-enum { CHUNK = 256, QUEUED_STEPS = 2 };
+enum { CHUNK = 512, QUEUED_STEPS = 2 };
 
 static int32_t parse(const char* text) {
   char* end;

@@ -113,9 +113,10 @@ def _five_bits(offset: int, block: Block, i: Scalar) -> Scalar:
 
 def _six_bits(header: Block, which: int, group: Scalar) -> Scalar:
     """A group's scale or minimum. The last four groups borrow the top bits of the first four's bytes."""
-    own = header.byte(4 + 4 * which + group % 4)
-    low = header.byte(12 + group % 4) >> 4 * which & 15
-    return tirx.Select(group < 4, own & 63, low + 16 * (own >> 6))
+    # A comparison would differ in form for each element of a group, and be computed again for each.
+    is_late, own = group // 4, 4 + 4 * which + group % 4
+    low = header.byte(own + is_late * (8 - 4 * which)) >> 4 * which * is_late.astype("int32") & 15
+    return low + 16 * (header.byte(own) >> 4 + 2 * is_late.astype("int32") & 3)
 
 
 _SMALL_BLOCK = partial(LinearFormat, 32, group_size=32, header_start=0, scale=_first_half)

@@ -41,6 +41,11 @@ class Grouping:
         return json.dumps(astuple(self))
 
     @property
+    def loaded_bits(self) -> int:
+        """The bits of each code in the widest load. Codes of 5 and 6 bits have their others apart."""
+        return max(4, LINEAR_FORMATS[self.block_format].planes[0]) if self.block_format else self.bits
+
+    @property
     def full_scale(self) -> float:
         """The factor that turns a scale into the multiplier of `code / 2**bits`."""
         return (1 << self.bits) / self.divisor

@@ -24,7 +24,7 @@ class HeadNorm:
 
 def append_to_cache(
     builder: relax.BlockBuilder,
-    qkv: Expr,
+    qkv: Sequence[Expr],
     position: Expr,
     cache: Expr,
     rotary: Expr | None = None,
@@ -32,27 +32,35 @@ def append_to_cache(
 ) -> tuple[Expr, Expr]:
     """The cache with the new keys and values from `position` on, and the queries as [1, token, head, width].
 
-    `qkv` is [token, all heads side by side], and `cache` is [keys or values, position, head, width]. `rotary`
-    is [token, cosine or sine, pair]. It may have fewer pairs than a head, whose other elements do not rotate.
+    `qkv` is [token, all heads side by side], in one or more parts. `cache` is [keys or values, position,
+    head, width]. `rotary` is [token, cosine or sine, pair]. It may have fewer pairs than a head, whose other
+    elements do not rotate.
     """
-    count, columns = sizes(qkv)
+    count, part_widths = sizes(qkv[0])[0], [int(sizes(part)[1]) for part in qkv]
     key_heads, width = map(int, sizes(cache)[2:])
-    heads = int(columns) // width - 2 * key_heads
+    heads = sum(part_widths) // width - 2 * key_heads
     pairs = 0 if rotary is None else int(sizes(rotary)[2])
-    given = {"qkv": qkv, "position": position, "cache": cache, "rotary": rotary}
+    given = {"cache": cache, "position": position, "rotary": rotary}
+    given |= {f"qkv{i}": part for i, part in enumerate(qkv)}
     given["scales"] = norm.scales if norm else None
     inputs = {name: emitted(builder, tensor) for name, tensor in given.items() if tensor is not None}
+
+    def read(buffers: Mapping[str, Buffer], token: Scalar, column: Scalar, part: int = 0) -> Scalar:
+        own = buffers[f"qkv{part}"][token, column]
+        if part == len(qkv) - 1:
+            return own
+        later = read(buffers, token, column - part_widths[part], part + 1)
+        return tirx.if_then_else(column < part_widths[part], own, later)
 
     def read_pair(
         buffers: Mapping[str, Buffer], token: Scalar, head: Scalar, at: Sequence[Scalar]
     ) -> list[Scalar]:
-        row = buffers["qkv"]
-        pair = [row[token, head * width + column] for column in at]
+        pair = [read(buffers, token, head * width + column) for column in at]
         if norm is None:
             return pair
         squares = variable(tirx.const(0, "float32"))
         with repeat(width) as column:
-            element = row[token, head * width + column]
+            element = let(read(buffers, token, head * width + column))
             assign(squares, [0], squares[0] + element * element)
         factor = let(1 / tirx.sqrt(squares[0] / width + norm.epsilon))
         kind = int64(head >= heads)
@@ -89,7 +97,7 @@ def append_to_cache(
                 store("cache", [1, slot, head - heads - key_heads], (low, high))
 
     queries = relax.TensorType([1, count, heads, width], "float32")
-    both = builder.emit(multi_dispatch_call(builder, "fill_cache", body, [*inputs.values()], [queries], [2]))
+    both = builder.emit(multi_dispatch_call(builder, "fill_cache", body, [*inputs.values()], [queries], [0]))
     return both[0], both[1]
 
 

@@ -4,12 +4,14 @@ import math
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
 import pytest
 from tvm import tirx
 
 from benchmarks.networks import NETWORKS
 from relax_passes.frontends.llm.architectures import architecture_of
 from relax_passes.frontends.llm.module import decoder_module
+from relax_passes.frontends.llm.weights import Weight
 from relax_passes.ir.search import find_all
 from relax_passes.passes.dead_code import keep_reachable
 from targets.vulkan.compiler.importing import import_model
@@ -48,9 +50,9 @@ def module_of(name):
     if name != "llama":
         network = NETWORKS[name]()
         return import_model(network.path, network.shapes).module
-    mod = keep_reachable(
-        decoder_module(architecture_of(LLAMA), 3000, LLAMA_WEIGHTS, False), ["decode"]
-    ).clone()
+    weights = {name: Weight(shape, np.dtype("float32"), None) for name, shape in LLAMA_WEIGHTS.items()}
+    mod = decoder_module(architecture_of(LLAMA), 3000, weights, "float32", False, [])
+    mod = keep_reachable(mod, ["decode"]).clone()
     mod["main"] = mod["decode"].with_attr("global_symbol", "main")
     del mod["decode"]
     return mod

@@ -73,10 +73,13 @@ class Layers:
         return self.emit(op.take(self.weight(f"{name}.weight"), self.tokens, 0, mode="clip"))
 
     def linear(self, x: relax.Expr, *names: str, bias: bool = False, transposed: bool = True) -> relax.Expr:
-        """Apply the linear layers `names` to `x`, and concatenate their results.
+        """Apply the linear layers `names` to `x`, and concatenate their results."""
+        return self.emit(_joined(self.products(x, *names, bias=bias, transposed=transposed)))
 
-        Neighbours of one encoding make one product.
-        """
+    def products(
+        self, x: relax.Expr, *names: str, bias: bool = False, transposed: bool = True
+    ) -> list[relax.Expr]:
+        """The results of the linear layers `names`, among which neighbours of one encoding are joined."""
         x, results = self.emit(x), []
         for _, neighbours in groupby(names, lambda name: self._stored(f"{name}.weight").encoding):
             group = list(neighbours)
@@ -85,7 +88,7 @@ class Layers:
             if bias:
                 y = op.add(y, _joined([self.weight(f"{name}.bias") for name in group]))
             results.append(self.emit(y))
-        return self.emit(_joined(results))
+        return results
 
     def logits(self, x: relax.Expr, tied_table: str | None) -> relax.Expr:
         """Apply the output layer: a stored one, or else the embedding table that it is tied to."""
@@ -99,7 +102,7 @@ class Layers:
     def attend(
         self,
         layer: int,
-        qkv: relax.Expr,
+        qkv: Sequence[relax.Expr],
         rotary: relax.Expr | None = None,
         norm: HeadNorm | None = None,
         window: int | None = None,
@@ -109,9 +112,10 @@ class Layers:
 
         A sliding `window` counts the token itself.
         """
-        sizes, count = self.sizes, qkv.ty.shape[0]
-        if (width := (sizes.heads + 2 * sizes.key_heads) * sizes.head_width) != int(qkv.ty.shape[1]):
-            raise ValueError(f"its heads take {width} columns, and layer {layer} has {int(qkv.ty.shape[1])}")
+        sizes, count = self.sizes, self.tokens.ty.shape[0]
+        columns = sum(int(part.ty.shape[1]) for part in qkv)
+        if (width := (sizes.heads + 2 * sizes.key_heads) * sizes.head_width) != columns:
+            raise ValueError(f"its heads take {width} columns, and layer {layer} has {columns}")
         cache, queries = append_to_cache(self.builder, qkv, self.position, self.caches[layer], rotary, norm)
         widened = converted(self.builder, cache, "float32")
         keys, values = (op.strided_slice(widened, [0], [i], [i + 1]) for i in range(2))

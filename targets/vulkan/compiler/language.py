@@ -29,6 +29,7 @@ _CURSOR = ("token", "position")
 def compile_decoder(
     checkpoint: Checkpoint,
     capacity: int,
+    chunk: int,
     device: DeviceInfo,
     precision: Precision,
     every_logit: bool,
@@ -36,7 +37,7 @@ def compile_decoder(
 ) -> dict[str, Compiled]:
     """Compile `prefill`, `decode` and `advance`, which docs/language.md describes.
 
-    With `every_logit`, prefill gives the logits after each of its tokens.
+    Prefill is quickest for `chunk` tokens. With `every_logit`, it gives the logits after each of its tokens.
     """
     try:
         architecture = architecture_of(checkpoint.config)
@@ -57,7 +58,14 @@ def compile_decoder(
         "decode": ([*_CURSOR, *caches], outputs),
     }
     (prefill, prefill_weights), (decode, decode_weights) = compile_functions(
-        mod, list(weights.values()), signatures, device, progress, precision=precision, consume=True
+        mod,
+        list(weights.values()),
+        signatures,
+        device,
+        progress,
+        precision=precision,
+        typical={"count": min(chunk, capacity)},
+        consume=True,
     )
     advance = _setting_cursor(decode.with_inputs_as_state([*_CURSOR, *caches]))
     return {

@@ -32,7 +32,7 @@ class GPT2(Architecture):
         linear = partial(layers.linear, bias=True, transposed=False)
         x = layers.emit(op.add(layers.embed("wte"), layers.at_positions("wpe.weight")))
         for i in range(self.sizes.layers):
-            attended = layers.attend(i, linear(self.norm(layers, x, f"h.{i}.ln_1"), f"h.{i}.attn.c_attn"))
+            attended = layers.attend(i, [linear(self.norm(layers, x, f"h.{i}.ln_1"), f"h.{i}.attn.c_attn")])
             x = layers.emit(op.add(x, linear(attended, f"h.{i}.attn.c_proj")))
             hidden = self.activate(linear(self.norm(layers, x, f"h.{i}.ln_2"), f"h.{i}.mlp.c_fc"))
             x = layers.emit(op.add(x, linear(hidden, f"h.{i}.mlp.c_proj")))

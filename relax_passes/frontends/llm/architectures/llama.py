@@ -81,7 +81,7 @@ class Llama(Architecture):
 
     def attention(self, layers: Layers, i: int, x: relax.Expr, rotary: relax.Expr) -> relax.Expr:
         name = f"layers.{i}.self_attn"
-        qkv = layers.linear(x, *(f"{name}.{part}" for part in self.qkv_layers), bias=self.qkv_bias)
+        qkv = layers.products(x, *(f"{name}.{part}" for part in self.qkv_layers), bias=self.qkv_bias)
         norm = None
         if self.has_qk_norm:
             scales = op.concat([self.norm_scale(layers, f"{name}.{part}_norm") for part in "qk"])

@@ -17,7 +17,7 @@ from targets.vulkan.runtime.model_file import ModelFile
 from targets.vulkan.runtime.session import Session
 
 # A longer prompt is prefilled in chunks of this many tokens, which bounds the memory of a run.
-CHUNK = 256
+CHUNK = 512
 # The entry points, in the order of the compiled file.
 _PREFILL, _DECODE, _ADVANCE = range(3)
 # One greedy step runs while the next waits behind it.
@@ -33,7 +33,9 @@ def compile_checkpoint(
     progress: Callable[[str], None] = lambda stage: None,
 ) -> ModelFile:
     def build() -> dict[str, Compiled]:
-        return door.language.compile_decoder(checkpoint, capacity, device, precision, every_logit, progress)
+        return door.language.compile_decoder(
+            checkpoint, capacity, CHUNK, device, precision, every_logit, progress
+        )
 
     return cached_entries(checkpoint.identity(), [capacity, precision, every_logit], device, build)
 

@@ -81,7 +81,7 @@ class Operand:
         row = math.inf if row_axis is None else strides[row_axis]
         k = strides[k_axis]
         is_k_major = k <= max(1, row)
-        stored_bits = self.quantized.grouping.bits if self.quantized else bits
+        stored_bits = self.quantized.grouping.loaded_bits if self.quantized else bits
         return Layout(stored_bits, is_k_major, not is_k_major or row * bits <= _LOAD_BITS)
 
     @cached_property

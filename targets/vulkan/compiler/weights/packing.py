@@ -171,7 +171,7 @@ class _Packer:
 
         encoding: Plain | Grouped | Blocks
         if source.grouping and source.grouping.axis == k_axis:
-            layout, parts = panels(source.grouping.bits), list(root.value.args[1].fields)
+            layout, parts = panels(source.grouping.loaded_bits), list(root.value.args[1].fields)
             if source.grouping.block_format:
                 encoding = Blocks(layout, source.grouping)
                 parts *= len(encoding.packers)

@@ -7,6 +7,10 @@ import tokenizers
 import torch
 import transformers
 
+from targets.vulkan.api.language import decoder
+
+# Less than the usual, so that a short text has several.
+CHUNK = 256
 TEMPLATE = "{% for m in messages %}[{{ m.role }}] {{ m.content }}{{ eos_token }}{% endfor %}[assistant]"
 _LLAMA = dict(
     vocab_size=257,
@@ -85,6 +89,7 @@ def cache_folder(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def compile_each_once(cache_folder, monkeypatch):
     monkeypatch.setenv("RELAX_VULKAN_CACHE", cache_folder)
+    monkeypatch.setattr(decoder, "CHUNK", CHUNK)
 
 
 def byte_tokenizer():

@@ -9,13 +9,13 @@ from typer.testing import CliRunner
 
 from targets import vulkan
 from targets.vulkan import runtime
-from targets.vulkan.api.language.decoder import CHUNK, Decoder
+from targets.vulkan.api.language.decoder import Decoder
 from targets.vulkan.api.language.sources import open_checkpoint
 from targets.vulkan.compiler import language
 from targets.vulkan.device.info import DeviceClass
 from targets.vulkan.plan.request import Precision
 from targets.vulkan.tools.cli import app
-from tests.vulkan.api.language.conftest import CONFIGS, greedy
+from tests.vulkan.api.language.conftest import CHUNK, CONFIGS, greedy
 from tests.vulkan.graphs import assert_matches, device_as
 
 device, one_driver = pytest.mark.device, pytest.mark.one_driver

@@ -87,6 +87,17 @@ def _as_sum(kind: type, left: Lane, right: Lane) -> Sum | None:
     return None if a.terms else b * a.offset
 
 
+def _without_lost_bits(left: Lane, right: Lane) -> Lane:
+    """The left side of a right shift, without the part of its offset that cannot reach the result.
+
+    Unrolled neighbours then share one quotient, as the weights of a group share their scale.
+    """
+    count = Sum.of(right)
+    if not isinstance(left, Sum) or count.terms or not 0 < count.offset < 31:
+        return left
+    return left + -(left.offset % math.gcd(1 << count.offset, *(factor for _, factor in left.terms.values())))
+
+
 def binary_operation(kind: type, dtype: str) -> Callable[[Lane, Lane], Lane]:
     """What a node of one of the `BINARY` kinds does to a lane of each operand."""
     is_linear = dtype in SUMMED and kind in (tirx.Add, tirx.Sub, tirx.Mul, tirx.BitwiseAnd)
@@ -94,6 +105,8 @@ def binary_operation(kind: type, dtype: str) -> Callable[[Lane, Lane], Lane]:
     def apply(a: Lane, b: Lane) -> Lane:
         if is_linear and (total := _as_sum(kind, a, b)):
             return total
+        if kind is tirx.RShift and dtype in SUMMED:
+            a = _without_lost_bits(a, b)
         return narrowed(BINARY[kind](evaluated(a), evaluated(b)), dtype)
 
     return apply
