@@ -19,6 +19,9 @@ from relax_passes.ir.statements import Buffer
 
 # The attribute that marks a multi-dispatch operator's function.
 MULTI_DISPATCH = "relax_passes.program"
+# The attribute of one whose first loop only carries its first input over to its output, and whose other loops
+# update the output without reading that input. The loop can be skipped where the two are one tensor.
+CARRIES_OVER = "relax_passes.carries_over"
 _OPAQUE_TO_FUSE_OPS = 8
 
 
@@ -44,6 +47,8 @@ def multi_dispatch_call(
     inputs: Sequence[Expr],
     outputs: Sequence[relax.TensorType],
     updated: Sequence[int] = (),
+    *,
+    carries_over: bool = False,
 ) -> Expr:
     """The unbound call of a multi-dispatch operator.
 
@@ -53,6 +58,7 @@ def multi_dispatch_call(
     results = [_declare(f"output{i}", ty) for i, ty in enumerate(outputs)]
     func, scalars = function_of(written(lambda: body(*given, *results)), given, results)
     types = [*(inputs[i].ty for i in updated), *outputs]
+    func = func.with_attr(CARRIES_OVER, True) if carries_over else func
     callee = builder.add_func(func.with_attr(MULTI_DISPATCH, True), name)
     if updated:
         return relax.op.call_tir_inplace(callee, [*inputs, *scalars], [*updated, *[-1] * len(outputs)], types)

@@ -59,6 +59,11 @@ def repeat(count: Any) -> Any:
     return T.serial(index(count).astype("int64"))
 
 
+def vector_lanes(width: int) -> Any:
+    """A loop over the lanes of one vector."""
+    return T.vectorized(index(width)) if width > 1 else T.unroll(index(1))
+
+
 @contextmanager
 def when(*conditions: Any) -> Iterator[None]:
     with T.If(tirx.all(*conditions) if conditions else tirx.const(True, "bool")), T.Then():

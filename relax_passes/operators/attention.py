@@ -50,6 +50,8 @@ class Attention:
     # How positions are aligned: the first query at the first key, or the last at the last. Over a KV cache, a
     # further operand holds the first query's position, for each sequence or for all.
     origin: Origin = "first_key"
+    # Over a KV cache, the keys and values after the last query's count for nothing, even if they are NaN.
+    hides_unfilled: bool = False
     # Scores become cap · tanh(score / cap).
     soft_cap: float | None = None
     has_bias: bool = False
@@ -92,6 +94,10 @@ class Attention:
         """The conditions under which the query at `position` sees `key`."""
         earliest = [] if self.before is None else [key >= position - self.before]
         return earliest + ([] if self.after is None else [key <= position + self.after])
+
+    def is_filled(self, first: Scalar, queries: Any, key: Scalar) -> list[Scalar]:
+        """The conditions under which `key` is in use, where the first query is at the position `first`."""
+        return [key < first + queries] if self.hides_unfilled else []
 
     def score(self, scaled: Scalar, bias: Scalar | None, is_seen: Sequence[Scalar]) -> Scalar:
         of = dtype(scaled)
@@ -173,12 +179,13 @@ def _loops(attention: Attention, operands: Sequence[te.Tensor]) -> te.Tensor:
         d = over(width)
         return te.sum(q(b, i, h, d).astype(wide) * k(b, j, key_head(h), d).astype(wide), d)
 
+    def first(b: Scalar) -> Scalar:
+        return attention.first_position(queries, keys, None if positions is None else spread(positions, [b]))
+
     def score(b: Scalar, h: Scalar, i: Scalar, j: Scalar) -> Scalar:
-        first = attention.first_position(queries, keys, None if positions is None else spread(positions, [b]))
         added = None if bias is None else spread(bias, [b, h, i, j])
-        return attention.score(
-            products(b, h, i, j) * attention.factor(width, wide), added, attention.sees(first + i, j)
-        )
+        is_seen = attention.sees(first(b) + i, j) + attention.is_filled(first(b), queries, j)
+        return attention.score(products(b, h, i, j) * attention.factor(width, wide), added, is_seen)
 
     def row_max(*row: Scalar) -> Scalar:
         j = over(keys)
@@ -194,7 +201,10 @@ def _loops(attention: Attention, operands: Sequence[te.Tensor]) -> te.Tensor:
 
     def total(b: Scalar, i: Scalar, h: Scalar, d: Scalar) -> Scalar:
         j = over(keys)
-        return te.sum(weights(b, h, i, j) * v(b, j, key_head(h), d).astype(wide), j)
+        value = v(b, j, key_head(h), d).astype(wide)
+        for condition in attention.is_filled(first(b), queries, j):
+            value = tirx.Select(condition, value, tirx.const(0, wide))
+        return te.sum(weights(b, h, i, j) * value, j)
 
     def result(b: Scalar, i: Scalar, h: Scalar, d: Scalar) -> Scalar:
         return attention.normalized(totals(b, i, h, d), denominators(b, h, i), keys).astype(str(q.dtype))

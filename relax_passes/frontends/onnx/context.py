@@ -1,9 +1,10 @@
 """The Relax function being built: its weights, its run-time checks, and what its tensors depend on."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import onnx
@@ -32,6 +33,7 @@ from relax_passes.ir.sizes import is_always, is_fixed, product, ravel, simplifie
 from relax_passes.operators.bounds import check_indices
 from relax_passes.operators.random_numbers import RandomStream
 
+_Made = TypeVar("_Made")
 _MAX_INDEX_LIST_SIZE = 64  # lists of axes and sizes stay constants up to this, since converters read them
 
 
@@ -65,15 +67,27 @@ class Context:
         self.random = RandomStream(self.builder)
         # The node that is being converted, as messages name it.
         self.subject = ""
+        # How many of the model's subgraphs lie around that node.
+        self.subgraph_depth = 0
         # The bool scalars that must hold for that node to run in the model's own terms.
         self._conditions: list[Expr] = []
         self.weights: dict[int, tuple[np.ndarray, Var]] = {}  # by the array's id
         # The elements that are known at import, of short vectors that are finished at run time.
         self.known_elements: dict[Expr, list[Size | None]] = {}
+        self._shared: dict[tvm_ffi.StructuralKey, Any] = {}
         self._stored: dict[int, tuple[np.ndarray, str]] = {}  # the file's own tensors and their names
         self._inputs = inputs
         # For the tensors that are computed from small inputs alone, those inputs.
         self._sources = {var: frozenset([name]) for name, var in inputs.items() if _is_small(var)}
+
+    def shared(self, key: Sequence[Any], make: Callable[[], _Made]) -> _Made:
+        """What `make` emits, once for all nodes that give this key, as the layers of a decoder do."""
+        # Later nodes cannot see into a branch or a loop.
+        if self.subgraph_depth or self._conditions:
+            return make()
+        if (structural := tvm_ffi.StructuralKey(list(key))) not in self._shared:
+            self._shared[structural] = make()
+        return cast(_Made, self._shared[structural])
 
     def store(self, tensor: onnx.TensorProto, name: str, array: np.ndarray | None = None) -> np.ndarray:
         if onnx.external_data_helper.uses_external_data(tensor):
@@ -180,9 +194,13 @@ class Context:
 
     def conformed(self, tensor: Expr, shape: Sequence[Size]) -> Expr:
         """`tensor` under other names for its sizes, since Relax cannot tell that `min(n, 512)` is `n`."""
-        own = sizes(tensor)
-        if same_shape(own, shape):
+        if same_shape(sizes(tensor), shape):
             return tensor
+        self.require_shape(tensor, shape)
+        return compute(self.builder, "same_sizes", shape, lambda at, source: source(*at), tensor)
+
+    def require_shape(self, tensor: Expr, shape: Sequence[Size]) -> None:
+        own = sizes(tensor)
         complaint = f"an operand has the shape {own}, where {list(shape)} is needed"
         if len(own) != len(shape):
             raise Error(complaint)
@@ -194,7 +212,6 @@ class Context:
                 self.require(int64(a).equal(int64(b)), complaint)
             else:
                 self.require_zero([a - b], f"{cut[0]} must be at most {cut[1]}" if cut else complaint)
-        return compute(self.builder, "same_sizes", shape, lambda at, source: source(*at), tensor)
 
     def record_sources(self, operands: Iterable[OnnxValue], results: Iterable[OnnxValue]) -> None:
         names: set[str] = set()

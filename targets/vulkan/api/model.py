@@ -74,7 +74,8 @@ class Model(ABC):
     def run(self, inputs: Mapping[str, Any], into: Mapping[str, Tensor] | None = None) -> dict[str, Any]:
         """Run on named inputs, and return named outputs. No later run changes an array that was returned.
 
-        An output that `into` names stays on the device, in that tensor.
+        An output that `into` names stays on the device, in that tensor. A decoder's present cache may take
+        the tensor of its past, and then only the new tokens are written.
         """
         if not isinstance(inputs, Mapping) or not isinstance(into or {}, Mapping):
             raise InputError("`run` takes a dict of inputs by name. To pass arrays in order, call the model.")

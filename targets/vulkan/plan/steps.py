@@ -121,6 +121,9 @@ class Dispatch:
     buffers: tuple[str, ...]
     numbers: tuple[Expr, ...]
     source: int
+    # The buffer that it only carries over into a new one, which later steps update. A call that gives both
+    # one tensor skips it.
+    carries_over: str | None = None
     kind: Literal["dispatch"] = "dispatch"
 
 

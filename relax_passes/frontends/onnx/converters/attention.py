@@ -20,6 +20,7 @@ from relax_passes.ir.compute import (
     dtype,
     elementwise,
     emitted,
+    int64,
     reshaped,
     sizes,
 )
@@ -103,7 +104,7 @@ def _attention(node: Node) -> Result:
     is_plain = (
         node.dtype(0) == node.dtype(2) and node.dtype(0) in ("float16", "float32") and attrs.get("scale") != 0
     )
-    if not is_plain or node.has(6) or node.wants(3):
+    if not is_plain or node.wants(3):
         return None
     is_flat = len(node.shape(0)) == 3
     q, k, v = (
@@ -120,6 +121,13 @@ def _attention(node: Node) -> Result:
     before, after = (attrs.get(f"{side}_window_size", -1) for side in ("left", "right"))
     window = Attention(before=before if before >= 0 else None, after=after if after >= 0 else None)
     window = replace(window, after=0) if attrs["is_causal"] else window
+    if node.has(6):
+        result = _attend_over_filled(node, window, q, k, v, biases)
+        return [
+            merge_heads(node, result) if is_flat else swapped(node, result),
+            swapped(node, k),
+            swapped(node, v),
+        ]
     is_masked = window != Attention()
     if is_masked and not biases and (not node.has(4) or same_size(past + queries, keys)):
         origin: Origin = "last_key" if node.has(4) else "first_key"
@@ -145,6 +153,26 @@ def _attention(node: Node) -> Result:
         swapped(node, k),
         swapped(node, v),
     ]
+
+
+def _attend_over_filled(
+    node: Node, window: Attention, q: Expr, k: Expr, v: Expr, biases: Sequence[Expr]
+) -> Expr:
+    """Attention over a cache of which `nonpad_kv_seqlen` says how much is filled, the queries included."""
+    if node.has(4):
+        raise Error("nonpad_kv_seqlen cannot be combined with past_key; export it with one of them")
+    batch, queries, *_ = sizes(q)
+    lengths = node.context.conformed(node.tensor(6), [batch])
+    node.context.check_indices(lengths, [sizes(k)[1] + 1], allows_negative=False)
+    first = compute(
+        node.builder,
+        "positions",
+        [batch],
+        lambda at, own: (int64(own(*at)) - queries).astype("int32"),
+        lengths,
+    )
+    attention = replace(window, origin="cache", hides_unfilled=True, zero_if_unseen=True)
+    return attend_heads(node, attention, q, k, v, biases, first)
 
 
 def _padded_mask(node: Node, keys: Size) -> Expr:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from tvm import relax, te, tirx
 from tvm.ir import Expr
@@ -31,8 +32,10 @@ from relax_passes.ir.compute import (
     spread,
     widened,
 )
+from relax_passes.ir.exprs import Size
 from relax_passes.ir.sizes import is_always, larger, product, replaced
 from relax_passes.operators.attention import Attention
+from relax_passes.operators.cache_update import updated_cache
 from relax_passes.operators.indexing import slice_axis
 
 
@@ -46,7 +49,8 @@ def _rotated(
         [larger(half - columns, 0), larger(2 * half - sizes(heads)[3], 0)],
         f"tables of {columns} columns cannot rotate {half} pairs in heads of width {sizes(heads)[3]}",
     )
-    node.context.check_indices(positions, [rows], allows_negative=False)
+    check = partial(node.context.check_indices, positions, [rows], allows_negative=False)
+    node.context.shared(["check", positions, rows], check)
 
     def element(
         at: Indices, source: te.Tensor, cosines: te.Tensor, sines: te.Tensor, places: te.Tensor
@@ -100,31 +104,42 @@ def _group_query_attention(node: Node) -> Result:
         packed = split_heads(node, node.tensor(0), sum(counts))
         q, k, v = (slice_axis(builder, packed, 2, sum(counts[:i]), sum(counts[: i + 1])) for i in range(3))
     k, v = (node.context.conformed(heads, [batch, queries, *sizes(heads)[2:]]) for heads in (k, v))
-    (total,) = node.sizes(6, specializing=False)
+    total = _total_length(node)
     keys = larger(total, node.shape(3)[2]) if node.has(3) else total
-    last = node.context.conformed(reshaped(builder, node.tensor(5), [product(node.shape(5))]), [batch])
+    lengths = node.tensor(5)
+
+    def once(name: str, make: Callable[[], Expr]) -> Expr:
+        return node.context.shared([name, lengths, batch, queries, keys, node.dtype(0)], make)
+
+    def checked_ends() -> Expr:
+        ends = node.context.conformed(reshaped(builder, lengths, [product(node.shape(5))]), [batch])
+        node.context.check_indices(ends, [keys], allows_negative=False)
+        return emitted(builder, ends)
+
+    last = once("ends", checked_ends)
 
     def earlier(at: Indices, ends: te.Tensor) -> Scalar:
         """How many of a sequence's tokens are in the cache. A first prompt is padded at its end."""
         return tirx.max(int64(ends(at[0])) + 1 - queries, 0)
 
-    def appended(at: Indices, new: te.Tensor, ends: te.Tensor, *past: te.Tensor) -> Scalar:
-        offset = at[2] - earlier(at, ends)
-        zero = tirx.const(0, node.dtype(0))
-        old = zero
-        if past:
-            old = tirx.if_then_else(tirx.all(offset < 0, at[2] < past[0].shape[2]), past[0](*at), zero)
-        is_new = tirx.all(offset >= 0, offset < queries)
-        return tirx.if_then_else(is_new, new(at[0], offset, at[1], at[3]), old)
+    def first_position(at: Indices, ends: te.Tensor) -> Scalar:
+        return earlier(at, ends).astype("int32")
 
-    def cache(new: Expr, past: int) -> Expr:
+    first = once("first", lambda: compute(builder, "positions", [batch], first_position, last))
+
+    def without_past(at: Indices, new: te.Tensor, starts: te.Tensor) -> Scalar:
+        offset = at[2] - int64(starts(at[0]))
+        is_new = tirx.all(offset >= 0, offset < queries)
+        return tirx.if_then_else(is_new, new(at[0], offset, at[1], at[3]), tirx.const(0, node.dtype(0)))
+
+    def cache(new: Expr, index: int) -> Expr:
         shape = [batch, counts[1], keys, sizes(new)[3]]
-        operands = [new, last]
-        if node.has(past):
-            operands.append(
-                node.context.conformed(node.tensor(past), replaced(shape, 2, node.shape(past)[2]))
-            )
-        return compute(builder, "append", shape, appended, *operands)
+        if not node.has(index):
+            return compute(builder, "append", shape, without_past, new, first)
+        # Under other names for its sizes it would be a copy, and not the caller's tensor.
+        past = node.tensor(index)
+        node.context.require_shape(past, replaced(shape, 2, sizes(past)[2]))
+        return updated_cache(builder, past, new, first, "append", axis=2, new_axis=1, length=keys)
 
     def given_position(at: Indices, given: te.Tensor) -> Scalar:
         """A first prompt counts on from the first position that is given."""
@@ -138,23 +153,33 @@ def _group_query_attention(node: Node) -> Result:
             given = node.context.conformed(node.tensor(9), [batch, queries])
             positions = compute(builder, "positions", [batch, queries], given_position, given)
         else:
-            positions = _counting_from(node, q, earlier, last)
+            positions = once("positions", lambda: _counting_from(node, q, earlier, last))
         interleaved = bool(attrs.get("rotary_interleaved"))
         q, k = (_rotated(node, heads, tables, node.shape(7)[1], interleaved, positions) for heads in (q, k))
     present = [cache(k, 3), cache(v, 4)]
     window = attrs.get("local_window_size", -1)
     after = 0 if attrs.get("causal", 1) else None
-    attention = Attention(before=window - 1 if window > 0 else None, after=after, origin="cache")
+    attention = Attention(
+        before=window - 1 if window > 0 else None, after=after, origin="cache", hides_unfilled=True
+    )
     # The queries in a prompt's padding stand past its last key.
-    unpadded = mask_bias(node, [batch, 1, 1, keys], lambda at, ends: at[3] <= ends(at[0]), -math.inf, last)
-    first = compute(builder, "positions", [batch], lambda at, ends: earlier(at, ends).astype("int32"), last)
-    biases = [unpadded]
+    mask = partial(
+        mask_bias, node, [batch, 1, 1, keys], lambda at, ends: at[3] <= ends(at[0]), -math.inf, last
+    )
+    biases = [once("unpadded", mask)]
     if node.has(10):  # it ends with the sequence, and the cache may be longer
         bias = node.context.conformed(node.tensor(10), replaced(node.shape(10), 3, total))
         biases.append(padded(node, bias, [(0, 0), (0, 0), (0, 0), (0, keys - total)]))
     k, v = (swapped(node, each) for each in present)
     attend = _attend_with_sink if node.has(11) or attrs.get("smooth_softmax", -1) == 1 else attend_heads
     return [merge_heads(node, attend(node, attention, q, k, v, biases, first)), *present]
+
+
+def _total_length(node: Node) -> Size:
+    """`total_sequence_length`. Layers share one read, since no cache is updated in place before a read."""
+    if not isinstance(given := node.input(6), Expr):
+        return node.sizes(6)[0]
+    return node.context.shared(["total", given], lambda: node.sizes(6, specializing=False)[0])
 
 
 def _normalized(node: Node, heads: Expr, weight: int, letter: str) -> Expr:
@@ -166,17 +191,21 @@ def _normalized(node: Node, heads: Expr, weight: int, letter: str) -> Expr:
 def _attend_with_sink(
     node: Node, attention: Attention, q: Expr, k: Expr, v: Expr, biases: Sequence[Expr], first: Expr
 ) -> Expr:
-    """Each head's sink adds to the softmax denominator, as the score of one more key whose value is zero."""
+    """Each head's sink adds to the softmax denominator, as the score of a first key whose value is zero."""
     (batch, queries, heads, _), keys, of = sizes(q), sizes(k)[1], node.dtype(0)
     sinks = node.context.conformed(node.tensor(11), [heads]) if node.has(11) else filled([heads], 0, of)
 
     def element(at: Indices, sink: te.Tensor, starts: te.Tensor, *terms: te.Tensor) -> Scalar:
-        total = sum((spread(term, at) for term in terms[1:]), start=spread(terms[0], at))
-        is_seen = tirx.all(at[3] < keys, *attention.sees(int64(starts(at[0])) + at[2], at[3]))
-        hidden = tirx.Select(at[3] < keys, tirx.const(-math.inf, of), sink(at[1]))
+        key = at[3] - 1
+        total = sum(
+            (spread(term, [*at[:3], key]) for term in terms[1:]), start=spread(terms[0], [*at[:3], key])
+        )
+        is_seen = tirx.all(key >= 0, *attention.sees(int64(starts(at[0])) + at[2], key))
+        hidden = tirx.Select(key >= 0, tirx.const(-math.inf, of), sink(at[1]))
         return tirx.if_then_else(is_seen, total, hidden)
 
     terms = [stretched(node.context, x, [batch, heads, queries, keys]) for x in biases]
     bias = compute(node.builder, "mask", [batch, heads, queries, keys + 1], element, sinks, first, *terms)
-    k, v = (emitted(node.builder, padded(node, x, [(0, 0), (0, 1), (0, 0), (0, 0)])) for x in (k, v))
-    return attend_heads(node, Attention(), q, k, v, [bias])
+    k, v = (emitted(node.builder, padded(node, x, [(0, 0), (1, 0), (0, 0), (0, 0)])) for x in (k, v))
+    later = compute(node.builder, "positions", [batch], lambda at, starts: starts(*at) + 1, first)
+    return attend_heads(node, Attention(origin="cache", hides_unfilled=True), q, k, v, [bias], later)

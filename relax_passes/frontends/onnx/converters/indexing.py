@@ -14,6 +14,7 @@ from relax_passes.ir.compute import (
     clamped,
     compute,
     converted,
+    filled,
     int64,
     reshaped,
     sizes,
@@ -21,6 +22,7 @@ from relax_passes.ir.compute import (
 )
 from relax_passes.ir.sizes import aligned, is_always, is_empty, larger, product, replaced, without
 from relax_passes.operators import indexing, selection
+from relax_passes.operators.cache_update import updated_cache
 from relax_passes.operators.sorting import top_k
 
 
@@ -122,19 +124,15 @@ def _tensor_scatter(node: Node) -> Result:
     if mode not in ("linear", "circular"):
         raise Error(f"the mode {mode!r} is unknown; use linear or circular")
     count = node.shape(1)[axis]
-
-    def element(at: Indices, cache: te.Tensor, update: te.Tensor, *starts: te.Tensor) -> Scalar:
-        offset = at[axis] - starts[0](at[0]) if starts else at[axis]
-        offset = offset % shape[axis] if mode == "circular" else offset
-        return tirx.if_then_else(
-            tirx.all(offset >= 0, offset < count), update(*replaced(at, axis, offset)), cache(*at)
-        )
-
+    if axis == 0:
+        raise Error("its axis is the batch's; use another")
     update = node.context.conformed(node.tensor(1), replaced(shape, axis, count))
     if node.has(2) and mode == "linear":
         node.check_indices(2, [shape[axis] - count + 1], allows_negative=False)
-    starts = [node.context.conformed(node.tensor(2), shape[:1])] if node.has(2) else []
-    return compute(node.builder, "tensor_scatter", shape, element, node.tensor(0), update, *starts)
+    starts = (
+        node.context.conformed(node.tensor(2), shape[:1]) if node.has(2) else filled(shape[:1], 0, "int64")
+    )
+    return updated_cache(node.builder, node.tensor(0), update, starts, mode, axis)
 
 
 @converts("ReverseSequence")

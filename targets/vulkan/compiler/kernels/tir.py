@@ -16,6 +16,7 @@ from relax_passes.ir.statements import assign as assign
 from relax_passes.ir.statements import index as index
 from relax_passes.ir.statements import let as let
 from relax_passes.ir.statements import unravel as unravel
+from relax_passes.ir.statements import vector_lanes as vector_lanes
 from relax_passes.ir.statements import when as when
 
 # A TIR expression or a Python number. TVM's expression classes carry no static types.
@@ -103,10 +104,6 @@ def combined_by_shuffles(value: Expr, combine: Callable[[Expr, Expr], Expr], str
         own = let(value)
         value = combine(own, let(tirx.call_extern(str(value.ty), "shuffle_xor", own, stride << step)))
     return value
-
-
-def vector_lanes(width: int) -> Any:
-    return T.vectorized(index(width)) if width > 1 else unrolled(1)
 
 
 def vector_count(size: Expr, width: int) -> Expr:

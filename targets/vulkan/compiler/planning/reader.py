@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import tvm
 from tvm import relax
 
 from relax_passes.ir import loop, provenance
+from relax_passes.ir.multi_dispatch import CARRIES_OVER
 from relax_passes.ir.run_time import Check
 from targets.vulkan.compiler.kernels.scenario import SizeHints
 from targets.vulkan.compiler.planning.functions import Functions
@@ -32,6 +34,7 @@ from targets.vulkan.plan.steps import (
     Alias,
     Allocate,
     Branch,
+    Dispatch,
     Flag,
     Let,
     Plan,
@@ -324,7 +327,8 @@ class _Reader:
         flops, moved = int(attrs.get("vulkan.flops", 0)), attrs.get("vulkan.bytes")
         nodes = provenance.nodes_of(self._bound)
         self.sources.append(Source(name, operators, flops, nodes, None if moved is None else int(moved)))
-        self.steps += self.functions.call(name, [*arguments, *fresh], self._names, len(self.sources) - 1)
+        steps = self.functions.call(name, [*arguments, *fresh], self._names, len(self.sources) - 1)
+        self.steps += _carrying_over(steps, values[0].buffer) if CARRIES_OVER in attrs else steps
         return list(results) if several else results[0]
 
     def _allocate(self, hint: str, ty: relax.TensorType) -> PlanTensor:
@@ -332,6 +336,17 @@ class _Reader:
         tensor = PlanTensor(self._names.fresh(hint), str(ty.dtype), shape)
         self.steps.append(Allocate(tensor.buffer, byte_size(shape, tensor.dtype)))
         return tensor
+
+
+def _carrying_over(steps: Sequence[Step], buffer: str) -> list[Step]:
+    """The steps of an operator that updates a copy of `buffer`, with the dispatch that copies it marked."""
+    marked = list(steps)
+    for position, step in enumerate(steps):
+        if isinstance(step, Dispatch):
+            if buffer in step.buffers:
+                marked[position] = replace(step, carries_over=buffer)
+            break
+    return marked
 
 
 def _cannot_plan(what: str) -> UnsupportedError:

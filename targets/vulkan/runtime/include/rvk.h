@@ -171,7 +171,8 @@ typedef struct {
   size_t input_count;
   const rvk_array* inputs; /* In the order of the entry's inputs. */
   size_t into_count;       /* 0, or the number of outputs. */
-  rvk_tensor* const* into; /* For each output, the tensor that takes it, or NULL. */
+  /* For each output, the tensor that takes it, or NULL. An updated KV cache may take its input's. */
+  rvk_tensor* const* into;
   uint32_t flags;
 } rvk_call;
 

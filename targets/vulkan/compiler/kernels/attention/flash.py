@@ -63,7 +63,8 @@ def _emit_workgroup(
 
     def load(step: Expr, _stage: Expr) -> None:
         def element(operand: Operand, key: Expr, column: Expr) -> Expr:
-            return operand.load_or_zero([rows.batch, first_key(step) + key, rows.key_head, column], 1, 3)
+            at = [rows.batch, first_key(step) + key, rows.key_head, column]
+            return operand.load_or_zero(at, 1, 3, only_if=rows.is_filled(at[1]))
 
         load_tile(BlockSource(problem.k, k_layout, element), tiles.keys, thread, config.threads)
         values = BlockSource(problem.v, v_layout, lambda operand, column, key: element(operand, key, column))

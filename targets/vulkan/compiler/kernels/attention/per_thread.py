@@ -71,7 +71,7 @@ def emit_per_thread(problem: AttentionProblem, config: AttentionConfig) -> None:
             with unrolled(config.block_k) as i:
                 probability = let(exp_of_negative(scores[i] - running_max[0]))
                 assign(denominator, [0], denominator[0] + probability)
-                with unrolled(value_vectors, LANES) as (vector, lane):
+                with when(*rows.is_filled(first_key + i)), unrolled(value_vectors, LANES) as (vector, lane):
                     d = vector * LANES + lane
                     assign(accumulators, [d], accumulators[d] + probability * element(problem.v, i, d))
 

@@ -92,6 +92,12 @@ class RowBlock:
         if description.after is not None:
             end = self._position(config.block_q - 1) + description.after + 1
             self.end_block = tirx.min(ceil_div(tirx.max(end, 0), config.block_k), self.blocks)
+        if description.hides_unfilled:
+            filled = tirx.max(self._first_position + shape.queries, 0)
+            self.end_block = tirx.min(ceil_div(filled, config.block_k), self.end_block)
+
+    def is_filled(self, key: Expr) -> list[Expr]:
+        return self.problem.description.is_filled(self._first_position, self.problem.shape.queries, key)
 
     def _query_and_head(self, row: Expr) -> tuple[Expr, Expr]:
         """The query and head of a row. Rows past the end repeat the last one, and are never stored."""
@@ -112,8 +118,10 @@ class RowBlock:
         bias = None
         if problem.bias:
             bias = problem.bias.load_or_zero([*problem.bias.broadcast([self.batch, head, query, key])], 3)
-        is_seen = description.sees(self._position(row), key) + (
-            [] if divides(self._block_k, keys) else [key < keys]
+        is_seen = (
+            description.sees(self._position(row), key)
+            + self.is_filled(key)
+            + ([] if divides(self._block_k, keys) else [key < keys])
         )
         return description.score(
             product * description.factor(problem.shape.width, problem.dtype), bias, is_seen

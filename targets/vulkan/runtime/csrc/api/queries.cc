@@ -175,7 +175,8 @@ Json TraceCall(const void* subject, const Json& arguments) {
   DescribeTensors(inputs);
   CheckInputs(plan, inputs.data(), inputs.size());
   Json dispatches = Json::array();
-  for (const auto& [dispatch, views, numbers] : Tracer(plan, fitting, inputs.data()).First().commands) {
+  const Trace trace = Tracer(plan, fitting, inputs.data()).First();
+  for (const auto& [dispatch, views, numbers, carried_over] : trace.commands) {
     if (!dispatch) continue;
     Json values = Json::array(), tensors = Json::array();
     for (Number number : numbers) values.push_back(ToJson(number));

@@ -1,5 +1,9 @@
 #include "executor/segment.h"
 
+#include <algorithm>
+
+#include "executor/in_place.h"
+
 namespace rvk {
 namespace {
 
@@ -29,12 +33,34 @@ std::vector<Lifetime> Lifetimes(const Trace& trace) {
   return lifetimes;
 }
 
+// Checks the tensors that are to take outputs, and fits the trace to those that are inputs too.
+Trace WithOutputTensors(Trace trace, const Segment::Setting& setting) {
+  const BoundTensors& bound = setting.bound;
+  for (size_t i = 0; i < trace.outputs.size(); ++i) {
+    const auto& into = bound.outputs[i];
+    if (!into) continue;
+    const Port& port = setting.entry.plan->outputs[i];
+    const Shape& shape = trace.outputs[i].shape;
+    if (into->dtype != port.dtype || into->shape != shape) {
+      Fail(RVK_ERROR_INPUT, "The output '", port.name, "' needs a device tensor of ", DtypeName(port.dtype),
+           ShapeText(shape), ". Pass one.");
+    }
+    std::vector<bool> is_shared;
+    for (const auto& input : bound.inputs) is_shared.push_back(input == into);
+    if (std::count(is_shared.begin(), is_shared.end(), true) && !UpdateInPlace(trace, i, is_shared)) {
+      Fail(RVK_ERROR_INPUT, "The tensor for '", port.name,
+           "' is also an input, which the model cannot update in place. Pass a new one.");
+    }
+  }
+  return trace;
+}
+
 }  // namespace
 
 Segment::Segment(const Setting& setting, Tracer start, const Segment* last, Values numbers)
     : tracer(std::move(start)),
       found(std::move(numbers)),
-      trace(last ? tracer.Next(last->trace, found) : tracer.First()),
+      trace(WithOutputTensors(last ? tracer.Next(last->trace, found) : tracer.First(), setting)),
       memory_(trace.tensors.size()),
       poisoned_before_(trace.tensors.size(), kNever) {
   BindOutputTensors(setting);
@@ -47,12 +73,7 @@ void Segment::BindOutputTensors(const Setting& setting) {
   for (size_t i = 0; i < trace.outputs.size(); ++i) {
     const DeviceTensor* into = setting.bound.outputs[i].get();
     if (!into) continue;
-    const Port& port = setting.entry.plan->outputs[i];
     const Trace::Output& output = trace.outputs[i];
-    if (into->dtype != port.dtype || into->shape != output.shape) {
-      Fail(RVK_ERROR_INPUT, "The output '", port.name, "' needs a device tensor of ", DtypeName(port.dtype),
-           ShapeText(output.shape), ". Pass one.");
-    }
     // A kernel's result goes straight to the first tensor that asks for it.
     const Tensor& tensor = trace.tensors[output.view->tensor];
     Buffer& memory = memory_[output.view->tensor];

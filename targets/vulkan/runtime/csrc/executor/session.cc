@@ -255,10 +255,9 @@ BoundTensors Session::BindTensors(const rvk_call& call) const {
     if (tensor && !plan.outputs[i].buffer) {
       Fail(RVK_ERROR_INPUT, "The output '", plan.outputs[i].name, "' stays on the host. Give it no tensor.");
     }
-    auto has_it = [&](const auto& tensors) { return std::count(tensors.begin(), tensors.end(), tensor); };
-    if (tensor && (has_it(bound.inputs) || has_it(bound.outputs))) {
+    if (tensor && std::count(bound.outputs.begin(), bound.outputs.end(), tensor)) {
       Fail(RVK_ERROR_INPUT, "The tensor for '", plan.outputs[i].name,
-           "' is also an input or another output. Pass a new one.");
+           "' is also another output. Pass a new one.");
     }
     bound.outputs.push_back(tensor);
   }

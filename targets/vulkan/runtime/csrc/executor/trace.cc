@@ -30,8 +30,8 @@ class Tracer::Segment {
         values_(tracer.values_),
         views_(tracer.views_) {}
 
-  size_t AddTensor(Tensor::Origin origin, size_t index, uint64_t size) {
-    trace_.tensors.push_back({origin, index, size});
+  size_t AddTensor(Tensor::Origin origin, size_t index, uint64_t size, std::optional<size_t> input = {}) {
+    trace_.tensors.push_back({origin, index, size, false, origin == Tensor::kInput ? index : input});
     names_.push_back(0);
     return trace_.tensors.size() - 1;
   }
@@ -142,6 +142,7 @@ class Tracer::Segment {
         Refuse("binds, at an offset that is not aligned,", buffer);
     }
     for (const Expr& number : dispatch.numbers) command.numbers.push_back(number.Evaluate(values_));
+    if (dispatch.carries_over) command.carried_over = views_[*dispatch.carries_over];
     trace_.commands.push_back(std::move(command));
   }
 
@@ -276,7 +277,7 @@ Trace Tracer::Next(const Trace& last, const Values& numbers) {
   std::vector<size_t> carried_as(last.tensors.size());
   for (size_t i = 0; i < last.tensors.size(); ++i) {
     if (last.tensors[i].is_carried_on)
-      carried_as[i] = segment.AddTensor(Tensor::kCarried, i, last.tensors[i].size);
+      carried_as[i] = segment.AddTensor(Tensor::kCarried, i, last.tensors[i].size, last.tensors[i].input);
   }
   for (BufferId buffer = 0; buffer < earlier.size(); ++buffer) {
     if (auto view = earlier[buffer])

@@ -24,12 +24,16 @@ struct Trace {
     uint64_t size;
     // It may be used after the read.
     bool is_carried_on = false;
+    // The position of the input that it is, in this segment or a later one.
+    std::optional<size_t> input = std::nullopt;
   };
   // A dispatch, or without one a copy from the first view to the second.
   struct Command {
     const step::Dispatch* dispatch;
     std::vector<View> views;
     Values numbers;
+    // The tensor that the dispatch only carries over, if it does no more.
+    std::optional<View> carried_over = std::nullopt;
   };
   struct Output {
     Shape shape;

@@ -52,6 +52,7 @@ struct Dispatch {
   size_t kernel, source;
   std::vector<BufferId> buffers;
   std::vector<Expr> numbers;
+  std::optional<BufferId> carries_over;
 };
 struct Loop {
   Slot name;

@@ -180,7 +180,8 @@ class PlanReader {
     Need(uint64_t(index) < plan_.kernels.size(), "there is no kernel ", index);
     Need(uint64_t(source) < plan_.sources.size(), "there is no source ", source);
     const Kernel& kernel = plan_.kernels[index];
-    step::Dispatch dispatch{size_t(index), size_t(source), {}, Exprs(record, "numbers")};
+    step::Dispatch dispatch{size_t(index), size_t(source), {}, Exprs(record, "numbers"), std::nullopt};
+    if (record.Has("carries_over")) dispatch.carries_over = Buffer(record, "carries_over");
     for (const std::string& name : record.Strings("buffers")) dispatch.buffers.push_back(buffers_.Find(name));
     Need(dispatch.buffers.size() == kernel.bindings.size() &&
              dispatch.numbers.size() == kernel.scalars.size() + kernel.grid_axes.size(),
