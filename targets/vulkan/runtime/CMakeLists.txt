@@ -1,4 +1,5 @@
-# Builds librvk and rvk-run, which need neither Python nor TVM. docs/c-api.md has the commands.
+# Builds librvk, rvk-run and the provider for ONNX Runtime, which need neither Python nor TVM.
+# docs/c-api.md has the commands.
 cmake_minimum_required(VERSION 3.18)
 project(rvk VERSION 1 LANGUAGES CXX)
 
@@ -59,4 +60,5 @@ if(MINGW)
   target_link_options(rvk-run PRIVATE -municode)
 endif()
 
+include(cmake/provider.cmake)
 include(cmake/install.cmake)

@@ -21,6 +21,7 @@ from targets.vulkan.runtime import abi
 
 CORE = "rvk"
 TVM_BRIDGE = "rvk_tvm"
+ONNXRUNTIME_PROVIDER = "rvk_onnxruntime"
 
 
 def library_path(name: str) -> Path:
