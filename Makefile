@@ -15,7 +15,8 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard $(addprefix targets/vul
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo set-up drivers test test-host test-radv test-slow test-install test-pretrained test-sanitized lint \
-	dist bench bench-peers bench-deployment conformance opinfo fuzz fuzz-loader kit test-platforms
+	dist bench bench-peers bench-provider bench-deployment conformance conformance-provider \
+	opinfo fuzz fuzz-loader kit test-platforms
 ifeq ($(MAKELEVEL),0)
 .NOTPARALLEL:
 endif
@@ -56,6 +57,7 @@ test-slow: .venv/.dev .venv/.bench
 	$(ON) lavapipe pytest -q --numprocesses auto --maxprocesses 4 -m "slow and not radv"
 
 test-install: .venv/.dev
+	scripts/onnxruntime-headers
 	$(ON) any scripts/check-install wheel
 	$(ON) any scripts/check-install git
 	$(ON) any scripts/check-install runtime
@@ -71,7 +73,10 @@ test-sanitized: .venv/.dev
 	$(ON) lavapipe scripts/sanitize -q tests/vulkan/runtime tests/vulkan/plan tests/vulkan/test_plugin.py \
 		--ignore tests/vulkan/runtime/test_c_api.py
 
+# The wheel is built from the sdist, away from the checkout and its copy of the provider's headers.
+dist test-install: export ONNXRUNTIME_ROOT ?= $(CURDIR)/build/onnxruntime
 dist: .venv/.dev
+	scripts/onnxruntime-headers
 	$(BIN)/python -m build
 	$(BIN)/python -m build --wheel --outdir dist packaging/runtime
 
@@ -85,9 +90,14 @@ bench: .venv/.dev
 	$(ON) any python -m benchmarks.kernels --json build/kernels.json
 	$(ON) any python -m benchmarks.models --json build/models.json
 
-bench-peers: .venv/.bench
+bench-peers: .venv/.ggml
 	$(ON) any python -m benchmarks.peers "matmul 512x512x512" resnet mobilenet minilm vit style \
 		--json build/peers.json --chart build/peers.svg
+
+bench-provider: .venv/.ggml
+	$(ON) any python -m benchmarks.provider
+	$(ON) any python -m benchmarks.peers resnet50 mobilenet minilm --json build/providers.json \
+		--engines relax-vulkan "ORT Vulkan" "ORT WebGPU" "ORT ggml" "ORT CPU"
 
 bench-deployment: .venv/.bench
 	$(ON) any python -m benchmarks.soak
@@ -96,6 +106,9 @@ bench-deployment: .venv/.bench
 
 conformance: .venv/.dev
 	$(ON) lavapipe python -m benchmarks.conformance --again all --table docs/operators.md
+
+conformance-provider: .venv/.dev
+	$(ON) lavapipe python -m benchmarks.conformance.provider --again all
 
 opinfo: .venv/.dev
 	$(ON) lavapipe python -m benchmarks.opinfo --again all
@@ -113,8 +126,14 @@ kit: .venv/.bench
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
+# It asks for an older ONNX Runtime than the other peers get, but runs on theirs.
+.venv/.ggml: .venv/.bench
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps onnxruntime-ggml
+	@touch $@
+
 # An editable install with the extra of that name.
 .venv/.check .venv/.dev .venv/.bench: .venv/.%: $(BUILD_INPUTS) | $(BIN)/python
 	@echo "Building relax-vulkan and installing it, with its dependencies, into .venv"
+	@scripts/onnxruntime-headers
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable ".[$*]"
 	@touch .venv/.check $@

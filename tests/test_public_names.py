@@ -17,6 +17,7 @@ MODULES = [
     "targets.cpu",
     "targets.vulkan",
     "targets.vulkan.onnx_backend",
+    "targets.vulkan.onnxruntime_provider",
 ]
 
 

@@ -15,7 +15,7 @@ from benchmarks.networks import NETWORKS
 from benchmarks.peers import iree_peer, ncnn_peer, onnxruntime_peer, ours
 from benchmarks.peers.contest import compare, versions
 from benchmarks.peers.process import Failure
-from benchmarks.peers.reporting import OURS, print_results, write_chart
+from benchmarks.peers.reporting import OUR_PROVIDER, OURS, print_results, write_chart
 from benchmarks.peers.workload import Workload
 from targets import vulkan
 from targets.vulkan.tools.cli.display import progress
@@ -26,7 +26,9 @@ _ENGINES = {
     "dlight": ours.DLIGHT,
     "ncnn": ncnn_peer.ENGINE,
     "IREE": iree_peer.ENGINE,
+    OUR_PROVIDER: onnxruntime_peer.OURS,
     "ORT WebGPU": onnxruntime_peer.WEBGPU,
+    "ORT ggml": onnxruntime_peer.GGML,
     "ORT CPU": onnxruntime_peer.CPU,
 }
 
@@ -86,7 +88,8 @@ def main() -> None:
     print_results(report)
     if arguments.chart:
         write_chart(report, arguments.chart)
-    if any("failure" in entry["engines"].get(OURS, ()) for entry in report["results"].values()):
+    results = [entry["engines"] for entry in report["results"].values()]
+    if any("failure" in figures.get(name, ()) for figures in results for name in (OURS, OUR_PROVIDER)):
         sys.exit(1)
 
 

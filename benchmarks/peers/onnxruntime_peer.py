@@ -1,4 +1,4 @@
-"""ONNX Runtime: its WebGPU provider, which runs on Vulkan here, and its CPU provider for scale."""
+"""ONNX Runtime: our provider, the WebGPU and ggml ones, which run on Vulkan here, and its CPU for scale."""
 
 import os
 from pathlib import Path
@@ -6,34 +6,89 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.peers.workload import Engine, Run, Workload, write_fixed_onnx
+from targets import vulkan
+from targets.vulkan import onnxruntime_provider
+from targets.vulkan.onnxruntime_provider.job import Job
+from targets.vulkan.plan.request import Request
+from targets.vulkan.support.measure import TOLERANCE
+
+# Casting a mask on the CPU is fair; the heavy work is not.
+_LIGHT = {"Cast", "Unsqueeze", "Gather", "Reshape"}
 
 
 def _convert(workload: Workload, folder: Path) -> None:
     write_fixed_onnx(workload, folder / "model.onnx")
 
 
+def _convert_for_ours(workload: Workload, folder: Path) -> None:
+    from targets.vulkan.onnxruntime_provider.partitioning import write_partitioned
+
+    shapes = {name: array.shape for name, array in workload.feeds.items()}
+    job = Job(Request(workload.path, shapes), vulkan.devices()[0], min_partition_work=0)
+    write_partitioned(job, folder / "model.onnx", may_embed=True)
+
+
+def _load_ours(feeds: dict[str, np.ndarray], folder: Path) -> Run:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    session = onnxruntime_provider.InferenceSession(folder / "model.onnx", options)
+    return lambda: session.run(None, feeds)
+
+
 def _load_webgpu(feeds: dict[str, np.ndarray], folder: Path) -> Run:
     os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
-    import onnxruntime
     import onnxruntime_ep_webgpu as webgpu
 
-    onnxruntime.register_execution_provider_library("webgpu", webgpu.get_library_path())
-    devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == webgpu.get_ep_name()]
-    if not devices:
-        raise RuntimeError("the WebGPU provider finds no device")
-    options = onnxruntime.SessionOptions()
-    options.add_provider_for_devices(devices[:1], {})
-    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    session = onnxruntime.InferenceSession(folder / "model.onnx", options, enable_fallback=False)
+    return _load_plugin(feeds, folder, webgpu.get_ep_name(), webgpu.get_library_path(), {}, _LIGHT)
 
-    # It moves nodes to the CPU without a word. Casting a mask there is fair; the heavy work is not.
+
+def _load_ggml(feeds: dict[str, np.ndarray], folder: Path, is_partial: bool = False) -> Run:
+    # Without this it passes over a software driver.
+    os.environ["GGML_VK_VISIBLE_DEVICES"] = "0"
+    # lavapipe emulates tensor cores, and they slow it down.
+    if vulkan.devices()[0].driver.startswith("llvmpipe"):
+        os.environ["GGML_VK_DISABLE_COOPMAT"] = os.environ["GGML_VK_DISABLE_COOPMAT2"] = "1"
+    import onnxruntime_ggml as ggml
+
+    # By default it rounds the weights to float16.
+    settings = {"device": "gpu", "weights": "f32", "partial": str(int(is_partial))}
+    allowed = _LIGHT | {"MaxPool", "GlobalAveragePool"} if is_partial else _LIGHT
+    return _load_plugin(feeds, folder, ggml.EP_NAME, ggml.library_path(), settings, allowed)
+
+
+def _load_ggml_partly(feeds: dict[str, np.ndarray], folder: Path) -> Run:
+    return _load_ggml(feeds, folder, is_partial=True)
+
+
+def _load_plugin(
+    feeds: dict[str, np.ndarray],
+    folder: Path,
+    name: str,
+    library: str,
+    settings: dict[str, str],
+    allowed: set[str],
+) -> Run:
+    """Fails if operators that are not `allowed` are left to the CPU, which happens without a word."""
+    import onnxruntime
+
+    onnxruntime.register_execution_provider_library(name, library)
+    devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == name]
+    if not devices:
+        raise RuntimeError(f"{name} finds no device")
+    options = onnxruntime.SessionOptions()
+    options.add_provider_for_devices(devices[:1], settings)
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = onnxruntime.InferenceSession(folder / "model.onnx", options, enable_fallback=False)
     on_cpu = {
         node.op_type
         for part in session.get_provider_graph_assignment_info()
-        if part.ep_name != webgpu.get_ep_name()
+        if part.ep_name != name
         for node in part.get_nodes()
     }
-    if not on_cpu <= {"Cast", "Unsqueeze", "Gather", "Reshape"}:
+    if not on_cpu <= allowed:
         raise RuntimeError(f"it runs {', '.join(sorted(on_cpu))} on the CPU")
     return lambda: session.run(None, feeds)
 
@@ -48,5 +103,13 @@ def _load_cpu(feeds: dict[str, np.ndarray], folder: Path) -> Run:
     return lambda: session.run(None, feeds)
 
 
+OURS = Engine(_convert_for_ours, _load_ours, tolerance=TOLERANCE)
+_GGML_PACKAGES = ("onnxruntime", "onnxruntime-ggml")
+GGML = Engine(
+    _convert,
+    _load_ggml,
+    _GGML_PACKAGES,
+    safer=Engine(_convert, _load_ggml_partly, _GGML_PACKAGES, settings="pooling on the CPU"),
+)
 WEBGPU = Engine(_convert, _load_webgpu, ("onnxruntime", "onnxruntime-ep-webgpu"))
 CPU = Engine(_convert, _load_cpu, ("onnxruntime",))

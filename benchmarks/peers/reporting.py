@@ -7,13 +7,16 @@ from typing import Any
 from targets.vulkan.tools.cli.display import print_table
 
 OURS = "relax-vulkan"
-PEERS = ("ncnn", "IREE", "ORT WebGPU")
+OUR_PROVIDER = "ORT Vulkan"
+PEERS = ("ncnn", "IREE", "ORT WebGPU", "ORT ggml")
 _COLOURS = {
     OURS: "#c8372d",
     "dlight": "#e8a49e",
     "ncnn": "#2b6cb0",
     "IREE": "#2f855a",
+    OUR_PROVIDER: "#8c221b",
     "ORT WebGPU": "#805ad5",
+    "ORT ggml": "#b7791f",
 }
 
 

@@ -42,6 +42,15 @@ def check_model(model: onnx.ModelProto, converted: Collection[str]) -> None:
         raise Error(unsupported_operators("ONNX", survey.unsupported))
 
 
+def unsupported_in(
+    model: onnx.ModelProto, nodes: Iterable[onnx.NodeProto], converted: Collection[str]
+) -> list[str]:
+    """The operators that we lack among some of the model's nodes, their subgraphs and their functions."""
+    survey = _Survey(local_functions(model), converted)
+    survey.count(nodes, opsets_of(model.opset_import), 0)
+    return list(survey.unsupported)
+
+
 class _Survey:
     def __init__(
         self, functions: Mapping[_FunctionKey, onnx.FunctionProto], converted: Collection[str]

@@ -79,7 +79,12 @@ def cached_entries(
     identity: bytes, settings: list[Any], device: DeviceInfo, build: Callable[[], dict[str, Compiled]]
 ) -> ModelFile:
     """A model with several entry points, from the cache or from `build`."""
-    return _cached(lambda: _name(identity, settings, device) if _may_cache() else None, build)
+    return _cached(lambda: entry_name(identity, settings, device), build)
+
+
+def entry_name(identity: bytes, settings: list[Any], device: DeviceInfo) -> str | None:
+    """The name in the cache of what is compiled from these, or None if nothing may be cached."""
+    return _name(identity, settings, device) if _may_cache() else None
 
 
 def _cached(find_name: Callable[[], str | None], build: Callable[[], dict[str, Compiled]]) -> ModelFile:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from targets.vulkan.compiler import target as target
     from targets.vulkan.compiler.spirv import codegen as codegen
     from targets.vulkan.compiler.spirv.writer import disassembly as disassembly
+    from targets.vulkan.onnxruntime_provider import partitioning as partitioning
     from targets.vulkan.tools.inspection import explanation as explanation
     from targets.vulkan.tools.inspection import layer_search as layer_search
     from targets.vulkan.tools.tuning import search as search
@@ -33,6 +34,7 @@ _MODULES = (
     "compiler.language",
     "compiler.spirv.codegen",
     "compiler.spirv.writer.disassembly",
+    "onnxruntime_provider.partitioning",
     "tools.inspection.explanation",
     "tools.inspection.layer_search",
     "tools.tuning.search",

@@ -67,7 +67,7 @@ def write_pieces(name: str, pieces: Sequence[bytes | memoryview]) -> None:
         with replacing(root / name) as file:
             file.writelines(pieces)
         # librvk bounds the pipelines that it keeps beside these.
-        _trim(root.glob("*.model"), CAPACITY)
+        _trim([*root.glob("*.model"), *root.glob("*.onnx*")], CAPACITY)
 
 
 def kernel_entry_name(*parts: bytes) -> str:

@@ -61,6 +61,24 @@ def test_the_example_in_the_manual(tmp_path):
     assert run(build_program(tmp_path / "example.c", tmp_path), cwd=tmp_path).split() == list("204032")
 
 
+@device
+@one_driver
+def test_the_lines_in_the_readme(tmp_path):
+    (lines,) = re.findall(r"^```c\n(.*?)^```$", (ROOT / "README.md").read_text(), re.MULTILINE | re.DOTALL)
+    (tmp_path / "example.c").write_text(f"""
+        #include <rvk.h>
+        #include <stdio.h>
+        int main(void) {{
+          const rvk_array input = {{RVK_FLOAT32, 2, (int64_t[]){{2, 3}}, (float[]){{1, 1, 1, -5, 5, -1}}}};
+          rvk_model* model; rvk_device* device; rvk_session* session; const rvk_array* outputs;
+          {lines}
+          for (int i = 0; i < 6; ++i) printf("%g\\n", ((const float*)outputs->data)[i]);
+        }}
+    """)
+    shutil.copy(RELEASED / "version1.rvk", tmp_path / "model.rvk")
+    assert run(build_program(tmp_path / "example.c", tmp_path), cwd=tmp_path).split() == list("204032")
+
+
 @pytest.fixture(scope="module")
 def examples(tmp_path_factory):
     folder = tmp_path_factory.mktemp("examples")
