@@ -99,6 +99,22 @@ CASES = {
         ["hash"],
         [{"x": np.int32([1, 2, 3])}],
     ),
+    "an operator keeps its shape without saying so": (
+        """g (int64[n, 32] x) => (float[n, 32] y) {
+            a = ai.onnx.ml.Scaler<scale = [0.5], offset = [1.0]>(x)  y = Neg(a)
+        }""",
+        1,
+        ["a"],
+        [{"x": X.astype(np.int64)}],
+    ),
+    "a declared type stands in for one that nothing infers": (
+        """g (float[n, 32] x) => (float[n, 32] y) <float[n, 32] a> {
+            a = ai.onnx.ml.FeatureVectorizer<inputdimensions = [32]>(x)  y = Neg(a)
+        }""",
+        1,
+        ["a"],
+        ROWS,
+    ),
     "a function is cut inside": (
         """g (float[n, 32] x) => (float[n, 32] y) { y = local.Both(x) }
         <domain: "local", opset_import: ["": 20, "ai.onnx.ml": 3]>

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -22,6 +23,8 @@ _ELEMENT_TYPES = {
 }
 _SUPPORTED = {_ELEMENT_TYPES[name] for name in DTYPES}
 _UNKNOWN = onnx.TypeProto()
+# These keep their input's shape, but have no inference. The value is their dtype, if that is not the input's.
+_KEEP_SHAPE = {"Imputer": None, "Normalizer": onnx.TensorProto.FLOAT, "Scaler": onnx.TensorProto.FLOAT}
 
 
 class ValueTypes:
@@ -87,7 +90,12 @@ class ValueTypes:
         """Find the types that ONNX does not infer for the outputs of a node on the CPU."""
         lacking = [name for name in self._graph.writes[index] if not _is_complete(self[name])]
         found = {name: self._declared.get(name, _UNKNOWN) for name in lacking}
-        if not all(map(_is_complete, found.values())) and self._graph.nodes[index].domain:
+        node = self._graph.nodes[index]
+        if lacking and node.input and node.domain == "ai.onnx.ml" and node.op_type in _KEEP_SHAPE:
+            own = copy.deepcopy(self[node.input[0]])
+            own.tensor_type.elem_type = _KEEP_SHAPE[node.op_type] or own.tensor_type.elem_type
+            found |= {lacking[0]: own} if _is_complete(own) else {}
+        elif node.domain and not all(map(_is_complete, found.values())):
             piece = self._graph.piece([index], lacking)
             found = self._ask_onnxruntime(piece) | {n: ty for n, ty in found.items() if _is_complete(ty)}
         if complete := {name: ty for name, ty in found.items() if _is_complete(ty)}:
