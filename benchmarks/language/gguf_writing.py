@@ -9,8 +9,8 @@ from typing import Any
 import gguf
 import numpy as np
 import torch
+from gguf import GGMLQuantizationType as Kind
 
-Kind = gguf.GGMLQuantizationType
 # Gives the type and the stored form of a matrix, from its name in transformers.
 Encoder = Callable[[str, np.ndarray], tuple[Kind, np.ndarray]]
 _ARCHITECTURES = {"gemma3_text": "gemma3", "qwen3_moe": "qwen3moe"}

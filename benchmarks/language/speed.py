@@ -39,7 +39,9 @@ def _our_rates(decoder: Decoder, prompt: int, answer: int, context: int) -> Rate
         for _ in range(count):
             chosen.append(decoder.likeliest(chosen, context + count)[0])
 
-    decoder.read(text), prefill(), decode(2)
+    decoder.read(text)
+    prefill()
+    decode(2)
     prefill_seconds = seconds_of(prefill)
     return Rates(prompt / prefill_seconds, answer / seconds_of(lambda: decode(answer)))
 

@@ -4,9 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from tvm import relax
 from tvm.relax import op
 
 from benchmarks.radv import describe
+from relax_passes.operators.gguf import LINEAR_FORMATS
+from relax_passes.operators.grouped_weights import dequantize_blocks
 from targets import vulkan
 from targets.vulkan.compiler import driver
 from targets.vulkan.compiler.importing import import_model
@@ -16,12 +19,11 @@ from tests.vulkan.graphs import launches, make_module
 pytestmark = pytest.mark.radv
 
 
-def launched(radv, function, inputs, weights, precision, dtype="float32", **sizes):
+def launched(radv, function, inputs, weights, precision, dtype="float32", weight_dtype=None, **sizes):
     """The kernels that run at these sizes, on a card of 84 cores. No other kernel may spill either."""
-    types = [(shape, dtype) for shape in (*inputs, *weights)]
-    imported = import_model(
-        make_module(function, types, len(inputs)), weights=[np.ones(s, dtype) for s in weights]
-    )
+    types = [(shape, dtype) for shape in inputs] + [(shape, weight_dtype or dtype) for shape in weights]
+    arrays = [np.ones(shape, weight_dtype or dtype) for shape in weights]
+    imported = import_model(make_module(function, types, len(inputs)), weights=arrays)
     plan, prepared = driver.compile_plan(
         imported, replace(radv.info, cores=84), precision=Precision(precision)
     )
@@ -49,6 +51,15 @@ def test_matmul(radv, rows, precision, least):
 @pytest.mark.parametrize("rows", [4096, 509])
 def test_matmul_of_symbolic_rows(radv, rows):
     assert_dense(launched(radv, op.matmul, [("m", 2048)], [(2048, 2048)], "fp16", m=rows), 700)
+
+
+@pytest.mark.parametrize("name", ["q4_k", "q6_k"])
+def test_matmul_by_gguf_blocks(radv, name):
+    def function(x, blocks):
+        return op.linear(x, dequantize_blocks(relax.BlockBuilder.current(), blocks, name))
+
+    blocks = (2048, 8 * LINEAR_FORMATS[name].bytes)
+    assert_dense(launched(radv, function, [(4096, 2048)], [blocks], "fp16", weight_dtype="uint8"), 350)
 
 
 def test_matmul_of_two_inputs(radv):

@@ -12,6 +12,7 @@ from tvm.relax import op
 from relax_passes.frontends.llm.config import DamagedCheckpoint
 from relax_passes.frontends.llm.weights import Weight
 from relax_passes.ir.compute import converted, emitted
+from relax_passes.ir.exprs import is_one
 from relax_passes.operators.attention import Attention, attend
 from relax_passes.operators.grouped_weights import dequantize_blocks
 from relax_passes.operators.kv_cache import HeadNorm, append_to_cache
@@ -96,8 +97,10 @@ class Layers:
 
     def at_positions(self, name: str) -> relax.Expr:
         """The rows of a table for the positions of the tokens."""
-        offsets = op.astype(op.arange(0, self.tokens.ty.shape[0], 1, "int64"), "int32")
-        return self.emit(op.take(self.weight(name), op.add(offsets, self.position), 0, mode="clip"))
+        count, positions = self.tokens.ty.shape[0], self.position
+        if not is_one(count):
+            positions = op.add(op.astype(op.arange(0, count, 1, "int64"), "int32"), positions)
+        return self.emit(op.take(self.weight(name), positions, 0, mode="clip"))
 
     def attend(
         self,
@@ -119,7 +122,9 @@ class Layers:
         cache, queries = append_to_cache(self.builder, qkv, self.position, self.caches[layer], rotary, norm)
         widened = converted(self.builder, cache, "float32")
         keys, values = (op.strided_slice(widened, [0], [i], [i + 1]) for i in range(2))
-        attention = Attention(scale, before=window - 1 if window else None, after=0, origin="cache")
+        attention = Attention(
+            scale, before=window - 1 if window else None, after=0, origin="cache", hides_unfilled=True
+        )
         attended = attend(self.builder, attention, queries, keys, values, self.position)
         return self.emit(op.reshape(attended, [count, sizes.heads * sizes.head_width]))
 

@@ -98,7 +98,8 @@ class Decoder:
             yield logits
 
     def _shared_prefix(self, text: Sequence[int]) -> int:
-        if self._session.device.lost:
+        # An overflow may have reached the earlier tokens of its chunk.
+        if self._session.device.lost or self._next_token < 0:
             return 0
         # LongRoPE rotates every key in another way once the text is long.
         if (self._length > self._short_length) != (len(text) > self._short_length):
@@ -113,8 +114,8 @@ class Decoder:
         self._session = Session(self._file, runtime.open_device(self._index))
         # The tokens whose keys and values are in the KV cache, and the likeliest one after them.
         self._cached: list[int] = []
-        self._next_token = -1
+        self._next_token: int = -1
         # The length of the text that the first of them were read as a part of.
         self._length = 0
         # The greedy steps from `_next_token` on that the device has been given.
-        self._queued = 0
+        self._queued: int = 0

@@ -60,15 +60,18 @@ def test_steps_that_were_queued_in_vain_change_no_later_answer(checkpoint):
 
 @device
 @one_driver
-def test_logits_that_overflow_are_refused(checkpoint, tmp_path):
-    shutil.copytree(checkpoint("llama")[0], tmp_path, dirs_exist_ok=True)
+def test_an_overflow_is_refused_and_spoils_no_later_answer(checkpoint, tmp_path):
+    folder, reference, tokenizer = checkpoint("llama")
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
     weights = safetensors.torch.load_file(tmp_path / "model.safetensors")
-    weights["lm_head.weight"][200, 0] = np.nan
+    weights["model.embed_tokens.weight"][tokenizer.encode("~")] = np.nan
     safetensors.torch.save_file(weights, tmp_path / "model.safetensors")
     model = vulkan.LanguageModel(tmp_path)
     for temperature in (0, 1):
         with pytest.raises(vulkan.UnsupportedError, match="overflowed"):
-            list(model.generate("Hello", temperature=temperature))
+            list(model.generate("Hello~", temperature=temperature, chat=False))
+        list(generation := model.generate("Hel", 2, chat=False))
+        assert generation.tokens == greedy(reference, generation.prompt_tokens, 2)
 
 
 @device

@@ -8,8 +8,9 @@ import pytest
 import tokenizers
 import torch
 import transformers
+from gguf import GGMLQuantizationType as Kind
 
-from benchmarks.language.gguf_writing import Kind, quantizing, write_gguf
+from benchmarks.language.gguf_writing import quantizing, write_gguf
 from targets import vulkan
 from targets.vulkan.api.language.decoder import Decoder
 from targets.vulkan.api.language.gguf_file.vocabulary import read_tokenizer
