@@ -77,8 +77,8 @@ def test_one_compile_serves_every_size(name, axes, shapes):
         assert error < 1e-4
 
 
-@pytest.mark.parametrize(("file", "tolerance"), [("model", 1e-2), ("model_quantized", 5e-2)])
-def test_kokoro(file, tolerance):
+@pytest.mark.parametrize("file", ["model", "model_quantized"])
+def test_kokoro(file):
     """It is compared in stages, each of which starts from the reference's values.
 
     The phase of a bin that is next to zero may be anything. In the quantized file, one byte that is rounded
@@ -113,7 +113,4 @@ def test_kokoro(file, tolerance):
     actual = vulkan.compile(model, {"input_ids": feeds["input_ids"].shape}).run(feeds | given)
     errors = {name: relative_error(actual[name], expected[name]) for name in expected.keys() - {phase}}
     print(f"Kokoro {file}: {len(errors)} tensors, the largest error {max(errors.values()):.1e}")
-    # ONNX Runtime rounds a quantized LSTM's activations to bytes, and we do not.
-    further = {name: error for name, error in errors.items() if error > tolerance}
-    assert len(further) <= sum(node.op_type == "DynamicQuantizeLSTM" for node in nodes), further
-    assert max(errors.values()) < 4 * tolerance, further
+    assert not {name: error for name, error in errors.items() if error > 1e-2}

@@ -58,6 +58,8 @@ class _Step:
     given: Callable[[int], Scalar]
     # The given gates' recurrent projections of a state, with their biases.
     recurrent: Callable[[Sequence[int], int], list[Scalar]]
+    # The least and the greatest of zero and of all units' values in a state.
+    extremes: Callable[[int], tuple[Scalar, Scalar]]
     # Each state's value at this unit.
     states: list[Scalar]
     # An element of the extra vector.
@@ -111,11 +113,12 @@ def lstm(
     peepholes: Expr | None = None,
     couples_input_and_forget: bool = False,
     activations: Sequence[Activation] = (tirx.sigmoid, tirx.tanh, tirx.tanh),
+    rounds_to_bytes: bool = False,
 ) -> tuple[Expr, ...]:
     """An LSTM.
 
     It gives all outputs, the last one and the last cell. `peepholes` has blocks for the input, output and
-    forget gates.
+    forget gates. With `rounds_to_bytes`, each sequence's output is quantized for the next step's product.
     """
     gates = [order.index(name) for name in "ifco"]
     gate, candidate, squash = activations
@@ -124,12 +127,22 @@ def lstm(
         def peep(block: int, total: Scalar, memory: Scalar) -> Scalar:
             return gate(total if peepholes is None else total + step.extra(block) * memory)
 
-        i, f, c, o = (step.given(g) + share for g, share in zip(gates, step.recurrent(gates, 0), strict=True))
+        shares = step.recurrent(gates, 2 if rounds_to_bytes else 0)
+        i, f, c, o = (step.given(g) + share for g, share in zip(gates, shares, strict=True))
         old = step.states[1]
         taken = let(peep(0, i, old))
         new = let((1 - taken if couples_input_and_forget else peep(2, f, old)) * old + taken * candidate(c))
-        return [peep(1, o, new) * squash(new), new]
+        return [peep(1, o, new) * squash(new), new, *step.states[2:]]
 
+    def rounding(step: _Step) -> list[Scalar]:
+        low, high = step.extremes(0)
+        scale = let(tirx.Select(high > low, (high - low) / 255, tirx.const(1, low.ty)))
+        zero_point = let(tirx.nearbyint(clamped(-low / scale, 0, 255)))
+        centered = clamped(tirx.nearbyint(step.states[0] / scale), -zero_point, 255 - zero_point)
+        return [*step.states[:2], centered * scale]
+
+    if rounds_to_bytes:
+        return _run(builder, "lstm", layer, 4, [cell, None], [rounding, phase], peepholes)[:3]
     return _run(builder, "lstm", layer, 4, [cell], [phase], peepholes)
 
 
@@ -221,12 +234,20 @@ class _Cell:
                     assign(total, [0], total[0] + term)
             return [total[0] for total in accumulators]
 
+        def extremes(state: int) -> tuple[Scalar, Scalar]:
+            low, high = (variable(tirx.const(0, self.real)) for _ in range(2))
+            with repeat(width) as k:
+                assign(low, [0], tirx.min(low[0], states[side, state, slot, k]))
+                assign(high, [0], tirx.max(high[0], states[side, state, slot, k]))
+            return low[0], high[0]
+
         length = let(clamped(int64(inputs["lengths"][row]), 0, steps)) if "lengths" in inputs else steps
         is_running = count < length
         time = let(tirx.Select(is_running, length - 1 - count, count)) if self.reverse else count
         step = _Step(
             lambda gate: inputs["given"][time, row, gate * width + unit],
             recurrent,
+            extremes,
             [let(states[side, state, slot, unit]) for state in range(self.state_count)],
             lambda block: inputs["extra"][block * width + unit].astype(self.real),
         )

@@ -74,6 +74,8 @@ class Context:
         self.weights: dict[int, tuple[np.ndarray, Var]] = {}  # by the array's id
         # The elements that are known at import, of short vectors that are finished at run time.
         self.known_elements: dict[Expr, list[Size | None]] = {}
+        # For each operand that was broadcast or given other names for its sizes, the model's own tensor.
+        self.before_broadcast: dict[Expr, Expr] = {}
         self._shared: dict[tvm_ffi.StructuralKey, Any] = {}
         self._stored: dict[int, tuple[np.ndarray, str]] = {}  # the file's own tensors and their names
         self._inputs = inputs

@@ -129,7 +129,9 @@ class Node:
         """These inputs, or all, with the same names for the sizes that must agree."""
         tensors = [self.tensor(index) for index in indices or range(len(self.inputs))]
         common = common_shape(self.context, *map(shape_of_value, tensors))
-        return [stretched(self.context, tensor, common) for tensor in tensors]
+        results = [stretched(self.context, tensor, common) for tensor in tensors]
+        self.context.before_broadcast.update(zip(results, tensors, strict=True))
+        return results
 
     def check_indices(self, index: int, limits: Sequence[Size], allows_negative: bool = True) -> None:
         """Check that the input `index` holds indices within `limits`.

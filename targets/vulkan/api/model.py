@@ -187,6 +187,10 @@ class CompiledModel(Model):
         self._switch_to(file)
         return self._open().run(arrays, into, timed=timed)
 
+    def _take_state(self, other: CompiledModel) -> None:
+        with self._lock, other._lock:
+            self._open().take_state(other._open())
+
     def _switch_to(self, file: ModelFile) -> None:
         """Go on with the file that has both plans."""
         if self._plan.state:

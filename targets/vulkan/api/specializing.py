@@ -6,7 +6,8 @@ import os
 import sys
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from targets.vulkan.errors import InputError, ModelError
 from targets.vulkan.plan.expression import Expr
 from targets.vulkan.plan.request import Request
 from targets.vulkan.plan.steps import Port
+from targets.vulkan.runtime.devices import refuse_if_forked
 from targets.vulkan.runtime.model_file import checked_inputs
 from targets.vulkan.runtime.tensor import Tensor
 
@@ -69,6 +71,8 @@ class SpecializingModel(Model):
         ]
         self._build = build
         self._models: OrderedDict[str, CompiledModel] = OrderedDict()
+        # The last model to run that has state, which is the count of calls for its random numbers.
+        self._stateful: CompiledModel | None = None
         self._lock = threading.Lock()
 
     @property
@@ -90,6 +94,7 @@ class SpecializingModel(Model):
         with self._lock:
             for model in self._models.values():
                 model.reset()
+            self._stateful = None
 
     def __repr__(self) -> str:
         fixed = [*sorted(self._wanted.values), *(f"shape of {name}" for name in sorted(self._wanted.shapes))]
@@ -98,12 +103,12 @@ class SpecializingModel(Model):
     def _run(
         self, inputs: Mapping[str, Any], into: Mapping[str, Tensor] | None = None
     ) -> list[tuple[str, Any]]:
-        model, others = self._specialized(inputs)
-        return model._run(others, into)
+        with self._specialized(inputs) as (model, others):
+            return model._run(others, into)
 
     def _dispatch_times(self, inputs: Mapping[str, Any]) -> list[DispatchTime]:
-        model, others = self._specialized(inputs)
-        return model._dispatch_times(others)
+        with self._specialized(inputs) as (model, others):
+            return model._dispatch_times(others)
 
     def _memory(self) -> MemoryUsage:
         return self._latest()._memory()
@@ -119,15 +124,23 @@ class SpecializingModel(Model):
                 raise InputError(f"Its outputs are not known yet: {self._dependence()}. Call it first.")
             return next(reversed(self._models.values()))
 
-    def _specialized(self, inputs: Mapping[str, Any]) -> tuple[CompiledModel, dict[str, Any]]:
-        """The model for these values, and the inputs that it still takes."""
+    @contextmanager
+    def _specialized(self, inputs: Mapping[str, Any]) -> Iterator[tuple[CompiledModel, dict[str, Any]]]:
+        """The model for these values, with the latest state, and the inputs that it still takes."""
         arrays = dict(
             zip((port.name for port in self._inputs), checked_inputs(self._loose_inputs, inputs), strict=True)
         )
+        # A fork may have left the lock with a thread that is gone.
+        if self._lock.locked():
+            refuse_if_forked()
         with self._lock:
             while (model := self._try(arrays)) is None:
                 pass
-        return model, {port.name: arrays[port.name] for port in model.inputs}
+            if model._plan.state and model is not self._stateful:
+                if self._stateful is not None:
+                    model._take_state(self._stateful)
+                self._stateful = model
+            yield model, {port.name: arrays[port.name] for port in model.inputs}
 
     def _try(self, arrays: Mapping[str, Any]) -> CompiledModel | None:
         """The model for these values, or None if they showed that more inputs must be fixed."""

@@ -45,14 +45,21 @@ def test_quantized_layers():
 def test_a_quantized_lstm(per_channel, tmp_path):
     g = Graph(opset=14)
     weights = normal(2, 16, 6) / 2, normal(2, 16, 4) / 2, normal(2, 32)
-    g.LSTM(g.input(normal(5, 2, 6), "steps"), *weights, hidden_size=4, direction="bidirectional", outputs=3)
+    g.LSTM(
+        g.input(normal(5, 1, 6), "steps", "batch"),
+        *weights,
+        hidden_size=4,
+        direction="bidirectional",
+        outputs=3,
+    )
     model = onnx.shape_inference.infer_shapes(g.model())
     quantization.quantize_dynamic(model, tmp_path / "lstm.onnx", per_channel=per_channel)
     quantized = onnx.load(tmp_path / "lstm.onnx")
     assert [node.op_type for node in quantized.graph.node] == ["DynamicQuantizeLSTM"]
-    actual = vulkan.compile((tmp_path / "lstm.onnx").read_bytes()).run(g.feeds)
-    # ONNX Runtime rounds the activations to bytes, and we do not.
-    assert not list(differences(actual, run_reference(quantized, g.feeds), 0.02))
+    model = vulkan.compile((tmp_path / "lstm.onnx").read_bytes())
+    # On one thread, ONNX Runtime rounds the states of a whole batch by one range.
+    for feeds, tolerance in ((g.feeds, 1e-5), ({"x0": normal(5, 2, 6)}, 0.02)):
+        assert not list(differences(model.run(feeds), run_reference(quantized, feeds), tolerance))
 
 
 def test_bytes_that_are_no_model_are_refused():

@@ -71,6 +71,9 @@ def test_an_exported_atan2_is_zero_at_the_origin_and_a_plain_quotient_is_not():
         is_up = Greater (y, zero)  is_left = Less (x, zero)  turned = Where (is_up, above, below)
         angle = Where (is_left, turned, plain)  other = Where (is_up, turned, plain) }"""
     y, x = np.float32([[0, 0, 1, 1, -1, -2, np.nan], [0, 2, 0, -1, -3, 5, 0]])
-    angle, other = vulkan.compile(onnx.parser.parse_model(text))(y, x)
+    model = vulkan.compile(onnx.parser.parse_model(text))
+    for loose in ((y[:1], x[:3]), (y, x[:1])):
+        np.testing.assert_allclose(model(*loose)[0], np.arctan2(*loose), atol=1e-6)
+    angle, other = model(y, x)
     np.testing.assert_allclose(angle, np.arctan2(y, x), atol=1e-6)
     assert np.isnan(other[0])

@@ -53,6 +53,12 @@ CASES = {
         y = MatMul(x, t)  e = Einsum <equation = "bij,bji->bi"> (x, t)  g = Gemm(e, w, c) }""",
         [[(3, 2, 3), (3, 3, 2), (3, 2)], [(1, 2, 3), (3, 3, 2), (3, 2)], [(3, 2, 3), (1, 3, 2), (1, 2)]],
     ),
+    "norms": (
+        """(float[2, n] x, float[s] scale, float[s] bias) => (float[2, ?] y, float[2, ?] z, float[2, ?] r) {
+        y = LayerNormalization(x, scale)  z = LayerNormalization(x, scale, bias)
+        r = SimplifiedLayerNormalization <axis = -1> (x, scale) }""",
+        [[(2, 3), (3,), (3,)], [(2, 3), (1,), (1,)], [(2, 3), (3,), (1,)]],
+    ),
     "a name that can never mean one size": (
         """(float[s] past, float[1] x, float[s] mask) => (float[?] y) {
         all = Concat <axis = 0> (past, x)  y = Mul(all, mask) }""",
@@ -126,6 +132,25 @@ def test_both_plans_draw_from_one_stream():
     model.reset()
     np.testing.assert_array_equal([model(x, t)[1] for t in (x, x[:1], x, x[:1])], usual)
     assert len(np.unique(usual)) == 16
+
+
+def test_a_product_of_shorts_broadcasts():
+    proto = parsed(
+        """(int16[b, 2, 3] x, int16[b, 3, 2] t) => (int32[?, 2, 2] y) {
+        y = com.microsoft.MatMulInteger16(x, t) }"""
+    )
+    proto.opset_import.add(domain="com.microsoft", version=1)
+    x, t = ((900 * random(*shape)).astype("int16") for shape in ((3, 2, 3), (1, 3, 2)))
+    np.testing.assert_array_equal(vulkan.compile(proto)(x, t), x.astype("int32") @ t)
+
+
+def test_a_model_that_compiles_at_the_call_draws_from_one_stream():
+    text = "(int64[1] axes) => (float[?, ?] y) { r = RandomUniform <shape = [4]> ()  y = Unsqueeze(r, axes) }"
+    model, fixed = vulkan.compile(parsed(text)), vulkan.compile(parsed(text), values={"axes": [0]})
+    expected = [fixed().ravel() for _ in range(3)]
+    for axes in ([0, 1, 0], [1, 1, 0]):
+        np.testing.assert_array_equal([model([axis]).ravel() for axis in axes], expected)
+        model.reset()
 
 
 def test_what_no_plan_could_take_is_refused_without_compiling(monkeypatch):

@@ -3,7 +3,7 @@
 from tvm.relax import const, op
 
 from relax_passes.errors import Error
-from relax_passes.frontends.onnx.converters.registry import Result, converts, converts_microsoft
+from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.node import Node
 
 _SAME_NAME = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsNaN Log Sigmoid Sin Sinh
@@ -72,9 +72,3 @@ def _transpose(node: Node) -> Result:
 def _max_roi_pool(node: Node) -> Result:
     size, scale = tuple(node.attrs["pooled_shape"]), node.attrs["spatial_scale"]
     return op.vision.roi_pool(node.tensor(0), node.tensor(1), size, scale, "NCHW")
-
-
-@converts_microsoft("MatMulInteger16")
-def _matmul_of_shorts(node: Node) -> Result:
-    wide = "uint32" if node.dtype(0) == node.dtype(1) == "uint16" else "int32"
-    return op.matmul(op.astype(node.tensor(0), wide), op.astype(node.tensor(1), wide))

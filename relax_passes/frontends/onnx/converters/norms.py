@@ -6,6 +6,7 @@ from tvm import relax, te, tirx
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
+from relax_passes.frontends.onnx.broadcasting import stretched
 from relax_passes.frontends.onnx.converters.registry import Result, converts
 from relax_passes.frontends.onnx.node import Node
 from relax_passes.ir.compute import (
@@ -24,7 +25,7 @@ from relax_passes.ir.compute import (
     widened,
 )
 from relax_passes.ir.exprs import Size, is_one, same_shape
-from relax_passes.ir.sizes import replaced
+from relax_passes.ir.sizes import is_fixed, replaced
 
 # The only types for which Relax has norms.
 _NORM_TYPES = ("float16", "float32")
@@ -52,12 +53,20 @@ def _has_plain_parameters(node: Node, rank: int) -> bool:
     return is_whole and is_alike and node.dtype(0) in _NORM_TYPES
 
 
+def _stretched_over_data(node: Node, index: int) -> Expr:
+    """A scale or a bias, whose symbolic sizes may turn out to be 1."""
+    own = node.shape(index)
+    target = [a if is_fixed(a) else b for a, b in zip(own, node.shape(0)[-len(own) :], strict=True)]
+    return stretched(node.context, node.tensor(index), target)
+
+
 @converts("LayerNormalization")
 def _layer_norm(node: Node) -> Result:
     rank = len(node.shape(0)) - node.axis()
     if node.wants(1) or node.wants(2) or not _has_plain_parameters(node, rank):
         return None
-    return layer_norm(node, node.tensor(0), node.tensor(1), node.optional(2), node.attrs["epsilon"], rank)
+    bias = _stretched_over_data(node, 2) if node.has(2) else None
+    return layer_norm(node, node.tensor(0), _stretched_over_data(node, 1), bias, node.attrs["epsilon"], rank)
 
 
 @converts("RMSNormalization", "SimplifiedLayerNormalization")
@@ -66,10 +75,9 @@ def _rms_norm(node: Node) -> Result:
     axis = node.axis(node.attrs.get("axis", -1))
     if not _has_plain_parameters(node, len(shape) - axis):
         return None
-    data = node.context.conformed(node.tensor(0), [*shape[:axis], *node.shape(1)])
-    return relax.op.nn.rms_norm(
-        data, node.tensor(1), list(range(axis, len(shape))), node.attrs.get("epsilon", 1e-5)
-    )
+    scale = _stretched_over_data(node, 1)
+    data = node.context.conformed(node.tensor(0), [*shape[:axis], *sizes(scale)])
+    return relax.op.nn.rms_norm(data, scale, list(range(axis, len(shape))), node.attrs.get("epsilon", 1e-5))
 
 
 def _channel_operands(node: Node, count: Size) -> list[Expr]:

@@ -136,6 +136,12 @@ def _matmul_integer(node: Node) -> Result:
     return matmul(node, _centered(node, 0, 2, -2), _centered(node, 1, 3, -1))
 
 
+@converts_microsoft("MatMulInteger16")
+def _matmul_of_shorts(node: Node) -> Result:
+    wide = "uint32" if node.dtype(0) == node.dtype(1) == "uint16" else "int32"
+    return matmul(node, *(converted(node.builder, node.tensor(index), wide) for index in (0, 1)))
+
+
 @converts("QLinearMatMul")
 def _qlinear_matmul(node: Node) -> Result:
     return _quantized(node, matmul(node, _dequantized(node, 0, -2), _dequantized(node, 3, -1)), 6)
@@ -243,8 +249,6 @@ def _quantized_embed_layer_norm(node: Node) -> Result:
 
 @converts_microsoft("DynamicQuantizeLSTM")
 def _dynamic_quantize_lstm(node: Node) -> Result:
-    """Only the weights are quantized. ONNX Runtime also rounds the input and each step's state to bytes."""
-
     def weights(index: int, first: int) -> Expr:
         # A scale serves a direction, or each of its columns.
         scale, zero_point = (
@@ -254,5 +258,6 @@ def _dynamic_quantize_lstm(node: Node) -> Result:
         real = dequantize(node.builder, node.tensor(index), scale, zero_point)
         return node.builder.emit(relax.op.permute_dims(real, [0, 2, 1]))
 
-    inputs = [node.input(0), weights(1, 8), weights(2, 10), *node.inputs[3:8]]
-    return convert_as("LSTM", node, inputs, direction="forward", input_forget=0)
+    rounded = dequantize(node.builder, *_dynamically_quantized(node))
+    inputs = [rounded, weights(1, 8), weights(2, 10), *node.inputs[3:8]]
+    return convert_as("LSTM", node, inputs, direction="forward", input_forget=0, rounds_to_bytes=1)

@@ -111,6 +111,5 @@ def _direction(node: Node, side: int, reverse: bool, activations: Sequence[Activ
     if node.op_type == "GRU":
         return recurrent.gru(builder, layer, "zrh", bool(node.attrs.get("linear_before_reset")), activations)
     peepholes = own(node.tensor(7), 3 * width) if node.has(7) else None
-    return recurrent.lstm(
-        builder, layer, cell, "iofc", peepholes, bool(node.attrs["input_forget"]), activations
-    )
+    is_coupled, rounds = (bool(node.attrs.get(name)) for name in ("input_forget", "rounds_to_bytes"))
+    return recurrent.lstm(builder, layer, cell, "iofc", peepholes, is_coupled, activations, rounds)
