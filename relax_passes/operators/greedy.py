@@ -1,4 +1,4 @@
-"""Greedy decoding's choice of the next token, in two dispatches however large the vocabulary is."""
+"""Greedy decoding's choice of the next token, in a few dispatches however large the vocabulary is."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from collections.abc import Callable
 from tvm import relax, tirx
 from tvm.ir import Expr
 
-from relax_passes.ir.compute import Scalar, sizes
-from relax_passes.ir.multi_dispatch import emit_multi_dispatch
+from relax_passes.ir.compute import Scalar, clamped, int64, sizes
+from relax_passes.ir.multi_dispatch import emit_multi_dispatch, multi_dispatch_call
 from relax_passes.ir.sizes import ceil_div
 from relax_passes.ir.statements import (
     TEAM_SCOPE,
@@ -31,6 +31,31 @@ _LOGITS_PER_THREAD = 32
 _TEAM = 64
 # A logit and its token.
 _Candidate = tuple[Scalar, Scalar]
+
+
+def with_repetition_penalty(
+    builder: relax.BlockBuilder, logits: Expr, tokens: Expr, position: Expr, history: Expr, penalty: float
+) -> Expr:
+    """The last row of the logits, lowered for the tokens of the text so far.
+
+    `history` has the token at each earlier position, and gains `tokens` in place.
+    """
+    (rows, vocabulary), (count,), (capacity,) = map(sizes, (logits, tokens, history))
+
+    def body(text: Buffer, given: Buffer, new: Buffer, first: Buffer, result: Buffer) -> None:
+        with for_each([count]) as (i,):
+            assign(text, [clamped(int64(first[0]) + i, 0, capacity - 1)], new[i])
+        with for_each([vocabulary]) as (token,):
+            assign(result, [0, token], given[rows - 1, token])
+        # The threads of a repeated token all write one value.
+        with for_each([capacity]) as (i,), when(i < int64(first[0]) + count):
+            token = let(clamped(int64(text[i]), 0, vocabulary - 1))
+            logit = let(given[rows - 1, token])
+            assign(result, [0, token], tirx.Select(logit < 0, logit * penalty, logit / penalty))
+
+    inputs, result = [history, logits, tokens, position], relax.TensorType([1, vocabulary], "float32")
+    both = builder.emit(multi_dispatch_call(builder, "repetition_penalty", body, inputs, [result], [0]))
+    return builder.emit(both[1])
 
 
 def greedy_step(

@@ -10,7 +10,7 @@ from tvm import tirx
 
 from benchmarks.networks import NETWORKS
 from relax_passes.frontends.llm.architectures import architecture_of
-from relax_passes.frontends.llm.module import decoder_module
+from relax_passes.frontends.llm.module import DecoderOptions, decoder_module
 from relax_passes.frontends.llm.weights import Weight
 from relax_passes.ir.search import find_all
 from relax_passes.passes.dead_code import keep_reachable
@@ -51,7 +51,7 @@ def module_of(name):
         network = NETWORKS[name]()
         return import_model(network.path, network.shapes).module
     weights = {name: Weight(shape, np.dtype("float32"), None) for name, shape in LLAMA_WEIGHTS.items()}
-    mod = decoder_module(architecture_of(LLAMA), 3000, weights, "float32", False, [])
+    mod = decoder_module(architecture_of(LLAMA), weights, DecoderOptions(3000))
     mod = keep_reachable(mod, ["decode"]).clone()
     mod["main"] = mod["decode"].with_attr("global_symbol", "main")
     del mod["decode"]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from relax_passes.errors import Error
 from relax_passes.frontends.llm.architectures import architecture_of
 from relax_passes.frontends.llm.config import DamagedCheckpoint
-from relax_passes.frontends.llm.module import decoder_module
+from relax_passes.frontends.llm.module import DecoderOptions, decoder_module
 from relax_passes.frontends.llm.sensitivity import sensitive_weights
 from relax_passes.frontends.llm.weights import Weight
 from targets.vulkan.compiler.driver import compile_functions
@@ -44,19 +44,24 @@ def compile_decoder(
         progress("Reading the checkpoint")
         weights = {name: Weight(*stored) for name, stored in checkpoint.weights().items()}
         architecture.arrange(weights, capacity)
-        cache_dtype = "float16" if precision.multiplies_halves else "float32"
-        sensitive = sensitive_weights(architecture, weights) if precision.weight_bits == 4 else []
-        mod = decoder_module(architecture, capacity, weights, cache_dtype, every_logit, sensitive)
+        options = DecoderOptions(
+            capacity,
+            "float16" if precision.multiplies_halves else "float32",
+            float(checkpoint.generation.repetition_penalty),
+            every_logit,
+            sensitive_weights(architecture, weights) if precision.weight_bits == 4 else (),
+        )
+        mod = decoder_module(architecture, weights, options)
     except DamagedCheckpoint as error:
         raise ModelError(str(error)) from error
     except Error as error:
         raise UnsupportedError(str(error)) from error
-    caches = [f"cache{i}" for i in range(architecture.sizes.layers)]
-    outputs = ["logits", "next_token", "next_position"]
-    signatures = {
-        "prefill": (["tokens", "position", "length", *caches], outputs),
-        "decode": ([*_CURSOR, *caches], outputs),
+    inputs = {
+        name: [parameter.name for parameter in mod[name].params[: -len(weights)]]
+        for name in ("prefill", "decode")
     }
+    signatures = {name: (names, ["logits", "next_token", "next_position"]) for name, names in inputs.items()}
+    state = inputs["decode"][len(_CURSOR) :]
     (prefill, prefill_weights), (decode, decode_weights) = compile_functions(
         mod,
         list(weights.values()),
@@ -67,10 +72,10 @@ def compile_decoder(
         typical={"count": min(chunk, capacity)},
         consume=True,
     )
-    advance = _setting_cursor(decode.with_inputs_as_state([*_CURSOR, *caches]))
+    advance = _setting_cursor(decode.with_inputs_as_state(inputs["decode"]))
     return {
-        "prefill": (_setting_cursor(prefill.with_inputs_as_state(caches)), prefill_weights),
-        "decode": (_setting_cursor(decode.with_inputs_as_state(caches)), decode_weights),
+        "prefill": (_setting_cursor(prefill.with_inputs_as_state(state)), prefill_weights),
+        "decode": (_setting_cursor(decode.with_inputs_as_state(state)), decode_weights),
         "advance": (replace(advance, outputs=advance.outputs[1:]), decode_weights),
     }
 

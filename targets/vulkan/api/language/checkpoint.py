@@ -66,7 +66,7 @@ class Checkpoint:
     def identity(self) -> bytes:
         """A cache key that changes with the weights or settings, without reading the weights."""
         stamps = [(str(p.resolve()), p.stat().st_size, p.stat().st_mtime_ns) for p in self.weight_files]
-        return json.dumps([self.config, stamps], sort_keys=True).encode()
+        return json.dumps([self.config, self.generation.repetition_penalty, stamps], sort_keys=True).encode()
 
 
 def checked_config(config: dict[str, Any]) -> dict[str, Any]:

@@ -41,6 +41,14 @@ def compile_checkpoint(
 
 
 class Decoder:
+    # The tokens whose keys and values are in the KV cache, and the device's choice after them.
+    _cached: list[int]
+    _next_token: int
+    # The length of the text that the first of them were read as a part of.
+    _length: int
+    # The greedy steps from `_next_token` on that the device has been given.
+    _queued: int
+
     def __init__(self, file: ModelFile, short_length: int, device: int = 0) -> None:
         self._file, self._short_length, self._index = file, short_length, device
         self._open()
@@ -112,10 +120,7 @@ class Decoder:
 
     def _open(self) -> None:
         self._session = Session(self._file, runtime.open_device(self._index))
-        # The tokens whose keys and values are in the KV cache, and the likeliest one after them.
-        self._cached: list[int] = []
-        self._next_token: int = -1
-        # The length of the text that the first of them were read as a part of.
+        self._cached = []
+        self._next_token = -1
         self._length = 0
-        # The greedy steps from `_next_token` on that the device has been given.
-        self._queued: int = 0
+        self._queued = 0

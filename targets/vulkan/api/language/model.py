@@ -149,7 +149,8 @@ class LanguageModel:
         self, decoder: Decoder, sample: Sampler, text: list[int], longest: int
     ) -> tuple[int, int]:
         """The token after `text`, and how many of its first tokens were in the KV cache already."""
-        if not sample.is_greedy:
+        # The device makes its own choice under the checkpoint's penalty.
+        if not sample.is_greedy_under(self._settings.generation.repetition_penalty):
             with self._lock:
                 logits, reused = decoder.read(text)
             return sample(logits, text), reused

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -21,6 +22,9 @@ from targets.vulkan.plan.steps import numpy_dtype
 SINGLE_FILE = "model.safetensors"
 _SHARD_INDEX = "model.safetensors.index.json"
 _DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+_CLASS_PREFIX = re.compile(r"^((model|transformer|language_model)\.)+")
+# What the larger Gemma 3 checkpoints leave to transformers' defaults, beyond what every one does.
+_GEMMA3_TEXT = {"max_position_embeddings": 131072, "num_attention_heads": 8, "num_key_value_heads": 4}
 
 
 def read_folder(folder: Path) -> Checkpoint:
@@ -30,7 +34,7 @@ def read_folder(folder: Path) -> Checkpoint:
             f"{folder} lacks {', '.join(missing)}. Save the model and its tokenizer there with "
             "save_pretrained, or name a .gguf file."
         )
-    config = checked_config(read_settings(folder / "config.json"))
+    config = checked_config(_text_config(read_settings(folder / "config.json")))
     try:
         tokenizer = Tokenizer.from_json(vocabulary.read_bytes(), ChatTemplate.find(folder), vocabulary)
     except OSError as error:
@@ -53,6 +57,18 @@ def weight_file_names(folder: Path) -> list[str]:
     return sorted({_file_name(shard, folder / name) for shard in shards.values()})
 
 
+def _text_config(config: dict[str, Any]) -> dict[str, Any]:
+    """The config of the text model, which in the larger Gemma 3 checkpoints stands beside one for images."""
+    if config.get("model_type") != "gemma3" or not isinstance(text := config.get("text_config"), dict):
+        return config
+    shared = {
+        key: config[key]
+        for key in ("eos_token_id", "quantization_config", "tie_word_embeddings")
+        if key in config
+    }
+    return _GEMMA3_TEXT | text | shared | {"model_type": "gemma3_text"}
+
+
 def _file_name(name: Any, source: Path) -> str:
     if not isinstance(name, str) or Path(name).name != name:
         raise damaged(source, f"{name!r} is not the name of a file beside it")
@@ -66,7 +82,7 @@ def _weights(files: Sequence[Path]) -> dict[str, StoredTensor]:
             for key in file.offset_keys():
                 tensor = file.get_slice(key)
                 if dtype := _DTYPES.get(tensor.get_dtype()):
-                    name = key.removeprefix("model.").removeprefix("transformer.")
+                    name = _CLASS_PREFIX.sub("", key)
                     weights[name] = StoredTensor(
                         tuple(tensor.get_shape()), numpy_dtype(dtype), partial(_read, path, key)
                     )

@@ -48,10 +48,9 @@ class Sampler:
         self._penalty = repetition_penalty
         self._generator = np.random.default_rng(seed)
 
-    @property
-    def is_greedy(self) -> bool:
-        """Whether it takes the largest of the logits as they are, which the device can do by itself."""
-        return self._temperature == 0 and self._penalty == 1
+    def is_greedy_under(self, penalty: float) -> bool:
+        """Whether it takes the likeliest token under this repetition penalty."""
+        return self._temperature == 0 and self._penalty == penalty
 
     def __call__(self, logits: np.ndarray, text: Sequence[int] = ()) -> int:
         """The token after `text`, whose own tokens bear the repetition penalty."""

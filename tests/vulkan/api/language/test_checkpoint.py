@@ -11,7 +11,7 @@ import transformers
 
 from targets import vulkan
 from targets.vulkan.api.language.sources import open_checkpoint
-from tests.vulkan.api.language.conftest import greedy
+from tests.vulkan.api.language.conftest import CONFIGS, greedy
 
 MESSAGES = [{"role": "system", "content": "<b>Où</b> & 'x'"}, {"role": "user", "content": "Hello"}]
 
@@ -75,7 +75,26 @@ def test_a_stored_output_layer_and_the_repetition_penalty_are_used(checkpoint, f
     reference = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     model = vulkan.LanguageModel(folder)
     penalized, plain = model.generate("Hello", 40), model.generate("Hello", 40, repetition_penalty=1)
-    list(penalized), list(plain)
+    list(plain), list(penalized)
     assert penalized.tokens == greedy(reference, plain.prompt_tokens, 40)
     assert plain.tokens == greedy(reference, plain.prompt_tokens, 40, repetition_penalty=1.0)
     assert penalized.tokens != plain.tokens != greedy(checkpoint("llama")[1], plain.prompt_tokens, 40)
+
+
+def test_of_a_gemma3_that_also_reads_images_the_text_model_is_taken(checkpoint, tmp_path):
+    text, _, tokenizer = checkpoint("gemma3")
+    vision = dict(
+        hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=1, image_size=32
+    )
+    config = transformers.Gemma3Config(
+        text_config=CONFIGS["gemma3"](), vision_config=vision, mm_tokens_per_image=4
+    )
+    model = transformers.Gemma3ForConditionalGeneration(config)
+    model.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    both, alone = open_checkpoint(tmp_path), open_checkpoint(text)
+    others = ("architectures", "transformers_version", "dtype", "eos_token_id", "bos_token_id")
+    assert all(both.config[key] == value for key, value in alone.config.items() if key not in others)
+    weights = both.weights()
+    for name, expected in model.model.language_model.state_dict().items():
+        np.testing.assert_array_equal(weights[name].read(), expected)
