@@ -41,8 +41,9 @@ def function_pass(name: str, edit: Callable[[str, Graph], None]) -> tvm.transfor
                 edit(function_name, graph)
             if graph.is_changed:
                 builder.update_func(mod.get_global_var(function_name), graph.to_function())
+                graph.release()
                 del graph
-                # A graph is full of cycles, and the next pass can use its memory.
+                # The pass may have left cycles of its own, and the next can use their memory.
                 gc.collect(1)
         return builder.get()
 

@@ -121,6 +121,12 @@ class Graph:
         param_vars = [param.var for param in (self.params if params is None else params)]
         return relax.Function(param_vars, self._write_scope(self.body), func.ret_ty, func.is_pure, func.attrs)
 
+    def release(self) -> None:
+        """End the graph's use. Without its cycles it is freed far quicker than by the collector."""
+        for node in self._nodes.values():
+            node.users.clear()
+            node.block = None
+
     def _insert(self, place: Node, bindings: Iterable[tuple[Var, Expr]], cast_type: Type = None) -> None:
         for var, value in bindings:
             node = Node("", var, cast_type=cast_type, block=place.block, region=place.region)

@@ -112,18 +112,18 @@ class Block:
     def live_nodes(self) -> list[Node]:
         """The bindings in order, after taking in the inserted ones and dropping the removed ones."""
         nodes: list[Node] = []
-
-        def take(node: Node) -> None:
-            for earlier in node.inserted:
-                take(earlier)
-            node.inserted = []
-            if not node.is_removed:
-                nodes.append(node)
-
-        for node in self.nodes:
-            take(node)
+        _take_live(self.nodes, nodes)
         self.nodes = nodes
         return nodes
+
+
+def _take_live(nodes: list[Node], into: list[Node]) -> None:
+    for node in nodes:
+        if node.inserted:
+            _take_live(node.inserted, into)
+            node.inserted = []
+        if not node.is_removed:
+            into.append(node)
 
 
 @dataclass(eq=False)

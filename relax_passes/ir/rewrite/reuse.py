@@ -41,12 +41,14 @@ def collector_paused() -> Iterator[None]:
 @contextmanager
 def reusing_graphs() -> Iterator[None]:
     """Lets the passes that run inside hand on what they have read."""
-    token = _kept.set(_Kept())
+    token = _kept.set(kept := _Kept())
     try:
         with collector_paused():
             yield
     finally:
         _kept.reset(token)
+        for _, graph in kept.graphs.values():
+            graph.release()
 
 
 @contextmanager
@@ -55,6 +57,8 @@ def graph_of(name: str, func: relax.Function, builder: relax.BlockBuilder) -> It
     kept = _kept.get() or _Kept()
     earlier, graph = kept.graphs.pop(name, (None, None))
     if graph is None or not func.same_as(earlier):
+        if graph is not None:
+            graph.release()
         graph = Graph(func, builder, kept.mentions)
     graph.builder = builder
     yield graph
