@@ -64,7 +64,7 @@ class _Packer:
         self._graph, self._is_known, self._device, self._precision = graph, is_known, device, precision
         self._stored: dict[tuple[object, ...], tuple[Plain | Grouped | Blocks, list[relax.Expr]]] = {}
         self._tables: set[relax.Expr] = set()
-        self._sensitive = set(map(str, graph.to_function().attrs.get(SENSITIVE_WEIGHTS, ())))
+        self._sensitive = set(map(str, (graph.to_function().attrs or {}).get(SENSITIVE_WEIGHTS, ())))
         self._quantized: list[Node] = []
         self._repeated = RepeatedCalls()
 
@@ -77,11 +77,8 @@ class _Packer:
         products = {
             node for node in nodes if is_product(node) and has_fixed_weight(graph, node, self._is_known)
         }
-        tables = {
-            node: WeightSource.of(graph, node.operands[0])
-            for node in nodes
-            if is_table_lookup(graph, node, self._is_known)
-        }
+        lookups = (node for node in nodes if is_table_lookup(graph, node, self._is_known))
+        tables = {node: WeightSource.of(graph, node.operands[0]) for node in lookups}
         multiplied = {WeightSource.of(graph, node.operands[1]).root.expr for node in products}
         self._tables = {table.root.expr for table in tables.values()}
         for node in nodes:
@@ -89,18 +86,19 @@ class _Packer:
                 self._pack_product(node)
             elif node.op == "call_dps_packed" and isinstance(find_anchor(node.value), winograd.Winograd):
                 self._pack_transformed(node)
-            elif (experts := experts_of(graph, node)) and self._is_known(
-                WeightSource.of(graph, experts).root
-            ):
-                packed = self._unpacked(node, experts, n_axis=1, k_axis=2, pads_k=True)
-                graph.replace(node, with_experts(graph, node, packed))
-            # Rows are quicker to gather from the plain table, but that is not worth a second copy.
-            elif node in tables and (
-                self._precision.weight_bits or tables[node].grouping or tables[node].root.expr in multiplied
-            ):
-                self._swap(node, 0, n_axis=0, k_axis=1)
+            elif experts := experts_of(graph, node):
+                self._pack_experts(node, experts)
+            elif table := tables.get(node):
+                # Rows are quicker to gather from the plain table, but that is not worth a second copy.
+                if self._precision.weight_bits or table.grouping or table.root.expr in multiplied:
+                    self._swap(node, 0, n_axis=0, k_axis=1)
         if self._quantized:
             check_constants(graph, self._quantized, self._precision)
+
+    def _pack_experts(self, node: Node, experts: Node) -> None:
+        if self._is_known(WeightSource.of(self._graph, experts).root):
+            packed = self._unpacked(node, experts, n_axis=1, k_axis=2, pads_k=True)
+            self._graph.replace(node, with_experts(self._graph, node, packed))
 
     def _pack_transformed(self, node: Node) -> None:
         call = node.value

@@ -33,6 +33,8 @@ _CHANGES = {
         num_hidden_layers=6, sliding_window_pattern=6, query_pre_attn_scalar=16, final_logit_softcapping=None
     ),
 }
+# The list of the tokens' types, up to the low half of its length.
+_TYPES = b"token_type" + np.array([9, 5, 257], "<u4").tobytes()
 TEXT = "It's 12345 o'clock,  HelloWorld…\n\n  naïve 日本/x\t"
 
 
@@ -135,6 +137,7 @@ def test_sentencepiece_joins_the_pair_that_scores_highest_and_spells_the_rest_in
     ("old", "new", "error", "message"),
     [
         (b"GGUF", b"JUNK", vulkan.ModelError, "not a whole GGUF file"),
+        (_TYPES + bytes(4), _TYPES + b"huge", vulkan.ModelError, "a list has over"),
         (b"llama", b"mamba", vulkan.UnsupportedError, "architecture 'mamba' is not supported"),
         (b"gpt-2", b"viper", vulkan.UnsupportedError, "pre-tokenizer 'viper' is not supported"),
         (b"llama.block_count", b"llama.brick_count", vulkan.ModelError, "lacks 'llama.block_count'"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
+from typing import Any
 
 from targets.vulkan.api.language.checkpoint import Checkpoint, checked_config
 from targets.vulkan.api.language.generation_config import GenerationConfig
@@ -16,6 +17,8 @@ from targets.vulkan.errors import ModelError
 _SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
 # The ways in which a damaged file makes the reader, or arithmetic on its settings, fail.
 _FAULTS = (OSError, ArithmeticError, AttributeError, IndexError, RecursionError, TypeError, ValueError)
+# The longest real lists are merges, of which there are half as many.
+_MAX_LIST_LENGTH = 1 << 20
 
 
 def shard_names(name: str) -> list[str]:
@@ -29,19 +32,32 @@ def read_gguf(path: Path) -> Checkpoint:
     gguf = optional("gguf")
     files = [path.with_name(name) for name in shard_names(path.name)]
     try:
-        readers = [gguf.GGUFReader(file) for file in files]
+        readers = list(map(_reader, files))
         if readers[0].endianess != gguf.GGUFEndian.LITTLE:
             raise ModelError(f"{path} is big-endian. Use the little-endian file.")
         metadata = {key: field.contents() for key, field in readers[0].fields.items()}
         tensors = stored_tensors(files, readers)
         config = checked_config(read_config(metadata, tensors))
         weights = read_weights(tensors, config)
-        tokenizer, generation = (
-            read_tokenizer(metadata, path),
-            GenerationConfig(end_tokens(metadata), 1.0, []),
-        )
+        tokenizer = read_tokenizer(metadata, path)
+        generation = GenerationConfig(end_tokens(metadata), 1.0, [])
     except KeyError as error:
         raise damaged(path, f"it lacks {error}") from error
     except _FAULTS as error:
         raise damaged(path, f"it is not a whole GGUF file ({error})") from error
     return Checkpoint(path, config, tokenizer, generation, files, lambda: weights)
+
+
+def _reader(file: Path) -> Any:
+    gguf = optional("gguf")
+    base: Any = gguf.GGUFReader
+
+    class BoundedReader(base):
+        """The package's own reader follows a damaged length for ever, also past the end of the file."""
+
+        def _get_field_parts(self, offset: int, kind: int) -> Any:
+            if kind == gguf.GGUFValueType.ARRAY and self._get(offset + 4, "uint64")[0] > _MAX_LIST_LENGTH:
+                raise ValueError(f"a list has over {_MAX_LIST_LENGTH} entries")
+            return super()._get_field_parts(offset, kind)
+
+    return BoundedReader(file)
