@@ -60,19 +60,28 @@ def _unfused(builder: relax.BlockBuilder, description: Attention, operands: Sequ
             x,
         )
 
-    def score(at: Indices, products: te.Tensor, *rest: te.Tensor) -> Scalar:
-        *_, bias, positions = description.split_operands([q, k, v, *rest])
-        first = description.first_position(
+    def first(at: Indices, positions: te.Tensor | None) -> Scalar:
+        return description.first_position(
             queries, keys, None if positions is None else spread(positions, at[:1])
         )
+
+    def filled_only(at: Indices, values: te.Tensor, positions: te.Tensor) -> Scalar:
+        is_filled = description.is_filled(first(at, positions), queries, at[2])
+        return tirx.Select(tirx.all(*is_filled), values(*at), tirx.const(0, wide))
+
+    def score(at: Indices, products: te.Tensor, *rest: te.Tensor) -> Scalar:
+        *_, bias, positions = description.split_operands([q, k, v, *rest])
+        start = first(at, positions)
         added = None if bias is None else spread(bias, at)
-        is_seen = description.sees(first + at[2], at[3])
+        is_seen = description.sees(start + at[2], at[3]) + description.is_filled(start, queries, at[3])
         return description.score(products(*at) * description.factor(width, wide), added, is_seen)
 
     def zero_if_unseen(value: Scalar, row_max: Scalar) -> Scalar:
         return tirx.Select(row_max.equal(tirx.const(-math.inf, wide)), tirx.const(0, wide), value)
 
     k, v = (by_head(x, heads // key_heads) for x in (k, v))
+    if description.hides_unfilled:
+        v = compute(builder, "filled_only", sizes(v), filled_only, v, others[-1])
     products = builder.emit(relax.op.matmul(by_head(q, 1), relax.op.permute_dims(k, [0, 1, 3, 2])))
     scores = compute(builder, "scores", sizes(products), score, products, *others)
     weights = builder.emit(relax.op.nn.softmax(scores))

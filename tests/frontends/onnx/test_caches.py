@@ -128,6 +128,16 @@ def test_a_cache_is_changed_only_where_the_caller_offers_it_and_nothing_else_rea
     np.testing.assert_array_equal(tensors[ring].numpy(), expected[presents[0]])
 
 
+def test_heads_too_wide_for_the_attention_kernel_ignore_the_unfilled_part_too():
+    g = Graph(opset=24)
+    filled = normal(2, 1, 5, 264)
+    q, cache, lengths = g.input(normal(2, 2, 2, 264)), g.input(filled), g.input(np.int64([2, 4]))
+    g.Attention(q, cache, cache, None, None, None, lengths)
+    expected = run_reference(g.model(), g.feeds)
+    filled[0, :, 2:] = filled[1, :, 4:] = NAN
+    assert not list(differences(vulkan.compile(g.model()).run(g.feeds), expected, 1e-5))
+
+
 def test_a_full_cache_is_refused():
     presents, model = grouped_decoder()[1], compiled(grouped_decoder, 0)
     tensors = {past: vulkan.Tensor(np.zeros(CACHE, "float32")) for past in presents}

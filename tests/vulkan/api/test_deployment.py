@@ -34,7 +34,8 @@ def folder(tmp_path):
 def test_compiling_for_a_profile_needs_no_loader_and_no_program(folder):
     bare = {"PATH": "", "CC": "missing", "CXX": "missing", "RELAX_VULKAN_LOADER": "missing"}
     arguments = ["compile", "model.onnx", "--profile", "desktop"]
-    result = run_python("-c", COMMAND, *arguments, folder=folder, environment=bare)
+    result = run_python("-X", "importtime", "-c", COMMAND, *arguments, folder=folder, environment=bare)
+    assert "tvm.relax" in result.stderr and "torch.nn" not in result.stderr
     assert result.returncode == 0 and "Preparing the weights" in result.stderr, result.stderr
     assert (folder / "model.rvk").exists()
 
