@@ -81,6 +81,7 @@ class _Packer:
         tables = {node: WeightSource.of(graph, node.operands[0]) for node in lookups}
         multiplied = {WeightSource.of(graph, node.operands[1]).root.expr for node in products}
         self._tables = {table.root.expr for table in tables.values()}
+        is_quantized = self._precision.weight_bits is not None
         for node in nodes:
             if node in products:
                 self._pack_product(node)
@@ -88,10 +89,11 @@ class _Packer:
                 self._pack_transformed(node)
             elif experts := experts_of(graph, node):
                 self._pack_experts(node, experts)
-            elif table := tables.get(node):
-                # Rows are quicker to gather from the plain table, but that is not worth a second copy.
-                if self._precision.weight_bits or table.grouping or table.root.expr in multiplied:
-                    self._swap(node, 0, n_axis=0, k_axis=1)
+            # Rows are quicker to gather from the plain table, but that is not worth a second copy.
+            elif (table := tables.get(node)) and (
+                is_quantized or table.grouping or table.root.expr in multiplied
+            ):
+                self._swap(node, 0, n_axis=0, k_axis=1)
         if self._quantized:
             check_constants(graph, self._quantized, self._precision)
 
