@@ -34,7 +34,7 @@ from tests.vulkan.onnxruntime_provider.support import (
     placed,
     source_of,
 )
-from tests.vulkan.runtime.building import run
+from tests.vulkan.runtime.building import build_loader, run
 from tests.vulkan.tools.cli.conftest import command  # noqa: F401
 from tests.vulkan.tools.cli.support import assert_refused, report
 
@@ -255,3 +255,24 @@ def test_a_model_over_2_gb(tmp_path):
     (side_file,) = write_partitioned(job, tmp_path / "out.onnx", may_embed=True).side_files
     assert side_file.stat().st_size > 2**31
     check(stock_session(tmp_path / "out.onnx"))
+
+
+def test_a_new_session_follows_a_lost_device(compiled, tmp_path):
+    script = """
+        import os, sys, numpy
+        from targets.vulkan.onnxruntime_provider import InferenceSession
+
+        feeds = {"x": numpy.ones((1, 32), "f4")}
+        session = InferenceSession(sys.argv[1])
+        (expected,) = session.run(None, feeds)
+        os.environ["FAIL"] = "QueueSubmit"
+        try:
+            session.run(None, feeds)
+        except Exception as error:
+            print(error)
+        del os.environ["FAIL"]
+        assert (InferenceSession(sys.argv[1]).run(None, feeds)[0] == expected).all()
+    """
+    environment = build_loader("failing_loader", tmp_path)
+    printed = run_script(script, compiled, folder=tmp_path, environment=environment, without=["tvm", "onnx"])
+    assert "device was lost. Make a new session" in printed
