@@ -25,7 +25,7 @@ def _convert_for_ours(workload: Workload, folder: Path) -> None:
 
     shapes = {name: array.shape for name, array in workload.feeds.items()}
     job = Job(Request(workload.path, shapes), vulkan.devices()[0], min_partition_work=0)
-    write_partitioned(job, folder / "model.onnx", may_embed=True)
+    write_partitioned(job, folder / "model.onnx", may_embed=False)
 
 
 def _load_ours(feeds: dict[str, np.ndarray], folder: Path) -> Run:
@@ -41,10 +41,23 @@ def _load_webgpu(feeds: dict[str, np.ndarray], folder: Path) -> Run:
     os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
     import onnxruntime_ep_webgpu as webgpu
 
-    return _load_plugin(feeds, folder, webgpu.get_ep_name(), webgpu.get_library_path(), {}, _LIGHT)
+    return _load_plugin(feeds, folder, webgpu.get_ep_name(), webgpu.get_library_path(), {})
 
 
-def _load_ggml(feeds: dict[str, np.ndarray], folder: Path, is_partial: bool = False) -> Run:
+def _convert_for_ggml(workload: Workload, folder: Path) -> None:
+    """It takes a graph whole or not at all, and has a mean but no pooling."""
+    import onnx
+
+    _convert(workload, folder)
+    model = onnx.load(folder / "model.onnx")
+    for node in model.graph.node:
+        if node.op_type == "GlobalAveragePool" and model.opset_import[0].version < 18:
+            node.op_type = "ReduceMean"
+            node.attribute.append(onnx.helper.make_attribute("axes", [2, 3]))
+    onnx.save(model, folder / "model.onnx")
+
+
+def _load_ggml(feeds: dict[str, np.ndarray], folder: Path) -> Run:
     # Without this it passes over a software driver.
     os.environ["GGML_VK_VISIBLE_DEVICES"] = "0"
     # lavapipe emulates tensor cores, and they slow it down.
@@ -53,24 +66,13 @@ def _load_ggml(feeds: dict[str, np.ndarray], folder: Path, is_partial: bool = Fa
     import onnxruntime_ggml as ggml
 
     # By default it rounds the weights to float16.
-    settings = {"device": "gpu", "weights": "f32", "partial": str(int(is_partial))}
-    allowed = _LIGHT | {"MaxPool", "GlobalAveragePool"} if is_partial else _LIGHT
-    return _load_plugin(feeds, folder, ggml.EP_NAME, ggml.library_path(), settings, allowed)
-
-
-def _load_ggml_partly(feeds: dict[str, np.ndarray], folder: Path) -> Run:
-    return _load_ggml(feeds, folder, is_partial=True)
+    return _load_plugin(feeds, folder, ggml.EP_NAME, ggml.library_path(), {"device": "gpu", "weights": "f32"})
 
 
 def _load_plugin(
-    feeds: dict[str, np.ndarray],
-    folder: Path,
-    name: str,
-    library: str,
-    settings: dict[str, str],
-    allowed: set[str],
+    feeds: dict[str, np.ndarray], folder: Path, name: str, library: str, settings: dict[str, str]
 ) -> Run:
-    """Fails if operators that are not `allowed` are left to the CPU, which happens without a word."""
+    """Fails if the provider leaves real work to the CPU, which it may do without a word."""
     import onnxruntime
 
     onnxruntime.register_execution_provider_library(name, library)
@@ -88,7 +90,7 @@ def _load_plugin(
         if part.ep_name != name
         for node in part.get_nodes()
     }
-    if not on_cpu <= allowed:
+    if not on_cpu <= _LIGHT:
         raise RuntimeError(f"it runs {', '.join(sorted(on_cpu))} on the CPU")
     return lambda: session.run(None, feeds)
 
@@ -104,12 +106,6 @@ def _load_cpu(feeds: dict[str, np.ndarray], folder: Path) -> Run:
 
 
 OURS = Engine(_convert_for_ours, _load_ours, tolerance=TOLERANCE)
-_GGML_PACKAGES = ("onnxruntime", "onnxruntime-ggml")
-GGML = Engine(
-    _convert,
-    _load_ggml,
-    _GGML_PACKAGES,
-    safer=Engine(_convert, _load_ggml_partly, _GGML_PACKAGES, settings="pooling on the CPU"),
-)
+GGML = Engine(_convert_for_ggml, _load_ggml, ("onnxruntime", "onnxruntime-ggml"))
 WEBGPU = Engine(_convert, _load_webgpu, ("onnxruntime", "onnxruntime-ep-webgpu"))
 CPU = Engine(_convert, _load_cpu, ("onnxruntime",))

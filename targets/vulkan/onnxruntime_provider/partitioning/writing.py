@@ -21,7 +21,7 @@ from targets.vulkan.support.files import replacing
 _FORMAT = "1"
 _DOMAIN = "com.microsoft"
 # ONNX Runtime holds several copies of what lies in the model while it loads, and protobuf ends at 2 GB.
-_MAX_EMBEDDED_BYTES = 1 << 30
+_MAX_EMBEDDED_BYTES = 256 << 20
 
 
 def write_placed(
