@@ -44,19 +44,6 @@ def _load_webgpu(feeds: dict[str, np.ndarray], folder: Path) -> Run:
     return _load_plugin(feeds, folder, webgpu.get_ep_name(), webgpu.get_library_path(), {})
 
 
-def _convert_for_ggml(workload: Workload, folder: Path) -> None:
-    """It takes a graph whole or not at all, and has a mean but no pooling."""
-    import onnx
-
-    _convert(workload, folder)
-    model = onnx.load(folder / "model.onnx")
-    for node in model.graph.node:
-        if node.op_type == "GlobalAveragePool" and model.opset_import[0].version < 18:
-            node.op_type = "ReduceMean"
-            node.attribute.append(onnx.helper.make_attribute("axes", [2, 3]))
-    onnx.save(model, folder / "model.onnx")
-
-
 def _load_ggml(feeds: dict[str, np.ndarray], folder: Path) -> Run:
     # Without this it passes over a software driver.
     os.environ["GGML_VK_VISIBLE_DEVICES"] = "0"
@@ -106,6 +93,6 @@ def _load_cpu(feeds: dict[str, np.ndarray], folder: Path) -> Run:
 
 
 OURS = Engine(_convert_for_ours, _load_ours, tolerance=TOLERANCE)
-GGML = Engine(_convert_for_ggml, _load_ggml, ("onnxruntime", "onnxruntime-ggml"))
+GGML = Engine(_convert, _load_ggml, ("onnxruntime", "onnxruntime-ggml"))
 WEBGPU = Engine(_convert, _load_webgpu, ("onnxruntime", "onnxruntime-ep-webgpu"))
 CPU = Engine(_convert, _load_cpu, ("onnxruntime",))
