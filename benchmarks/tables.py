@@ -37,9 +37,20 @@ def _peer_times(report: _Report) -> _Rows:
         yield [title, *(_time(engines[name]) for name in names), f"{lead:.1f}×"]
 
 
+def _provider_times(report: _Report) -> _Rows:
+    ours, peers = "ORT Vulkan", ("ORT WebGPU", "ORT ggml")
+    names = [_OURS, ours, *peers, "ORT CPU"]
+    yield ["", *names, "our provider's lead over the faster other one on Vulkan"]
+    for model, entry in report["results"].items():
+        engines = entry["engines"]
+        fastest = min(engines[peer]["median_ms"] for peer in peers if "median_ms" in engines[peer])
+        lead = fastest / engines[ours]["median_ms"]
+        yield [_MODELS[model], *(_time(engines[name]) for name in names), f"{lead:.1f}×"]
+
+
 def _time(entry: _Report) -> str:
     if "median_ms" not in entry:
-        return str(entry["failure"]).partition(":")[0]
+        return "wrong answer" if entry["failure"].startswith("wrong answer") else "cannot run it"
     return "{median_ms:.0f} ({min_ms:.0f}–{max_ms:.0f})".format(**entry)
 
 
@@ -76,6 +87,7 @@ def with_tables(page: str, results: _Report) -> str:
         **results["figures"],
         "peer times": _peer_times(results["peers"]),
         "peer costs": _peer_costs(results["peers"]),
+        "provider times": _provider_times(results["providers"]),
         "precisions": _precisions(results["precisions"]),
     }
 
@@ -89,7 +101,9 @@ def with_tables(page: str, results: _Report) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--take", nargs=2, metavar=("peers|precisions", "REPORT"), help="store a new report")
+    parser.add_argument(
+        "--take", nargs=2, metavar=("peers|providers|precisions", "REPORT"), help="store a new report"
+    )
     arguments = parser.parse_args()
     results = json.loads(RESULTS.read_text("utf-8"))
     if arguments.take:
