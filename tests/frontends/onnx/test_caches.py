@@ -14,20 +14,19 @@ BATCH, HEADS, KEY_HEADS, WIDTH, CAPACITY = 2, 4, 2, 16, 40
 CACHE = (BATCH, KEY_HEADS, CAPACITY, WIDTH)
 
 
-def grouped_decoder():
+def grouped_decoder(**attributes):
     """Two layers, of which the second has sinks. It gives the model, and each past's present."""
     g = Graph()
     x = g.input(normal(BATCH, 3, HEADS * WIDTH), "batch", "tokens")
     last, total = g.input(np.int32([2, 1]), "batch"), g.input(np.int32(3))
     tables = normal(CAPACITY, WIDTH // 2), normal(CAPACITY, WIDTH // 2, seed=1)
+    attributes |= {"num_heads": HEADS, "kv_num_heads": KEY_HEADS, "do_rotary": 1}
     presents = {}
     for layer, sinks in enumerate([(), (None, None, normal(HEADS))]):
         pasts = [g.input(normal(*CACHE), "batch", None, "capacity") for _ in range(2)]
         packed = g.MatMul(x, normal(HEADS * WIDTH, (HEADS + 2 * KEY_HEADS) * WIDTH, seed=layer) / 8)
         operands = packed, None, None, *pasts, last, total, *tables, *sinks
-        x, *caches = g.microsoft(
-            "GroupQueryAttention", *operands, num_heads=HEADS, kv_num_heads=KEY_HEADS, do_rotary=1, outputs=3
-        )
+        x, *caches = g.microsoft("GroupQueryAttention", *operands, outputs=3, **attributes)
         presents.update(zip(pasts, caches, strict=True))
     return g.model(), presents
 
@@ -136,6 +135,17 @@ def test_heads_too_wide_for_the_attention_kernel_ignore_the_unfilled_part_too():
     expected = run_reference(g.model(), g.feeds)
     filled[0, :, 2:] = filled[1, :, 4:] = NAN
     assert not list(differences(vulkan.compile(g.model()).run(g.feeds), expected, 1e-5))
+
+
+def test_padding_longer_than_the_window_does_not_reach_the_real_tokens():
+    proto, presents = grouped_decoder(local_window_size=2)
+    feeds = {"x0": normal(BATCH, 6, HEADS * WIDTH), "x1": np.int32([5, 1]), "x2": np.array(6, "int32")}
+    feeds |= {past: np.zeros(CACHE, "float32") for past in presents}
+    found, expected = vulkan.compile(proto).run(feeds), run_reference(proto, feeds)
+    for array in (*found.values(), *expected.values()):
+        assert np.isfinite(array).all()
+        array[1, ..., 2:, :] = 0
+    assert not list(differences(found, expected, 1e-5))
 
 
 def test_a_full_cache_is_refused():

@@ -158,9 +158,13 @@ def _group_query_attention(node: Node) -> Result:
         q, k = (_rotated(node, heads, tables, node.shape(7)[1], interleaved, positions) for heads in (q, k))
     present = [cache(k, 3), cache(v, 4)]
     window = attrs.get("local_window_size", -1)
-    after = 0 if attrs.get("causal", 1) else None
     attention = Attention(
-        before=window - 1 if window > 0 else None, after=after, origin="cache", hides_unfilled=True
+        before=window - 1 if window > 0 else None,
+        after=0 if attrs.get("causal", 1) else None,
+        origin="cache",
+        hides_unfilled=True,
+        # A query in a prompt's padding may see no key, and its NaN would reach the next layer's real tokens.
+        zero_if_unseen=window > 0,
     )
     # The queries in a prompt's padding stand past its last key.
     mask = partial(
