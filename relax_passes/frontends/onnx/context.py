@@ -67,8 +67,6 @@ class Context:
         self.random = RandomStream(self.builder)
         # The node that is being converted, as messages name it.
         self.subject = ""
-        # How many of the model's subgraphs lie around that node.
-        self.subgraph_depth = 0
         # The bool scalars that must hold for that node to run in the model's own terms.
         self._conditions: list[Expr] = []
         self.weights: dict[int, tuple[np.ndarray, Var]] = {}  # by the array's id
@@ -85,7 +83,7 @@ class Context:
     def shared(self, key: Sequence[Any], make: Callable[[], _Made]) -> _Made:
         """What `make` emits, once for all nodes that give this key, as the layers of a decoder do."""
         # Later nodes cannot see into a branch or a loop.
-        if self.subgraph_depth or self._conditions:
+        if self._conditions:
             return make()
         if (structural := tvm_ffi.StructuralKey(list(key))) not in self._shared:
             self._shared[structural] = make()

@@ -9,8 +9,7 @@ from relax_passes.errors import Error
 
 
 def load_external_data(model: onnx.ModelProto, path: Path) -> None:
-    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
-    for tensor in (*model.graph.initializer, *_tensors_in(nodes)):
+    for tensor in tensors_of(model):
         if onnx.external_data_helper.uses_external_data(tensor):
             try:
                 tensor.raw_data = external_bytes(tensor, path)
@@ -21,13 +20,26 @@ def load_external_data(model: onnx.ModelProto, path: Path) -> None:
             tensor.data_location = onnx.TensorProto.DEFAULT
 
 
-def _tensors_in(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
+def tensors_of(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """All the tensors that a model stores, also in attributes, subgraphs and functions."""
+    yield from _in_graph(model.graph)
+    for function in model.functions:
+        yield from _in_nodes(function.node)
+
+
+def _in_graph(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+    yield from _in_nodes(graph.node)
+
+
+def _in_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
     for attribute in (attribute for node in nodes for attribute in node.attribute):
         if attribute.HasField("t"):
             yield attribute.t
         if attribute.HasField("g"):
-            yield from attribute.g.initializer
-            yield from _tensors_in(attribute.g.node)
+            yield from _in_graph(attribute.g)
 
 
 def external_bytes(tensor: onnx.TensorProto, model: Path) -> bytes:

@@ -189,11 +189,7 @@ class _Importer:
 
         def call_graph(graph: onnx.GraphProto, arguments: Sequence[OnnxValue]) -> list[OnnxValue]:
             own = dict(zip((value.name for value in graph.input), arguments, strict=True))
-            context.subgraph_depth += 1
-            try:
-                return self._convert_graph(graph, _Namespace(ChainMap(own, scope.values), scope.opsets))
-            finally:
-                context.subgraph_depth -= 1
+            return self._convert_graph(graph, _Namespace(ChainMap(own, scope.values), scope.opsets))
 
         name = schemas.operator_name(proto)
         schema = schemas.schema_of(proto, scope.opsets)

@@ -121,13 +121,12 @@ def _attention(node: Node) -> Result:
     before, after = (attrs.get(f"{side}_window_size", -1) for side in ("left", "right"))
     window = Attention(before=before if before >= 0 else None, after=after if after >= 0 else None)
     window = replace(window, after=0) if attrs["is_causal"] else window
+
+    def outputs(result: Expr) -> Result:
+        return [(merge_heads if is_flat else swapped)(node, result), swapped(node, k), swapped(node, v)]
+
     if node.has(6):
-        result = _attend_over_filled(node, window, q, k, v, biases)
-        return [
-            merge_heads(node, result) if is_flat else swapped(node, result),
-            swapped(node, k),
-            swapped(node, v),
-        ]
+        return outputs(_attend_over_filled(node, window, q, k, v, biases))
     is_masked = window != Attention()
     if is_masked and not biases and (not node.has(4) or same_size(past + queries, keys)):
         origin: Origin = "last_key" if node.has(4) else "first_key"
@@ -148,11 +147,7 @@ def _attention(node: Node) -> Result:
         result = elementwise(
             builder, "unseen", lambda x, top: tirx.Select(top.equal(minus_infinity), zero, x), result, row_max
         )
-    return [
-        merge_heads(node, result) if is_flat else swapped(node, result),
-        swapped(node, k),
-        swapped(node, v),
-    ]
+    return outputs(result)
 
 
 def _attend_over_filled(

@@ -11,10 +11,11 @@ from typing import Any
 import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
+from onnx.external_data_helper import uses_external_data
 
 from relax_passes.errors import Error as ImporterError
 from relax_passes.frontends.onnx.converters import CONVERTERS
-from relax_passes.frontends.onnx.external_data import external_bytes
+from relax_passes.frontends.onnx.external_data import external_bytes, tensors_of
 from relax_passes.frontends.onnx.inputs import fixed_inputs
 from relax_passes.frontends.onnx.survey import unsupported_in
 from targets.vulkan.errors import InputError, ModelError
@@ -54,8 +55,8 @@ def read_source(job: Job, scratch: Path) -> tuple[onnx.ModelProto, list[str]]:
 def _gather_data(model: onnx.ModelProto, location: Path | None, scratch: Path) -> list[str]:
     data_files = set()
     with (scratch / _WEIGHTS).open("wb") as file:
-        for tensor in tensors.tensors_of(model):
-            was_external = tensors.is_external(tensor)
+        for tensor in tensors_of(model):
+            was_external = uses_external_data(tensor)
             data = _external_data(tensor, location) if was_external else tensor.raw_data
             if was_external:
                 data_files.add(tensors.external_field(tensor, "location"))

@@ -7,8 +7,9 @@ from itertools import starmap
 from pathlib import Path
 
 import onnx
+from onnx.external_data_helper import uses_external_data
 
-from relax_passes.frontends.onnx.external_data import external_bytes
+from relax_passes.frontends.onnx.external_data import external_bytes, tensors_of
 from relax_passes.frontends.onnx.model import node_name
 from targets.vulkan.onnxruntime_provider.job import Job
 from targets.vulkan.onnxruntime_provider.library import NAME
@@ -33,7 +34,7 @@ def write_placed(
     model = _model(placement, job.device.name)
     model.metadata_props.add(key=METADATA_KEY, value=report.to_json())
 
-    weights = list(filter(tensors.is_external, tensors.tensors_of(model)))
+    weights = list(filter(uses_external_data, tensors_of(model)))
     cpu_size = model.ByteSize() + sum(int(tensors.external_field(tensor, "length")) for tensor in weights)
     size = cpu_size + sum(partition.file.stat().st_size for partition in partitions.values())
     is_embedded = may_embed and size <= _MAX_EMBEDDED_BYTES
