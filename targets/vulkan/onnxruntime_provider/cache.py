@@ -6,33 +6,19 @@ source's external data. If any of them is missing or has changed, the model is p
 
 from __future__ import annotations
 
-import hashlib
 import json
-import mmap
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from targets.vulkan.api import door
 from targets.vulkan.api.compile_cache import entry_name
+from targets.vulkan.onnxruntime_provider.content import digest, mapped, may_have_external_data
 from targets.vulkan.onnxruntime_provider.job import Job
 from targets.vulkan.support import cache
 
 _VERSION = 1
-
-
-@contextmanager
-def mapped(source: str | os.PathLike[str] | bytes) -> Iterator[Any]:
-    """The bytes of a file, without reading them into memory."""
-    if isinstance(source, bytes):
-        yield source
-    elif os.path.getsize(source) == 0:
-        yield b""
-    else:
-        with open(source, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            yield content
 
 
 def partition_cached(job: Job, scratch: Path) -> Path:
@@ -46,28 +32,23 @@ def partition_cached(job: Job, scratch: Path) -> Path:
     # The source may have been replaced while it was compiled.
     if name and name == _name(job) and sum(file.stat().st_size for file in files) <= cache.CAPACITY:
         for file in files:
-            with mapped(file) as content:
-                cache.write_pieces(file.name, [content])
-        manifest = _manifest(job, scratch, [file.name for file in files], written.source_data)
+            with mapped(file) as content, memoryview(content) as view:
+                cache.write_pieces(file.name, [view])
+        manifest = _manifest(_digests(scratch, (file.name for file in files)), written.data_digests)
         cache.write_pieces(f"{name}.json", [json.dumps(manifest).encode()])
         return _stored(name, job) or path
     return path
 
 
 def _name(job: Job) -> str | None:
-    request = job.request
-    settings: list[Any] = [
-        repr(request.shapes),
-        request.precision,
-        request.typical,
-        request.winograd,
-        request.seed,
-    ]
-    settings += ["onnxruntime", float(job.min_partition_work), bool(job.data_folder)]
+    request, location = job.request, job.location
+    # Checkpoints of one network differ only in their external data, and must not replace each other's files.
+    folder = str(location.parent.resolve()) if location and may_have_external_data(request.model) else None
+    settings = [repr(request.shapes), request.precision, request.typical, request.winograd, request.seed]
+    settings += ["onnxruntime", float(job.min_partition_work), bool(job.data_folder), folder]
     # A package that the name depends on may be missing, and compiling then says so.
     with suppress(ModuleNotFoundError):
-        identity = _digest(request.model).encode()
-        if name := entry_name(identity, settings, job.device):
+        if name := entry_name(digest(request.model).encode(), settings, job.device):
             return str(Path(name).with_suffix(".onnx"))
     return None
 
@@ -76,23 +57,19 @@ def _stored(name: str, job: Job) -> Path | None:
     if path := cache.find(f"{name}.json"):
         with suppress(OSError, ValueError, KeyError, TypeError):
             manifest = json.loads(path.read_bytes())
-            files = list(manifest["files"])
-            if name in files and manifest == _manifest(job, path.parent, files, list(manifest["data_files"])):
+            files = _digests(path.parent, manifest["files"])
+            data_files = _digests(job.location.parent, manifest["data_files"]) if job.location else {}
+            if name in files and manifest == _manifest(files, data_files):
+                # Finding a file makes it count as recently used.
                 for file in files:
                     cache.find(file)
                 return path.with_name(name)
     return None
 
 
-def _manifest(job: Job, folder: Path, files: list[str], data_files: list[str]) -> dict[str, Any]:
-    source = job.location
-    return {
-        "version": _VERSION,
-        "files": {name: _digest(folder / name) for name in files},
-        "data_files": {name: _digest(source.parent / name) for name in data_files if source},
-    }
+def _manifest(files: dict[str, str], data_files: dict[str, str]) -> dict[str, Any]:
+    return {"version": _VERSION, "files": files, "data_files": data_files}
 
 
-def _digest(source: str | os.PathLike[str] | bytes) -> str:
-    with mapped(source) as content:
-        return hashlib.sha256(content).hexdigest()
+def _digests(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    return {name: digest(folder / name) for name in names}

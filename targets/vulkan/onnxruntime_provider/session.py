@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from targets.vulkan import runtime
-from targets.vulkan.errors import InputError, ModelError, UnsupportedError
+from targets.vulkan.errors import InputError, UnsupportedError
 from targets.vulkan.onnxruntime_provider import library
-from targets.vulkan.onnxruntime_provider.cache import mapped, partition_cached
+from targets.vulkan.onnxruntime_provider.cache import partition_cached
+from targets.vulkan.onnxruntime_provider.content import Source, is_partitioned
 from targets.vulkan.onnxruntime_provider.job import MIN_PARTITION_WORK, Job
 from targets.vulkan.onnxruntime_provider.report import METADATA_KEY, Report
 from targets.vulkan.plan.request import Precision, Request, checked_hints, checked_seed
@@ -24,12 +25,11 @@ from targets.vulkan.support import cache
 if TYPE_CHECKING:
     import onnxruntime
 
-# The protobuf encodings of the attribute by which the provider knows its nodes, and of the report's key.
-_MARKS = (f'\n\x06source"{len(library.NAME):c}{library.NAME}', f"\n{len(METADATA_KEY):c}{METADATA_KEY}\x12")
 _SHOWN_REASONS = 5
 _CPU = "CPUExecutionProvider"
+# ONNX Runtime reads these keywords, and would ignore any other.
+_ONNXRUNTIME_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
 
-_Source = str | os.PathLike[str] | bytes
 _Providers = dict[str, dict[str, str]]
 
 
@@ -58,6 +58,8 @@ def InferenceSession(
         raise InputError(f"Cannot load a {type(path_or_bytes).__name__}. Pass an ONNX file's path or bytes.")
     if isinstance(device, str):
         raise InputError(f"`device` is {device!r}. Give an index from `relax-vulkan devices`.")
+    if unknown := [name for name in kwargs if name not in _ONNXRUNTIME_KEYWORDS]:
+        raise InputError(f"InferenceSession has no option `{unknown[0]}`. docs/onnxruntime.md lists them.")
     request = Request(
         path_or_bytes,
         shapes,
@@ -67,12 +69,12 @@ def InferenceSession(
         seed=checked_seed(seed),
     )
     library.register()
-    options = sess_options or library.import_onnxruntime().SessionOptions()
+    options = _checked_options(sess_options)
     data_folder = _config(options, "session.model_external_initializers_file_folder_path")
     job = Job(request, runtime.find_device(device), min_partition_work, data_folder)
-    others = _listed(providers, provider_options)
+    others = _other_providers(providers, provider_options)
 
-    if _is_partitioned(path_or_bytes):
+    if is_partitioned(path_or_bytes):
         if request != Request(path_or_bytes):
             raise InputError(
                 "The model is compiled already, so of our options it takes only `device`. "
@@ -95,20 +97,34 @@ def InferenceSession(
     return session
 
 
-def _listed(providers: Sequence[Any] | None, options: Sequence[Mapping[str, Any]] | None) -> _Providers:
+def _checked_options(options: Any) -> Any:
+    expected = library.import_onnxruntime().SessionOptions
+    if options is not None and not isinstance(options, expected):
+        raise InputError(f"`sess_options` is a {type(options).__name__}. Pass an onnxruntime.SessionOptions.")
+    return options or expected()
+
+
+def _other_providers(
+    providers: Sequence[Any] | None, options: Sequence[Mapping[str, Any]] | None
+) -> _Providers:
     """The other providers with their options, from either of the forms that ONNX Runtime takes."""
     if isinstance(providers, str) or (options and len(options) != len(providers or ())):
         raise InputError("`providers` must be a list, and `provider_options` a list of the same length.")
-    pairs = [
-        (entry, options[index] if options else {}) if isinstance(entry, str) else entry
-        for index, entry in enumerate(providers or ())
-    ]
-    return {
-        name: {key: str(value) for key, value in own.items()} for name, own in pairs if name != library.NAME
-    }
+    listed = {}
+    for index, entry in enumerate(providers or ()):
+        match (entry, options[index] if options else {}) if isinstance(entry, str) else entry:
+            case (str() as name, Mapping() as own):
+                listed[name] = {key: str(value) for key, value in own.items()}
+            case _:
+                raise InputError(
+                    f"Cannot use the provider {entry!r}. Give its name, and its options as a dict."
+                )
+    if listed.pop(library.NAME, None):
+        raise InputError(f"Give the options of {library.NAME} as arguments of their own, as in `device=1`.")
+    return listed
 
 
-def _open(model: _Source, options: Any, device: int, others: _Providers, kwargs: Mapping[str, Any]) -> Any:
+def _open(model: Source, options: Any, device: int, others: _Providers, kwargs: Mapping[str, Any]) -> Any:
     onnxruntime = library.import_onnxruntime()
     ours = {"device": str(device), "cache_folder": str(cache.folder() or "")}
     # Its fallback would hide why the provider failed, behind the CPU's lack of a kernel for our nodes.
@@ -156,16 +172,6 @@ def _explaining_forbidden_fallback(path: Path, options: Any) -> Iterator[None]:
 
 def _forbids_fallback(options: Any) -> bool:
     return _config(options, "session.disable_cpu_ep_fallback") == "1"
-
-
-def _is_partitioned(model: _Source) -> bool:
-    try:
-        with mapped(model) as content:
-            return any(content.find(mark.encode()) >= 0 for mark in _MARKS)
-    except (OSError, ValueError) as error:
-        raise ModelError(
-            f"Cannot read {model!s}: {getattr(error, 'strerror', error)}. Check the path."
-        ) from error
 
 
 def _config(options: Any, key: str) -> str | None:

@@ -17,6 +17,7 @@ from targets.vulkan import onnxruntime_provider
 from targets.vulkan.onnxruntime_provider import library
 from targets.vulkan.onnxruntime_provider.job import Job
 from targets.vulkan.onnxruntime_provider.partitioning import write_partitioned
+from targets.vulkan.onnxruntime_provider.partitioning.placement import Placement
 from targets.vulkan.plan.request import Precision, Request
 from tests.frontends.onnx.graphs import normal
 from tests.processes import ROOT, run_script
@@ -181,6 +182,8 @@ def test_a_node_that_does_not_match_its_partition_is_refused(compiled):
 def test_bad_options_of_the_provider(compiled, tmp_path):
     with pytest.raises(InvalidArgument, match="`device` is 'gpu'"):
         stock_session(compiled, device="gpu")
+    with pytest.raises(InvalidArgument, match="no option `precision`"):
+        stock_session(compiled, precision="fp16")
     with pytest.raises(Fail, match="99"):
         stock_session(compiled, device="99")
     with pytest.raises(InvalidArgument, match="compiled already"):
@@ -188,7 +191,7 @@ def test_bad_options_of_the_provider(compiled, tmp_path):
 
 
 def save_mixed(folder, order):
-    model = parse(MIXED, order=np.tile(order, 8))
+    model = parse(MIXED, order=np.tile(order, (1, 8)))
     model.graph.output[0].type.tensor_type.shape.dim[1].dim_value = 256
     (folder / "weights").unlink(missing_ok=True)
     onnx.save(model, folder / "model.onnx", save_as_external_data=True, location="weights")
@@ -225,6 +228,31 @@ def test_the_cache_needs_no_compiler_and_notices_changes(tmp_path, monkeypatch):
     weights.write_bytes(bytes(weights.stat().st_size))
     assert_agrees(open_session(path), path, {"x": X})
     assert placed(open_session(path, min_partition_work=1e9))[0] == 0
+
+
+def test_checkpoints_of_one_network_have_their_own_cache_entries(tmp_path, monkeypatch):
+    monkeypatch.setenv("RELAX_VULKAN_CACHE", str(tmp_path / "cache"))
+    sessions = {}
+    for shift in range(2):
+        (folder := tmp_path / str(shift)).mkdir()
+        path = save_mixed(folder, np.roll(np.arange(32), shift))
+        sessions[path] = open_session(path)
+    for path, session in sessions.items():
+        # This reads the session's files again.
+        session.set_providers(session.get_providers())
+        assert_agrees(session, path, {"x": X})
+
+
+def test_weights_that_are_replaced_while_it_compiles_are_not_cached(tmp_path, monkeypatch):
+    monkeypatch.setenv("RELAX_VULKAN_CACHE", str(tmp_path / "cache"))
+    path = save_mixed(tmp_path, np.arange(32))
+    place_all = Placement.place_all
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Placement, "place_all", lambda self: (save_mixed(tmp_path, np.arange(32)[::-1]), place_all(self))
+        )
+        open_session(path)
+    assert_agrees(open_session(path), path, {"x": X})
 
 
 @pytest.mark.slow

@@ -131,6 +131,15 @@ CASES = {
         [],
         ROWS,
     ),
+    "a size is 0 only while one name means one size": (
+        """g (float[n] x, float[n] skipped) => (float[k] y) {
+            start = Shape(skipped)  end = Shape(x)  rest = Slice(x, start, end)
+            a = ai.onnx.ml.Binarizer(rest)  y = Add(rest, a)
+        }""",
+        2,
+        ["a"],
+        [{"x": X[0], "skipped": X[0, :count]} for count in (32, 3)],
+    ),
     "ONNX Runtime merges two inputs of a partition": (
         """g (float[n, 32] x) => (float[n, 32] y) {
             a = ai.onnx.ml.Binarizer(x)  b = ai.onnx.ml.Binarizer(x)  c = Sub(x, a)  y = Mul(c, b)
@@ -147,6 +156,29 @@ def test_the_cut(text, partitions, on_cpu, feeds):
     session = open_session(model := parse(text))
     assert placed(session) == (partitions, on_cpu)
     assert_agrees(session, model, *feeds)
+
+
+def test_outputs_have_the_sizes_that_the_model_computes():
+    text = """g (float[5, 32] x) => (float[a, b] y, float[1, 32] stale, float[160] flat) {
+        y = Neg(x)  stale = Abs(x)  flat = Relu(x)
+    }"""
+    session = open_session(parse(text))
+    assert [output.shape for output in session.get_outputs()] == [[5, 32]] * 3
+
+
+def test_the_cpu_reads_a_long_list_of_sizes_and_passes_a_sparse_weight():
+    parts = ", ".join(f"part{index}" for index in range(200))
+    text = f"g (float[200] x) => (float[1] y) {{ {parts} = Split(x, sizes)  y = Add(part7, sparse) }}"
+    model = parse(text, sizes=np.ones(200, np.int64))
+    values, indices = (
+        onnx.numpy_helper.from_array(X[0, :1], "sparse"),
+        onnx.numpy_helper.from_array(np.int64([0])),
+    )
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [1]))
+    for work, partitions in ((0, 1), (MIN_PARTITION_WORK, 0)):
+        session = open_session(model, min_partition_work=work)
+        assert placed(session)[0] == partitions
+        assert_agrees(session, model, {"x": normal(200)})
 
 
 def test_the_importers_refusal_is_the_reason():

@@ -169,6 +169,11 @@ def test_temporary_files_last_as_long_as_the_session(tmp_path, monkeypatch):
         ({"min_partition_work": -1}, "0 or more"),
         ({"typical": {"batch": 2}}, "Those are: n"),
         ({"providers": "CPUExecutionProvider"}, "must be a list"),
+        ({"providers": [3]}, "Give its name"),
+        ({"providers": [("VulkanExecutionProvider", {"device": 1})]}, "arguments of their own"),
+        ({"options": ["CPUExecutionProvider"]}, "`sess_options` is a list"),
+        ({"precison": "fp16"}, "no option `precison`"),
+        ({"model": b"\x14\0\0\0ORTM"}, "in the ORT format"),
     ],
 )
 def test_bad_arguments(arguments, message):

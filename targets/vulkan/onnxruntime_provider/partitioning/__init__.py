@@ -21,8 +21,8 @@ class Written:
     report: Report
     # The files that the model names, which must stay beside it.
     side_files: list[Path]
-    # The names of the files that held the source's external data.
-    source_data: list[str]
+    # By name, the digests that the files of the source's external data had when they were read.
+    data_digests: dict[str, str]
 
 
 def write_partitioned(
@@ -32,13 +32,13 @@ def write_partitioned(
     with tempfile.TemporaryDirectory(prefix="relax-vulkan-") as folder:
         scratch = Path(folder)
         progress("Reading the model")
-        model, data_files = read_source(job, scratch)
+        model, data_digests = read_source(job, scratch)
         if job.location and any(
-            (job.location.parent / name).resolve() == path.resolve() for name in data_files
+            (job.location.parent / name).resolve() == path.resolve() for name in data_digests
         ):
             raise InputError(f"Writing {path} would replace the model's external data. Choose another name.")
         placement = Placement(Graph(model), job, scratch, progress)
         placement.place_all()
         progress("Writing the file")
         report, side_files = write_placed(placement, job, scratch, path, may_embed)
-    return Written(report, side_files, data_files)
+    return Written(report, side_files, data_digests)

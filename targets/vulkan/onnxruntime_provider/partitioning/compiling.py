@@ -12,7 +12,7 @@ from relax_passes.frontends import Imported, NeedsShapes, NeedsValues
 from relax_passes.frontends.onnx.model import node_name
 from targets.vulkan.api.compile_cache import compile_cached
 from targets.vulkan.api.loose_plan import LoosePlan
-from targets.vulkan.compiler.importing import import_request
+from targets.vulkan.compiler.importing import import_loose_request, import_request
 from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.onnxruntime_provider.job import Job
 from targets.vulkan.onnxruntime_provider.partitioning.graph import Graph, Piece
@@ -33,6 +33,9 @@ class PieceCompiler:
 
     def imported(self, piece: Piece) -> Imported:
         return import_request(self._request(piece))
+
+    def imported_loosely(self, piece: Piece) -> Imported:
+        return import_loose_request(self._request(piece), inputs=())[0]
 
     def compile(self, piece: Piece) -> None:
         """Compile a piece only to see whether that fails."""

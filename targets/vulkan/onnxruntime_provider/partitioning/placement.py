@@ -11,6 +11,7 @@ has a copy, since the importer must see weights and the arithmetic on sizes for 
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -182,8 +183,13 @@ class Placement:
         """The piece's work. Importing it also shows the types of its outputs."""
         imported = self._compiler.imported(piece)
         hints = SizeHints.for_inputs(work.input_variables(imported), self.types.typical)
-        for name, ty in zip(piece.outputs, work.output_types(imported), strict=True):
-            self.types.learn(name, ty, hints)
+        usual = loose = work.output_types(imported)
+        if self.types.symbols(piece.inputs) and any(map(self.types.has_new_fixed_size, piece.outputs, usual)):
+            # A piece without a loose plan refuses the calls that break the usual one's assumptions.
+            with suppress(*REFUSALS):
+                loose = work.output_types(self._compiler.imported_loosely(piece))
+        for name, usual_type, loose_type in zip(piece.outputs, usual, loose, strict=True):
+            self.types.learn(name, usual_type, loose_type, hints)
         return work.net_work(imported, hints)
 
     def _refuse_small(self, piece: Piece, estimate: int) -> None:

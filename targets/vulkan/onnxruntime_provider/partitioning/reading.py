@@ -19,52 +19,67 @@ from relax_passes.frontends.onnx.external_data import external_bytes, tensors_of
 from relax_passes.frontends.onnx.inputs import fixed_inputs
 from relax_passes.frontends.onnx.survey import unsupported_in
 from targets.vulkan.errors import InputError, ModelError
+from targets.vulkan.onnxruntime_provider.content import Source, digest
 from targets.vulkan.onnxruntime_provider.job import Job
 from targets.vulkan.onnxruntime_provider.partitioning import tensors
 from targets.vulkan.onnxruntime_provider.report import METADATA_KEY
 
 _WEIGHTS = "weights.data"
+# The identifier of ONNX Runtime's FlatBuffers files.
+_ORT_FORMAT = b"ORTM"
 # Shape inference reads smaller tensors, and only where they lie in the model.
 _LARGE_BYTES = 1024
+# It also reads lists of sizes, such as those of a Split into many parts.
+_LARGE_SIZE_LIST_BYTES = 1 << 20
 # Inputs with defaults are copied to the device in every call. More of them than this are an exporter's habit.
 _OVERRIDABLE_ELEMENTS = 1 << 18
 
 
-def read_source(job: Job, scratch: Path) -> tuple[onnx.ModelProto, list[str]]:
-    """The model, whose external data is now in `scratch`, and the names of the files that it came from."""
-    source = job.request.model
+def read_source(job: Job, scratch: Path) -> tuple[onnx.ModelProto, dict[str, str]]:
+    """The model, whose external data is now in `scratch`, and the digests of the files that it came from."""
+    model = _parsed(job.request.model)
+    data_digests = _gather_data(model, job.location, scratch)
+    # Protobuf frees a message's memory only with the whole message.
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    _freeze_weights(model)
+    _fix_inputs(model, job.request.values)
+    return _with_functions_inlined(model), data_digests
+
+
+def _parsed(source: Source) -> onnx.ModelProto:
     subject = "The model" if isinstance(source, bytes) else str(source)
     try:
-        model = onnx.ModelProto.FromString(source if isinstance(source, bytes) else Path(source).read_bytes())
+        content = source if isinstance(source, bytes) else Path(source).read_bytes()
     except OSError as error:
         raise ModelError(f"Cannot read {subject}: {error.strerror}. Check the path.") from error
+    if content[4:8] == _ORT_FORMAT:
+        raise ModelError(f"{subject} is in the ORT format. Pass the ONNX file that it was made from.")
+    try:
+        model = onnx.ModelProto.FromString(content)
     except DecodeError:
         model = onnx.ModelProto()
     if not model.graph.output:
         raise ModelError(f"{subject} is not an ONNX model, or is cut short. Export or download it again.")
     if any(entry.key == METADATA_KEY for entry in model.metadata_props):
         raise InputError(f"{subject} is already compiled. Pass the ONNX file that it was made from.")
-    data_files = _gather_data(model, job.location, scratch)
-    # Protobuf frees a message's memory only with the whole message.
-    model = onnx.ModelProto.FromString(model.SerializeToString())
-    _freeze_weights(model)
-    _fix_inputs(model, job.request.values)
-    return _with_functions_inlined(model), data_files
+    return model
 
 
-def _gather_data(model: onnx.ModelProto, location: Path | None, scratch: Path) -> list[str]:
-    data_files = set()
+def _gather_data(model: onnx.ModelProto, location: Path | None, scratch: Path) -> dict[str, str]:
+    digests: dict[str, str] = {}
     with (scratch / _WEIGHTS).open("wb") as file:
         for tensor in tensors_of(model):
             was_external = uses_external_data(tensor)
             data = _external_data(tensor, location) if was_external else tensor.raw_data
-            if was_external:
-                data_files.add(tensors.external_field(tensor, "location"))
-            if len(data) >= _LARGE_BYTES:
+            if was_external and location:
+                name = tensors.external_field(tensor, "location")
+                digests[name] = digests.get(name) or digest(location.parent / name)
+            is_size_list = tensor.data_type == onnx.TensorProto.INT64 and len(tensor.dims) == 1
+            if len(data) >= (_LARGE_SIZE_LIST_BYTES if is_size_list else _LARGE_BYTES):
                 tensors.store_outside(tensor, data, file, _WEIGHTS)
             elif was_external:
                 tensors.store_inside(tensor, data)
-    return sorted(data_files)
+    return digests
 
 
 def _external_data(tensor: onnx.TensorProto, location: Path | None) -> bytes:

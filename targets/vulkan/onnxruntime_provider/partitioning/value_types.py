@@ -38,6 +38,9 @@ class ValueTypes:
         source = graph.model.graph
         self._declared = {value.name: value.type for value in (*source.value_info, *source.output)}
         self._learned = {value.name: value.type for value in source.input}
+        for sparse in source.sparse_initializer:
+            dense = onnx.helper.make_tensor_type_proto(sparse.values.data_type, sparse.dims)
+            self._learned[sparse.values.name] = dense
         self._inferred: dict[str, onnx.TypeProto] | None = None
         self._size_names: dict[str, str] = {}
         shapes = request.shapes or {}
@@ -79,12 +82,23 @@ class ValueTypes:
             return f"the type or the rank of '{name}' is not known. Declare both in the model's value_info."
         return None
 
-    def learn(self, name: str, ty: relax.TensorType, hints: SizeHints) -> None:
-        """Take a type from our importer, which knows more of shapes than ONNX's inference does."""
+    def has_new_fixed_size(self, name: str, ty: relax.TensorType) -> bool:
+        """Whether `ty` fixes a size that is neither known nor declared to be fixed."""
+        known = _fixed_sizes(self[name]) | _fixed_sizes(self._declared.get(name, _UNKNOWN))
+        return bool(_fixed_sizes(self._converted(ty)) - known)
+
+    def learn(self, name: str, ty: relax.TensorType, loose: relax.TensorType, hints: SizeHints) -> None:
+        """Take a type from our importer, which knows more of shapes than ONNX's inference does.
+
+        A size stays fixed only if it is so in the loose plan too, where `n - n` need not be 0.
+        """
         self._learned[name], self._inferred = self._converted(ty), None
-        for dim, size in zip(self[name].tensor_type.shape.dim, shape_of(ty) or (), strict=False):
+        dims = self[name].tensor_type.shape.dim
+        for axis, _ in _fixed_sizes(self[name]) - _fixed_sizes(self._converted(loose)):
+            dims[axis].dim_param = self._size_name(f"{name}[{axis}]")
+        for dim, size in zip(dims, shape_of(ty) or (), strict=False):
             if dim.dim_param:
-                self.typical.setdefault(dim.dim_param, hints.of(size))
+                self.typical.setdefault(dim.dim_param, max(1, hints.of(size)))
 
     def complete(self, index: int) -> None:
         """Find the types that ONNX does not infer for the outputs of a node on the CPU."""
@@ -155,7 +169,16 @@ class ValueTypes:
             return size
         if isinstance(size, relax.Var):
             return size.name
-        return self._size_names.setdefault(str(size), f"derived_size_{len(self._size_names)}")
+        return self._size_name(str(size))
+
+    def _size_name(self, formula: str) -> str:
+        return self._size_names.setdefault(formula, f"derived_size_{len(self._size_names)}")
+
+
+def _fixed_sizes(ty: onnx.TypeProto) -> set[tuple[int, int]]:
+    """Each axis whose size is fixed, with that size."""
+    dims = enumerate(ty.tensor_type.shape.dim)
+    return {(axis, dim.dim_value) for axis, dim in dims if dim.HasField("dim_value")}
 
 
 def _has_kind(ty: onnx.TypeProto) -> bool:

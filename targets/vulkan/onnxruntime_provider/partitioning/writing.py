@@ -126,7 +126,7 @@ def _declare_types(model: onnx.ModelProto, placement: Placement, results: set[st
         if types.obstacle(value.name) is None:
             _fix_sizes(value.type, types[value.name])
     for value in graph.output:
-        if value.name in results and not value.type.tensor_type.HasField("shape"):
+        if value.name in results:
             _fix_sizes(value.type, types[value.name])
     for name in sorted(results.difference(placement.graph.outputs)):
         _fix_sizes(graph.value_info.add(name=name).type, types[name])
@@ -141,7 +141,7 @@ def _fix_sizes(declared: onnx.TypeProto, known: onnx.TypeProto) -> None:
     """Copy the dtype, the rank and the fixed sizes. ONNX Runtime would trust a name to mean one size."""
     tensor, sizes = declared.tensor_type, known.tensor_type.shape.dim
     tensor.elem_type = known.tensor_type.elem_type
-    if not tensor.HasField("shape"):
+    if not tensor.HasField("shape") or len(tensor.shape.dim) != len(sizes):
         tensor.shape.CopyFrom(onnx.TensorShapeProto(dim=[onnx.TensorShapeProto.Dimension() for _ in sizes]))
     for dim, size in zip(tensor.shape.dim, sizes, strict=True):
         if size.HasField("dim_value"):

@@ -1,6 +1,5 @@
 #include "provider/provider.h"
 
-#include <charconv>
 #include <map>
 
 #include "provider/context_node.h"
@@ -8,26 +7,8 @@
 namespace rvk::provider {
 namespace {
 
-std::optional<std::string> Option(const OrtSessionOptions* options, const char* key) {
-  int is_set = 0;
-  Check(ort->HasSessionConfigEntry(options, key, &is_set));
-  if (!is_set) return std::nullopt;
-  size_t size = 0;
-  Check(ort->GetSessionConfigEntry(options, key, nullptr, &size));
-  std::string value(size, '\0');
-  Check(ort->GetSessionConfigEntry(options, key, value.data(), &size));
-  return value.c_str();
-}
-
 // Sessions share a device for as long as one of them lives. A lost device stays lost, so it is replaced.
-std::shared_ptr<rvk_device> OpenDevice(const std::string& option) {
-  size_t index = 0;
-  const char* end = option.data() + option.size();
-  if (const auto read = std::from_chars(option.data(), end, index);
-      read.ec != std::errc() || read.ptr != end) {
-    throw Failure(ORT_INVALID_ARGUMENT, "The provider's option `device` is '", option,
-                  "'. Give an index from `relax-vulkan devices`.");
-  }
+std::shared_ptr<rvk_device> OpenDevice(size_t index) {
   static std::mutex mutex;
   static std::map<size_t, std::weak_ptr<rvk_device>> devices;
   const std::lock_guard lock(mutex);
@@ -44,13 +25,7 @@ std::shared_ptr<rvk_device> OpenDevice(const std::string& option) {
 }  // namespace
 
 Provider::Provider(const OrtSessionOptions* options, const OrtLogger* logger)
-    : OrtEp{},
-      device_option_(Option(options, "ep.vulkanexecutionprovider.device")),
-      cache_folder_(Option(options, "ep.vulkanexecutionprovider.cache_folder")),
-      context_folder_(Option(options, "ep.vulkanexecutionprovider.context_folder")),
-      context_file_path_(Option(options, "ep.context_file_path")),
-      writes_contexts_(Option(options, "ep.context_enable") == "1"),
-      logger_(logger) {
+    : OrtEp{}, options_(options), logger_(logger) {
   ort_version_supported = kApiVersion;
   GetName = [](const OrtEp*) noexcept -> const char* { return kName; };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* claims) noexcept {
@@ -61,8 +36,8 @@ Provider::Provider(const OrtSessionOptions* options, const OrtLogger* logger)
                OrtNodeComputeInfo** kernels, OrtNode**) noexcept {
     return Guard([&] {
       std::vector<std::unique_ptr<Partition>> partitions(count);
-      for (size_t i = 0; i < count; ++i)
-        partitions[i] = static_cast<Provider*>(self)->Load(graphs[i], fused[i]);
+      auto* provider = static_cast<Provider*>(self);
+      for (size_t i = 0; i < count; ++i) partitions[i] = provider->Load(graphs[i], fused[i]);
       for (size_t i = 0; i < count; ++i) kernels[i] = partitions[i].release();
     });
   };
@@ -89,24 +64,21 @@ void Provider::Claim(const OrtGraph* graph, OrtEpGraphSupportInfo* claims) {
 }
 
 std::optional<std::filesystem::path> Provider::FolderOf(const OrtGraph* graph) const {
-  if (context_folder_) return std::filesystem::u8path(*context_folder_);
+  if (options_.context_folder) return std::filesystem::u8path(*options_.context_folder);
   const ORTCHAR_T* model_path = nullptr;
   Check(ort->Graph_GetModelPath(graph, &model_path));
   if (model_path && *model_path) return std::filesystem::path(model_path).parent_path();
-  if (context_file_path_) return std::filesystem::u8path(*context_file_path_).parent_path();
+  if (options_.context_file_path) return std::filesystem::u8path(*options_.context_file_path).parent_path();
   return std::nullopt;
 }
 
 std::unique_ptr<Partition> Provider::Load(const OrtGraph* graph, const OrtNode* fused) {
-  if (writes_contexts_) {
-    throw Failure(ORT_INVALID_ARGUMENT, "The Vulkan provider runs models that are compiled already. Unset ",
-                  "ep.context_enable, and write the model with `relax-vulkan compile --onnxruntime`.");
-  }
-  if (!device_) device_ = OpenDevice(device_option_.value_or("0"));
+  options_.Validate();
+  if (!device_) device_ = OpenDevice(options_.DeviceIndex());
   const OrtNode* node = NodesOf(graph).at(0);
   try {
     const Context context(node, FolderOf(graph));
-    const char* cache = cache_folder_ && !cache_folder_->empty() ? cache_folder_->c_str() : nullptr;
+    const char* cache = options_.cache_folder.empty() ? nullptr : options_.cache_folder.c_str();
     return std::make_unique<Partition>(node, fused, context.model(), device_.get(), cache);
   } catch (const Failure& failure) {
     throw Failure(failure.code, "Cannot load ", StringAttribute(node, "partition_name"),

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "provider/options.h"
 #include "provider/partition.h"
 
 namespace rvk::provider {
@@ -16,12 +17,7 @@ class Provider : public OrtEp {
   std::optional<std::filesystem::path> FolderOf(const OrtGraph* graph) const;
   std::unique_ptr<Partition> Load(const OrtGraph* graph, const OrtNode* fused);
 
-  std::optional<std::string> device_option_;
-  std::optional<std::string> cache_folder_;
-  std::optional<std::string> context_folder_;
-  // Where a model in memory would lie.
-  std::optional<std::string> context_file_path_;
-  bool writes_contexts_;
+  Options options_;
   const OrtLogger* logger_;
   std::shared_ptr<rvk_device> device_;
 };
