@@ -108,7 +108,8 @@ def _model(placement: Placement, device: str) -> onnx.ModelProto:
 def _context_node(partition: Partition, device: str) -> onnx.NodeProto:
     return onnx.helper.make_node(
         "EPContext",
-        partition.piece.inputs,
+        # Older releases of ONNX Runtime want at least one input, but it may be omitted.
+        partition.piece.inputs or [""],
         partition.piece.outputs,
         partition.name,
         domain=_DOMAIN,

@@ -24,7 +24,8 @@ std::vector<std::string> Names(const std::vector<const OrtValueInfo*>& values) {
   for (const OrtValueInfo* value : values) {
     const char* name = "";
     if (value) Check(ort->GetValueInfoName(value, &name));
-    names.push_back(name);
+    // A partition without inputs has one that is omitted.
+    if (*name) names.push_back(name);
   }
   return names;
 }
