@@ -3,7 +3,8 @@
  *   generate MODEL.rvk COUNT TOKEN...
  *
  * It prints the ids of the next COUNT tokens. The attachment "tokenizer.json" turns text into ids and back,
- * and "language.json" has the tokens that end an answer. */
+ * and "language.json" has the tokens that end an answer. Under LongRoPE it also has a "short_length": when
+ * the text grows past that, a program must prefill all of it again, which this one does not. */
 #include "check.h"
 
 enum { CHUNK = 512, QUEUED_STEPS = 2 };

@@ -41,8 +41,14 @@ class Layers:
     position: relax.Var
     length: relax.Expr
     caches: Sequence[relax.Var]
+    # The names of the weights that the function has read so far, in order.
+    weights_read: list[str] = field(default_factory=list)
     # Readers of one expression, as of a tied table, share one copy on the device.
     _decoded: dict[tuple[str, ...], relax.Expr] = field(default_factory=dict)
+
+    @property
+    def capacity(self) -> int:
+        return int(self.caches[0].ty.shape[1])
 
     def emit(self, value: relax.Expr) -> relax.Expr:
         return emitted(self.builder, value)
@@ -55,6 +61,7 @@ class Layers:
         if names not in self._decoded:
             block_format = self._stored(names[0]).block_format
             parts = [self.parameters[name] for name in names]
+            self.weights_read.extend(names)
             joined = self.emit(op.concat(parts, axis)) if len(parts) > 1 else parts[0]
             self._decoded[names] = (
                 self.emit(dequantize_blocks(self.builder, joined, block_format))
@@ -70,7 +77,14 @@ class Layers:
             )
         return self.weights[name]
 
+    def _matrix(self, name: str) -> Weight:
+        weight = self._stored(name)
+        if len(weight.shape) != 2 or not weight.size:
+            raise ValueError(f"{name} has the shape {list(weight.shape)}, and should be a matrix")
+        return weight
+
     def embed(self, name: str) -> relax.Expr:
+        self._matrix(f"{name}.weight")
         return self.emit(op.take(self.weight(f"{name}.weight"), self.tokens, 0, mode="clip"))
 
     def linear(self, x: relax.Expr, *names: str, bias: bool = False, transposed: bool = True) -> relax.Expr:
@@ -82,7 +96,7 @@ class Layers:
     ) -> list[relax.Expr]:
         """The results of the linear layers `names`, among which neighbours of one encoding are joined."""
         x, results = self.emit(x), []
-        for _, neighbours in groupby(names, lambda name: self._stored(f"{name}.weight").encoding):
+        for _, neighbours in groupby(names, lambda name: self._matrix(f"{name}.weight").encoding):
             group = list(neighbours)
             matrix = self.weight(*(f"{name}.weight" for name in group), axis=0 if transposed else 1)
             y = op.matmul(x, op.permute_dims(matrix) if transposed else matrix)
@@ -91,12 +105,18 @@ class Layers:
             results.append(self.emit(y))
         return results
 
-    def logits(self, x: relax.Expr, tied_table: str | None) -> relax.Expr:
-        """Apply the output layer: a stored one, or else the embedding table that it is tied to."""
-        return self.linear(x, tied_table if tied_table and not self.has("lm_head.weight") else "lm_head")
+    def logits(self, x: relax.Expr, table: str, is_tied: bool) -> relax.Expr:
+        """Apply the output layer: a stored one, or else the embedding table, if it is tied to that."""
+        head = table if is_tied and not self.has("lm_head.weight") else "lm_head"
+        read, written = (self._matrix(f"{name}.weight").shape[0] for name in (table, head))
+        if read != written:
+            raise ValueError(f"{table} has {read} tokens, and {head} has {written}")
+        return self.linear(x, head)
 
     def at_positions(self, name: str) -> relax.Expr:
         """The rows of a table for the positions of the tokens."""
+        if self._stored(name).shape[:1] < (self.capacity,):
+            raise ValueError(f"{name} does not have a row for each of {self.capacity} positions")
         count, positions = self.tokens.ty.shape[0], self.position
         if not is_one(count):
             positions = op.add(op.astype(op.arange(0, count, 1, "int64"), "int32"), positions)
@@ -122,9 +142,8 @@ class Layers:
         cache, queries = append_to_cache(self.builder, qkv, self.position, self.caches[layer], rotary, norm)
         widened = converted(self.builder, cache, "float32")
         keys, values = (op.strided_slice(widened, [0], [i], [i + 1]) for i in range(2))
-        attention = Attention(
-            scale, before=window - 1 if window else None, after=0, origin="cache", hides_unfilled=True
-        )
+        before = window - 1 if window and window < self.capacity else None
+        attention = Attention(scale, before=before, after=0, origin="cache", hides_unfilled=True)
         attended = attend(self.builder, attention, queries, keys, values, self.position)
         return self.emit(op.reshape(attended, [count, sizes.heads * sizes.head_width]))
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import tvm
 from tvm import relax, te, tirx
 from tvm.relax import op
 
+from relax_passes.errors import Error
 from relax_passes.frontends.llm.architectures.base import Architecture
 from relax_passes.frontends.llm.config import DamagedCheckpoint
 from relax_passes.frontends.llm.layers import Layers
@@ -29,6 +31,8 @@ class DecoderOptions:
     every_logit: bool = False
     # The weights to mark for a back end that quantizes.
     sensitive: Sequence[str] = ()
+    # Whether a weight that no layer reads is refused.
+    needs_every_weight: bool = False
 
 
 def decoder_module(
@@ -40,13 +44,7 @@ def decoder_module(
     """
     builder = relax.BlockBuilder()
     for name, count in {"prefill": tvm.ir.Var("count", "int64"), "decode": 1}.items():
-        try:
-            _add_function(builder, name, count, architecture, weights, options)
-        except ValueError as error:
-            cause = str(error).strip().partition("\n")[0]
-            raise DamagedCheckpoint(
-                f"The checkpoint's config does not fit the weights: {cause}. Save the model again."
-            ) from error
+        _add_function(builder, name, count, architecture, weights, options)
     return builder.get()
 
 
@@ -76,26 +74,52 @@ def _add_function(
         for key, weight in weights.items()
     }
     attributes = {"num_input": len(inputs), SENSITIVE_WEIGHTS: list(map(_parameter_name, options.sensitive))}
+    text_length = length if is_prefill else op.add(position, relax.const(1, "int32"))
+    layers = Layers(builder, sizes, weights, parameters, tokens, position, text_length, caches)
     with builder.function(name, [*inputs, *parameters.values()], attributes):
-        with builder.dataflow():
-            text_length = length if is_prefill else op.add(position, relax.const(1, "int32"))
-            layers = Layers(builder, sizes, weights, parameters, tokens, position, text_length, caches)
+        with _explaining_misfits(layers), builder.dataflow():
             hidden = architecture.body(layers)
             if is_prefill and not options.every_logit:
                 last = op.strided_slice(hidden, [0], [count - 1], [count], assume_inbound=True)
                 hidden = builder.emit(op.reshape(last, [1, hidden.ty.shape[1]]))
             logits = layers.emit(architecture.head(layers, hidden))
-            _check_inputs(layers, int(logits.ty.shape[1]), options.capacity)
+            _check_inputs(layers, int(logits.ty.shape[1]))
             scores = logits
             if penalty != 1:
                 scores = with_repetition_penalty(builder, logits, tokens, position, history, penalty)
-            outputs = [
-                builder.emit_output(x) for x in (logits, *greedy_step(builder, scores, position, count))
-            ]
+            chosen = greedy_step(builder, scores, position, count)
+            outputs = [builder.emit_output(output) for output in (logits, *chosen)]
         builder.emit_func_output(outputs)
+    if options.needs_every_weight and (unread := weights.keys() - set(layers.weights_read)):
+        raise Error(
+            f"The checkpoint has the tensor {min(unread)}, for which its architecture and settings have no "
+            "use. Use a model without it."
+        )
 
 
-def _check_inputs(layers: Layers, vocabulary: int, capacity: int) -> None:
+@contextmanager
+def _explaining_misfits(layers: Layers) -> Iterator[None]:
+    """Turns a failure of shapes, while a function is built, into a fault of the checkpoint."""
+    try:
+        yield
+    except Exception as error:
+        # TVM prints a warning for a block that is left open.
+        layers.builder._end_block()
+        if not isinstance(error, ValueError):
+            raise
+        cause = str(error).strip().partition("\n")[0]
+        # TVM's own message is a dump of the operator, and names no weight.
+        if "ir.Op(" in cause:
+            last = layers.weights_read[-1]
+            cause = f"shapes disagree at or before {last}, which is {list(layers.weights[last].shape)}"
+        raise DamagedCheckpoint(
+            f"The checkpoint's config does not fit the weights: {cause}. Save the model again."
+        ) from error
+
+
+def _check_inputs(layers: Layers, vocabulary: int) -> None:
+    capacity = layers.capacity
+
     def is_outside(at: Indices, tokens: te.Tensor, position: te.Tensor) -> Scalar:
         return tirx.Not(is_inside([int64(tokens(*at)), int64(position(0)) + at[0]], [vocabulary, capacity]))
 

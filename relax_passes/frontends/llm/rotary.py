@@ -18,6 +18,10 @@ class Rotary:
     # The factor on the cosines and sines.
     magnitude: float = 1.0
 
+    def __post_init__(self) -> None:
+        if not (np.isfinite(self.frequencies) & (self.frequencies >= 0)).all() or math.isnan(self.magnitude):
+            raise ValueError("its rotary scaling has a factor that is not a number above 0")
+
     def table(self, capacity: int) -> np.ndarray:
         """[position, cosine or sine, pair]."""
         angles = np.arange(capacity, dtype=np.float32)[:, None] * self.frequencies.astype(np.float32)

@@ -35,7 +35,9 @@ def sensitive_weights(architecture: Architecture, weights: Mapping[str, Weight])
     ]
     prefixes = tuple(layer.prefix for layer in layers)
     room = _WIDE_SHARE * sum(w.size for name, w in floats.items() if name.startswith(prefixes))
-    chosen: list[str] = []
+    # A router is small, and its errors send a token through other experts.
+    chosen = [layer.router for layer in layers if layer.router and layer.router in floats]
+    room -= sum(floats[name].size for name in chosen)
     for joined in dict.fromkeys(by_priority):
         if floats.keys() >= set(joined) and (size := sum(floats[name].size for name in joined)) <= room:
             chosen += joined

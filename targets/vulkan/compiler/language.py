@@ -50,6 +50,7 @@ def compile_decoder(
             float(checkpoint.generation.repetition_penalty),
             every_logit,
             sensitive_weights(architecture, weights) if precision.weight_bits == 4 else (),
+            checkpoint.needs_every_weight,
         )
         mod = decoder_module(architecture, weights, options)
     except DamagedCheckpoint as error:

@@ -18,3 +18,9 @@ def test_the_ends_and_the_outliers_come_first_and_an_eighth_is_the_limit():
     attention = [f"{i}.self_attn.{part}" for i in (8, 7) for part in "qkv"]
     assert chosen == [f"layers.{name}_proj.weight" for name in (*mlps, *attention)]
     assert 8 * sum(arrays[name].size for name in chosen) <= sum(array.size for array in arrays.values())
+
+
+def test_routers_keep_8_bits_even_where_all_else_is_in_blocks():
+    config = dict(model_type="qwen3_moe", num_hidden_layers=2, num_attention_heads=2, hidden_size=16)
+    routers = {f"layers.{i}.mlp.gate.weight": Weight.of(np.ones((8, 16))) for i in range(2)}
+    assert sensitive_weights(architecture_of(config | {"num_experts": 8}), routers) == list(routers)

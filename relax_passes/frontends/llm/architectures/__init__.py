@@ -1,5 +1,7 @@
 """The decoders that we know, by the `model_type` in a checkpoint's config.json."""
 
+import numpy as np
+
 from relax_passes.frontends.llm.architectures.base import Architecture
 from relax_passes.frontends.llm.architectures.gemma3 import Gemma3
 from relax_passes.frontends.llm.architectures.gpt2 import GPT2
@@ -27,7 +29,9 @@ def architecture_of(config: Config) -> Architecture:
     require_neutral(config, quantization_config=None, per_layer_config={}, is_causal=True)
     kind = choose(_ARCHITECTURES, config.get("model_type"), "model type")
     try:
-        return kind({**kind.defaults, **config})
+        # A rotary embedding refuses what a division by zero leaves.
+        with np.errstate(all="ignore"):
+            return kind({**kind.defaults, **config})
     except KeyError as error:
         raise DamagedCheckpoint(f"The checkpoint's config lacks {error}. Save the model again.") from error
     except (ArithmeticError, AttributeError, TypeError, ValueError) as error:

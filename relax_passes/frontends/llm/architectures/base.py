@@ -19,6 +19,8 @@ class LayerNames(NamedTuple):
     qkv: tuple[str, ...]
     mlp_input: tuple[str, ...]
     mlp_output: str
+    # The matrix that chooses a token's experts, where the layer has them.
+    router: str | None = None
 
 
 class Architecture(ABC):
@@ -27,8 +29,9 @@ class Architecture(ABC):
     # What transformers assumes for settings that a config leaves out.
     defaults: ClassVar[Config] = {}
     sizes: DecoderSizes
-    # The embedding table, if the config ties the output layer to it.
-    tied_table: str | None
+    # The name of the embedding table, and whether the config ties the output layer to it.
+    table: ClassVar[str]
+    is_tied: bool
 
     @abstractmethod
     def body(self, layers: Layers) -> relax.Expr:
@@ -47,7 +50,7 @@ class Architecture(ABC):
         weights |= {name: weight.as_float32() for name, weight in weights.items() if len(weight.shape) == 1}
         # Tied weights are kept once. As in transformers, a stored output layer that differs is not tied.
         head = weights.get("lm_head.weight")
-        if self.tied_table and head is not None:
-            table = weights.setdefault(f"{self.tied_table}.weight", head)
+        if self.is_tied and head is not None:
+            table = weights.setdefault(f"{self.table}.weight", head)
             if table is head or table.equals(head):
                 del weights["lm_head.weight"]

@@ -10,11 +10,7 @@ from tvm import relax
 from tvm.relax import op
 
 from relax_passes.frontends.llm.architectures.llama import Llama
-from relax_passes.frontends.llm.config import (
-    Config,
-    require_neutral,
-    windows_by_type,
-)
+from relax_passes.frontends.llm.config import Config, require_neutral, windows_by_type
 from relax_passes.frontends.llm.layers import Layers
 from relax_passes.frontends.llm.rotary import Rotary
 
@@ -60,9 +56,7 @@ class Gemma3(Llama):
         return op.add(super().norm_scale(layers, name), relax.const(1, "float32"))
 
     def body(self, layers: Layers) -> relax.Expr:
-        x = layers.emit(
-            op.multiply(layers.embed("embed_tokens"), relax.const(self.embedding_scale, "float32"))
-        )
+        x = layers.emit(op.multiply(layers.embed(self.table), relax.const(self.embedding_scale, "float32")))
         full, sliding = layers.at_positions("rotary"), layers.at_positions("sliding_rotary")
         norm = partial(self.norm, layers)
         for i, window in enumerate(self.windows):

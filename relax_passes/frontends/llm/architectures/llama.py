@@ -8,11 +8,7 @@ from tvm import relax
 from tvm.relax import op
 
 from relax_passes.frontends.llm.architectures.base import Architecture, LayerNames
-from relax_passes.frontends.llm.config import (
-    Config,
-    activation,
-    require_neutral,
-)
+from relax_passes.frontends.llm.config import Config, activation, require_neutral
 from relax_passes.frontends.llm.layers import DecoderSizes, Layers
 from relax_passes.frontends.llm.rotary import Rotary, rope_parameters, scaled_rotary
 from relax_passes.frontends.llm.weights import Weight
@@ -21,6 +17,7 @@ from relax_passes.operators.kv_cache import HeadNorm
 
 class Llama(Architecture):
     defaults: ClassVar[Config] = {"hidden_act": "silu", "rms_norm_eps": 1e-6, "max_position_embeddings": 2048}
+    table = "embed_tokens"
     # The stored layers that are joined into one product.
     qkv_layers: ClassVar[tuple[str, ...]] = ("q_proj", "k_proj", "v_proj")
     gate_up_layers: ClassVar[tuple[str, ...]] = ("gate_proj", "up_proj")
@@ -33,7 +30,7 @@ class Llama(Architecture):
             raise ValueError(f"{heads} heads cannot share {key_heads} key heads evenly")
         width = config.get("head_dim") or config["hidden_size"] // heads
         self.sizes = DecoderSizes(config["num_hidden_layers"], heads, key_heads, width)
-        self.tied_table = "embed_tokens" if config.get("tie_word_embeddings") else None
+        self.is_tied = bool(config.get("tie_word_embeddings"))
         self.activate = activation(config["hidden_act"])
         self.epsilon = config["rms_norm_eps"]
         self.qkv_bias = bool(config.get("attention_bias"))
@@ -54,7 +51,7 @@ class Llama(Architecture):
         weights |= {name: Weight.of(rotary.table(capacity)) for name, rotary in self.rotaries.items()}
 
     def body(self, layers: Layers) -> relax.Expr:
-        x, rotary = layers.embed("embed_tokens"), self.rotary_rows(layers)
+        x, rotary = layers.embed(self.table), self.rotary_rows(layers)
         for i in range(self.sizes.layers):
             normed = self.norm(layers, x, f"layers.{i}.input_layernorm")
             x = layers.emit(op.add(x, self.attention(layers, i, normed, rotary)))
@@ -63,7 +60,7 @@ class Llama(Architecture):
         return x
 
     def head(self, layers: Layers, x: relax.Expr) -> relax.Expr:
-        return layers.logits(self.norm(layers, x, "norm"), self.tied_table)
+        return layers.logits(self.norm(layers, x, "norm"), self.table, self.is_tied)
 
     def layer_names(self, i: int) -> LayerNames:
         qkv = tuple(f"layers.{i}.self_attn.{part}.weight" for part in self.qkv_layers)

@@ -5,10 +5,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 from relax_passes.frontends.llm.architectures.llama import Llama
-from relax_passes.frontends.llm.config import (
-    Config,
-    require_neutral,
-)
+from relax_passes.frontends.llm.config import Config, require_neutral
 
 
 class Mistral(Llama):

@@ -8,10 +8,7 @@ from tvm import relax
 from tvm.relax import op
 
 from relax_passes.frontends.llm.architectures.llama import Llama
-from relax_passes.frontends.llm.config import (
-    Config,
-    choose,
-)
+from relax_passes.frontends.llm.config import Config, choose
 from relax_passes.frontends.llm.layers import Layers
 from relax_passes.frontends.llm.rotary import Rotary, long_rope, rope_parameters, scaled_rotary
 

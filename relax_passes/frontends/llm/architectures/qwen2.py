@@ -5,10 +5,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 from relax_passes.frontends.llm.architectures.llama import Llama
-from relax_passes.frontends.llm.config import (
-    Config,
-    windows_by_type,
-)
+from relax_passes.frontends.llm.config import Config, windows_by_type
 
 
 class Qwen2(Llama):

@@ -6,9 +6,7 @@ from typing import ClassVar
 
 from relax_passes.frontends.llm.architectures.llama import Llama
 from relax_passes.frontends.llm.architectures.qwen2 import Qwen2, later_windows
-from relax_passes.frontends.llm.config import (
-    Config,
-)
+from relax_passes.frontends.llm.config import Config
 
 
 class Qwen3(Llama):

@@ -7,11 +7,9 @@ from typing import ClassVar
 from tvm import relax
 from tvm.relax import op
 
+from relax_passes.frontends.llm.architectures.base import LayerNames
 from relax_passes.frontends.llm.architectures.llama import Llama
-from relax_passes.frontends.llm.config import (
-    Config,
-    DamagedCheckpoint,
-)
+from relax_passes.frontends.llm.config import Config, DamagedCheckpoint
 from relax_passes.frontends.llm.layers import Layers
 from relax_passes.frontends.llm.weights import Weight, stacked
 from relax_passes.operators.grouped_matmul import routed_matmul
@@ -55,18 +53,22 @@ class Qwen3Moe(Llama):
                     )
                 weights[f"{name}.{stack}"] = stacked(matrices, self.experts)
 
+    def layer_names(self, i: int) -> LayerNames:
+        return super().layer_names(i)._replace(router=f"layers.{i}.mlp.gate.weight")
+
     def mlp(self, layers: Layers, i: int, x: relax.Expr) -> relax.Expr:
         if i not in self.sparse_layers:
             return super().mlp(layers, i, x)
         name, builder, x = f"layers.{i}.mlp", layers.builder, layers.emit(x)
         scores = op.nn.softmax(layers.linear(x, f"{name}.gate"))
+        for part, rank in {"gate.weight": 2, "experts.gate_up_proj": 3, "experts.down_proj": 3}.items():
+            shape = layers.weights[f"{name}.{part}"].shape
+            if len(shape) != rank or shape[0] != self.experts:
+                raise ValueError(f"{name}.{part} does not have {self.experts} experts")
+        gate_up, down = (layers.weight(f"{name}.experts.{stack}") for stack in ("gate_up_proj", "down_proj"))
         shares, chosen = top_k(builder, scores, self.experts_per_token, 1)
         if self.normalizes_shares:
             shares = op.divide(shares, op.sum(shares, 1, keepdims=True))
-        both = routed_matmul(
-            builder, op.expand_dims(x, 1), layers.weight(f"{name}.experts.gate_up_proj"), chosen
-        )
-        outputs = routed_matmul(
-            builder, self.gated(layers, both), layers.weight(f"{name}.experts.down_proj"), chosen
-        )
+        both = routed_matmul(builder, op.expand_dims(x, 1), gate_up, chosen)
+        outputs = routed_matmul(builder, self.gated(layers, both), down, chosen)
         return op.sum(op.multiply(outputs, op.expand_dims(shares, 2)), 1)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,17 +14,22 @@ import numpy as np
 
 from targets.vulkan.api.language.generation_config import GenerationConfig
 from targets.vulkan.api.language.tokenizer import Tokenizer
+from targets.vulkan.device.info import MAX_ELEMENTS
 from targets.vulkan.errors import ModelError, UnsupportedError
 
-# The settings of a config that are read. Integers are sizes.
-_SETTING_TYPES: dict[str, Any] = {
-    **dict.fromkeys(("n_layer", "n_head", "n_embd", "n_positions", "hidden_size", "head_dim"), int),
-    **dict.fromkeys(("num_hidden_layers", "num_attention_heads", "num_key_value_heads"), int),
-    **dict.fromkeys(("max_position_embeddings", "original_max_position_embeddings", "sliding_window"), int),
-    **dict.fromkeys(("num_experts", "num_local_experts", "num_experts_per_tok"), int),
-    **dict.fromkeys(("layer_norm_epsilon", "rms_norm_eps", "rope_theta"), int | float),
-    **dict.fromkeys(("model_type", "activation_function", "hidden_act"), str),
-    **dict.fromkeys(("rope_scaling", "rope_parameters"), dict),
+# Work is done for each layer and each element of a head before any weight shows a count to be damaged.
+_MAX_COUNT = 1 << 17
+# The settings of a config that are read, each with its type and, for a number, its largest value.
+_SETTINGS: dict[str, tuple[Any, float | None]] = {
+    **dict.fromkeys(("n_layer", "n_head", "n_embd", "hidden_size", "head_dim"), (int, _MAX_COUNT)),
+    **dict.fromkeys(("num_hidden_layers", "num_attention_heads", "num_key_value_heads"), (int, _MAX_COUNT)),
+    **dict.fromkeys(("num_experts", "num_local_experts", "num_experts_per_tok"), (int, _MAX_COUNT)),
+    **dict.fromkeys(("n_positions", "max_position_embeddings", "sliding_window"), (int, math.inf)),
+    "original_max_position_embeddings": (int, MAX_ELEMENTS),
+    **dict.fromkeys(("layer_norm_epsilon", "rms_norm_eps", "rope_theta"), (int | float, sys.float_info.max)),
+    **dict.fromkeys(("query_pre_attn_scalar", "final_logit_softcapping"), (int | float, sys.float_info.max)),
+    **dict.fromkeys(("model_type", "activation_function", "hidden_act", "hidden_activation"), (str, None)),
+    **dict.fromkeys(("rope_scaling", "rope_parameters"), (dict, None)),
 }
 
 
@@ -45,6 +52,8 @@ class Checkpoint:
     weight_files: Sequence[Path]
     # Lists the weights, under their names without the prefix of the model class.
     weights: Callable[[], Mapping[str, StoredTensor]]
+    # GGUF says that a layer exists only by storing it, so a weight that nothing reads is a wrong answer.
+    needs_every_weight: bool = False
 
     @property
     def positions(self) -> int:
@@ -70,8 +79,8 @@ class Checkpoint:
 
 
 def checked_config(config: dict[str, Any]) -> dict[str, Any]:
-    """The config with its settings' types checked. A null, or a size of 0, counts as absent."""
-    for key, kind in _SETTING_TYPES.items():
+    """The config with its settings' types and ranges checked. A null, or a size of 0, counts as absent."""
+    for key, (kind, largest) in _SETTINGS.items():
         value = config.get(key)
         if value is None or (kind is int and value == 0):
             # A model may have a window by default, which a null turns off.
@@ -79,6 +88,6 @@ def checked_config(config: dict[str, Any]) -> dict[str, Any]:
                 config[key] = None
             else:
                 config.pop(key, None)
-        elif not isinstance(value, kind) or (kind is int and value < 0):
+        elif not isinstance(value, kind) or (largest and not 0 <= value <= largest):
             raise ModelError(f"The checkpoint's config has {value!r} for {key!r}. Save the model again.")
     return config

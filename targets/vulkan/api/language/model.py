@@ -7,17 +7,17 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 
 from targets.vulkan.api.functions import device_info
 from targets.vulkan.api.language.chat_template import Messages
 from targets.vulkan.api.language.decoder import Decoder, compile_checkpoint
-from targets.vulkan.api.language.reading import optional
 from targets.vulkan.api.language.sampling import Sampler, overflow
 from targets.vulkan.api.language.saved import Settings
 from targets.vulkan.api.language.sources import open_checkpoint
 from targets.vulkan.api.language.stop_strings import StopStrings
+from targets.vulkan.api.language.text_stream import TextStream
 from targets.vulkan.errors import InputError
 from targets.vulkan.plan.file import is_model_file, write_model
 from targets.vulkan.plan.request import Precision
@@ -71,6 +71,7 @@ class LanguageModel:
         self._device = 0 if isinstance(device, str) else device
         self._progress: Callable[[str], None] = lambda stage: None
         self._lock = threading.Lock()
+        self._weight_files: Sequence[Path] = ()
         if not Path(source).is_dir() and is_model_file(Path(source)):
             self._file = ModelFile.open(source)
             self._settings = saved = Settings.attached_to(self._file, source)
@@ -82,6 +83,7 @@ class LanguageModel:
             self.capacity = _checked_capacity(capacity, saved.capacity, saved.capacity)
         else:
             self._checkpoint = checkpoint = open_checkpoint(source)
+            self._weight_files = checkpoint.weight_files
             self.capacity = _checked_capacity(capacity, _USUAL_CAPACITY, checkpoint.positions)
             self._settings = Settings(
                 asked, self.capacity, checkpoint.short_length, checkpoint.generation, checkpoint.tokenizer
@@ -89,6 +91,11 @@ class LanguageModel:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, with the tokenizer, that `LanguageModel` opens without the compiler."""
+        # Compiling may take minutes, so the path is checked first.
+        if os.path.isdir(path) or not os.path.isdir(Path(path).parent):
+            raise InputError(f"Cannot write {path}. Name a file in a folder that exists.")
+        if os.path.realpath(path) in map(os.path.realpath, self._weight_files):
+            raise InputError(f"Writing {path} would replace the checkpoint. Choose another path.")
         with self._lock:
             write_model(path, self._file.entries(), self._settings.attachments())
 
@@ -117,10 +124,10 @@ class LanguageModel:
         sample = Sampler(temperature, top_p, seed, top_k, min_p, penalty)
         stops = StopStrings(defaults.stop_strings if stop is None else stop)
         tokens = self._settings.tokenizer.encode(prompt, chat)
-        if not tokens or max_tokens < 1:
-            raise InputError(
-                f"The prompt has {len(tokens)} tokens, and max_tokens is {max_tokens}. Neither may be 0."
-            )
+        if not tokens:
+            raise InputError("The prompt has 0 tokens. Give it some text.")
+        if not isinstance(max_tokens, Real) or not max_tokens >= 1:
+            raise InputError(f"max_tokens is {max_tokens!r}. Give a count of 1 or more.")
         if len(tokens) > self.capacity:
             raise InputError(
                 f"The prompt has {len(tokens)} tokens, and the capacity is {self.capacity}. "
@@ -163,11 +170,8 @@ class LanguageModel:
     def _run(
         self, generation: Generation, decoder: Decoder, sample: Sampler, stops: StopStrings, max_tokens: int
     ) -> Iterator[str]:
-        tokenizer = self._settings.tokenizer.backend
-        stream = optional("tokenizers.decoders").DecodeStream(skip_special_tokens=True)
-        # Some tokenizers drop the space before the first word that they decode.
-        for token in generation.prompt_tokens:
-            stream.step(tokenizer, token)
+        tokenizer = self._settings.tokenizer
+        stream = TextStream(tokenizer, generation.prompt_tokens)
         start = time.perf_counter()
         longest = min(len(generation.prompt_tokens) + max_tokens - 1, self.capacity)
         while generation.stop_reason is None:
@@ -181,15 +185,16 @@ class LanguageModel:
             if token in self._settings.generation.end_tokens:
                 generation.stop_reason = "end"
             else:
-                piece = stream.step(tokenizer, token) or ""
+                piece = stream.feed(token)
                 # A special token has no text in the stream, so it is matched by its name.
-                if not piece and tokenizer.decode([token], skip_special_tokens=False) in stops.strings:
+                if not piece and tokenizer.text_of(token) in stops.strings:
                     generation.stop_reason = "stop"
-                elif len(generation.tokens) == max_tokens:
+                elif len(generation.tokens) >= max_tokens:
                     generation.stop_reason = "max_tokens"
                 elif len(tokens) == self.capacity:
                     generation.stop_reason = "capacity"
-            piece = stops.feed(piece, is_last=generation.stop_reason is not None)
+            is_last = generation.stop_reason is not None
+            piece = stops.feed(piece + stream.rest() if is_last else piece, is_last)
             if stops.found:
                 generation.stop_reason = "stop"
             if piece:
@@ -201,6 +206,6 @@ def _checked_capacity(capacity: int | None, usual: int, positions: int) -> int:
         return min(usual, positions)
     if not isinstance(capacity, Integral) or not 1 <= capacity <= positions:
         raise InputError(
-            f"The capacity is {capacity}, but this model has {positions} positions. Give 1 to that."
+            f"The capacity is {capacity!r}, but this model has {positions} positions. Give 1 to that."
         )
     return int(capacity)

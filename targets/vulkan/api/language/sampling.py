@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from numbers import Integral
+import operator
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -30,17 +32,14 @@ class Sampler:
         min_p: float = 0.0,
         repetition_penalty: float = 1.0,
     ) -> None:
-        rules = [
-            ("temperature", temperature, 0 <= temperature < math.inf, "a number of 0 or more"),
-            ("top-p", top_p, 0 < top_p <= 1, "a number above 0 and at most 1"),
-            ("seed", seed, (seed or 0) >= 0, "an integer of 0 or more"),
-            ("top-k", top_k, isinstance(top_k, Integral) and top_k >= 0, "a count, or 0 for all tokens"),
-            ("min-p", min_p, 0 <= min_p <= 1, "a number from 0 to 1"),
-            ("repetition penalty", repetition_penalty, 0 < repetition_penalty < math.inf, "a number above 0"),
-        ]
-        for name, value, is_valid, wanted in rules:
-            if not is_valid:
-                raise InputError(f"Cannot sample with the {name} {value}. Give {wanted}.")
+        _require("temperature", temperature, lambda x: 0 <= x < math.inf, "a number of 0 or more")
+        _require("top-p", top_p, lambda x: 0 < x <= 1, "a number above 0 and at most 1")
+        _require(
+            "seed", 0 if seed is None else seed, lambda x: operator.index(x) >= 0, "an integer of 0 or more"
+        )
+        _require("top-k", top_k, lambda x: operator.index(x) >= 0, "a count, or 0 for all tokens")
+        _require("min-p", min_p, lambda x: 0 <= x <= 1, "a number from 0 to 1")
+        _require("repetition penalty", repetition_penalty, lambda x: 0 < x < math.inf, "a number above 0")
         self._temperature = temperature
         self._top_p = top_p
         self._top_k = top_k
@@ -76,3 +75,10 @@ class Sampler:
             return np.argsort(-logits)
         tokens = np.flatnonzero(logits >= np.partition(logits, -self._top_k)[-self._top_k])
         return tokens[np.argsort(-logits[tokens])]
+
+
+def _require(name: str, value: Any, is_valid: Callable[[Any], bool], wanted: str) -> None:
+    with suppress(TypeError):
+        if is_valid(value):
+            return
+    raise InputError(f"Cannot sample with the {name} {value!r}. Give {wanted}.")

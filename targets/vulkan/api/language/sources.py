@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from targets.vulkan.api.language.checkpoint import Checkpoint
-from targets.vulkan.api.language.gguf_file import read_gguf, shard_names
+from targets.vulkan.api.language.gguf_file import is_gguf, read_gguf, shard_names
 from targets.vulkan.api.language.reading import optional
 from targets.vulkan.api.language.safetensors_folder import SINGLE_FILE, read_folder, weight_file_names
 from targets.vulkan.errors import ModelError
@@ -18,6 +18,8 @@ def open_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
     if path.is_dir():
         return read_folder(path)
     if path.exists():
+        if not is_gguf(path):
+            raise ModelError(f"{name} is no GGUF file or saved model. Give the folder of a checkpoint.")
         return read_gguf(path)
     if path.suffix == ".gguf":
         repository, file = "/".join(path.parts[:2]), "/".join(path.parts[2:])

@@ -42,6 +42,10 @@ class Tokenizer:
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         return self._tokenize(self.chat_template.render(messages), add_special_tokens=False)
 
+    def text_of(self, token: int) -> str:
+        """A token's text, which for a special token is its name."""
+        return self.backend.decode([token], skip_special_tokens=False)
+
     def _tokenize(self, text: str, add_special_tokens: bool) -> list[int]:
         try:
             text.encode()

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import io
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -97,6 +98,8 @@ def generate(
 
 
 def _chat(answer: Callable[[Messages], Generation], opening: Messages, info: DeviceInfo) -> None:
+    # A request that is never run compiles the model and finds a bad flag, before anything is typed.
+    answer([*opening, {"role": "user", "content": "Hi"}])
     display.note("Type a message. /clear starts again, and the end of input (Ctrl-D) leaves.")
     history = opening
     for line in _typed_lines():
@@ -107,14 +110,15 @@ def _chat(answer: Callable[[Messages], Generation], opening: Messages, info: Dev
         try:
             generation = answer(messages)
         except InputError as error:
-            if history is opening:
-                raise
             display.note(f"{error} The message was dropped, and /clear starts again.")
             continue
         history = [*messages, {"role": "assistant", "content": _stream(generation, info)}]
 
 
 def _typed_lines() -> Iterator[str]:
+    # A line in another encoding is then refused like any bad message, and the chat goes on.
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(errors="surrogateescape")
     while True:
         if sys.stdin.isatty():
             print("> ", end="", file=sys.stderr, flush=True)

@@ -38,6 +38,11 @@ def test_only_the_shards_of_the_index_are_read(checkpoint, folder):
         open_checkpoint(folder)
 
 
+def test_a_file_of_the_folder_is_not_taken_for_damaged_gguf(folder):
+    with pytest.raises(vulkan.ModelError, match="Give the folder"):
+        open_checkpoint(folder / "model.safetensors")
+
+
 def test_a_stray_file_does_not_replace_a_single_one(checkpoint, folder):
     safetensors.torch.save_file({"model.norm.weight": torch.zeros(48)}, folder / "model_ema.safetensors")
     expected = checkpoint("llama")[1].model.norm.weight.detach()

@@ -70,6 +70,8 @@ def test_text_is_held_back_only_while_it_may_start_a_stop_string(pieces, passed,
         ("llama", {"prompt": [message("user", "a")], "chat": False}, "turned off"),
         ("llama", {"prompt": "\udcff"}, "not valid Unicode"),
         ("llama", {"prompt": "a", "stop": [""]}, "Cannot stop at"),
+        ("llama", {"prompt": "a", "max_tokens": None}, "max_tokens is None"),
+        ("llama", {"prompt": "a", "max_tokens": 0}, "max_tokens is 0"),
         ("gpt2", {"prompt": [message("user", "a")]}, "no chat template"),
     ],
 )
@@ -84,9 +86,11 @@ def test_the_command_chats_without_a_prompt(checkpoint):
     first = "".join(model.generate(opening, 9))
     second = "".join(model.generate([*opening, message("assistant", first), message("user", "More")], 9))
     arguments = ["generate", str(folder), "--system", "Hm.", "--max-tokens", "9"]
-    typed = f"Hello\n\n{'a' * 400}\nMore\n/clear\nHello\n"
+    typed = b"\xff\n%s\nHello\n\n%s\nMore\n/clear\nHello\n" % (b"a" * 400, b"a" * 400)
     result = CliRunner().invoke(app, arguments, input=typed, catch_exceptions=False)
     assert result.stdout == escaped(f"{first}\n{second}\n{first}\n")
-    assert "The message was dropped" in result.stderr
+    assert result.stderr.count("The message was dropped") == 3
+    with pytest.raises(vulkan.InputError, match="temperature -1"):
+        CliRunner().invoke(app, [*arguments, "--temperature", "-1"], input="", catch_exceptions=False)
     with pytest.raises(vulkan.InputError, match="cannot chat"):
         CliRunner().invoke(app, ["generate", str(checkpoint("gpt2")[0])], catch_exceptions=False)

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import transformers
 from typer.testing import CliRunner
@@ -163,6 +164,11 @@ def test_a_bad_checkpoint_is_named(checkpoint, tmp_path, name, content, message)
     [
         ("llama", {"partial_rotary_factor": 0.5}, "sets 'partial_rotary_factor'"),
         ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "scaling 'dynamic' is not supported"),
+        ("llama", {"rope_scaling": {"type": "linear", "factor": 0}}, "not a number above 0"),
+        ("llama", {"num_hidden_layers": 1 << 31}, "has 2147483648 for 'num_hidden_layers'"),
+        ("llama", {"rms_norm_eps": float("nan")}, "has nan for 'rms_norm_eps'"),
+        ("gpt2", {"n_positions": 401}, "wpe.weight does not have a row for each of 401 positions"),
+        ("qwen3_moe", {"num_local_experts": 4}, "gate.weight does not have 4 experts"),
         ("llama", {"attention_bias": True}, "no float tensor layers.0.self_attn.q_proj.bias"),
         ("gemma3", {"use_bidirectional_attention": True}, "sets 'use_bidirectional_attention'"),
         ("gemma3", {"layer_types": ["linear_attention"] * 2}, "type 'linear_attention' is not supported"),
@@ -180,10 +186,30 @@ def test_a_setting_that_cannot_be_followed_is_named(checkpoint, tmp_path, kind, 
 @device
 @one_driver
 @pytest.mark.parametrize("change", [{"num_key_value_heads": 6}, {"head_dim": 4}])
-def test_a_config_that_does_not_fit_the_weights_is_refused(checkpoint, tmp_path, change):
+def test_a_config_that_does_not_fit_the_weights_is_refused(checkpoint, tmp_path, change, capfd):
     shutil.copytree(checkpoint("llama")[0], tmp_path, dirs_exist_ok=True)
     (tmp_path / "config.json").write_text(json.dumps(open_checkpoint(tmp_path).config | change))
     with pytest.raises(vulkan.ModelError, match="does not fit the weights"):
+        vulkan.LanguageModel(tmp_path).generate("Hello")
+    assert "BlockBuilder" not in capfd.readouterr().err
+
+
+@device
+@one_driver
+@pytest.mark.parametrize(
+    ("name", "part", "message"),
+    [
+        ("model.embed_tokens", slice(200), "embed_tokens has 200 tokens, and lm_head has 257"),
+        ("model.layers.1.input_layernorm", slice(40), r"layers.1.input_layernorm.weight, which is \[40\]"),
+        ("model.layers.0.self_attn.o_proj", None, r"has the shape \[1, 48, 48\]"),
+    ],
+)
+def test_a_weight_of_another_shape_is_named(checkpoint, tmp_path, name, part, message):
+    shutil.copytree(checkpoint("qwen2")[0], tmp_path, dirs_exist_ok=True)
+    weights = safetensors.torch.load_file(tmp_path / "model.safetensors")
+    weights[f"{name}.weight"] = weights[f"{name}.weight"][part]
+    safetensors.torch.save_file(weights, tmp_path / "model.safetensors")
+    with pytest.raises(vulkan.ModelError, match=message):
         vulkan.LanguageModel(tmp_path).generate("Hello")
 
 

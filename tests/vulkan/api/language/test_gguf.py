@@ -13,7 +13,8 @@ from gguf import GGMLQuantizationType as Kind
 from benchmarks.language.gguf_writing import quantizing, write_gguf
 from targets import vulkan
 from targets.vulkan.api.language.decoder import Decoder
-from targets.vulkan.api.language.gguf_file.vocabulary import read_tokenizer
+from targets.vulkan.api.language.gguf_file.reader import open_reader
+from targets.vulkan.api.language.gguf_file.vocabulary import end_tokens, read_tokenizer
 from targets.vulkan.api.language.sources import open_checkpoint
 from targets.vulkan.plan.request import Precision
 from tests.vulkan.api.language.conftest import CONFIGS, TEMPLATE, byte_tokenizer, greedy, seeded_model
@@ -133,6 +134,15 @@ def test_sentencepiece_joins_the_pair_that_scores_highest_and_spells_the_rest_in
     assert ours.backend.decode(numbers) == "abc abé"
 
 
+@pytest.mark.parametrize(("architecture", "space"), [("phi3", []), ("llama", ["<0x0A>"])])
+def test_an_unmarked_end_of_turn_is_special_and_in_phi3_takes_the_space_after_it(architecture, space):
+    tokens = ["<unk>", "<|end|>", "<0x0A>", "▁", "a"]
+    given = metadata("llama", tokens, scores=[0] * 5, token_type=[2, 1, 6, 1, 1])
+    ours = read_tokenizer(given | {"general.architecture": architecture}, "it")
+    assert [tokens[i] for i in ours.encode("<|end|>\na", False)] == ["<|end|>", "▁", *space, "a"]
+    assert end_tokens(given) == [1]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "error", "message"),
     [
@@ -150,6 +160,23 @@ def test_a_file_that_cannot_be_followed_is_named(tmp_path, old, new, error, mess
     path.write_bytes(path.read_bytes().replace(old, new, 1))
     with pytest.raises(error, match=message):
         open_checkpoint(path)
+
+
+@device
+@one_driver
+def test_a_tensor_that_no_layer_reads_is_named(tmp_path):
+    written("llama", path := tmp_path / "model.gguf")
+    two, one = (b"block_count" + np.array([4, count], "<u4").tobytes() for count in (2, 1))
+    path.write_bytes(path.read_bytes().replace(two, one))
+    with pytest.raises(vulkan.UnsupportedError, match="the tensor layers.1.input_layernorm.weight"):
+        vulkan.LanguageModel(path).generate("Hello")
+
+
+def test_lists_are_read_as_the_package_reads_them_and_in_one_piece(tmp_path):
+    written("llama", path := tmp_path / "model.gguf")
+    ours, theirs = open_reader(path).fields, gguf.GGUFReader(path).fields
+    assert {key: x.contents() for key, x in ours.items()} == {key: x.contents() for key, x in theirs.items()}
+    assert len(ours["tokenizer.ggml.token_type"].data) == 1
 
 
 def test_a_file_that_is_cut_short_or_missing_is_named(tmp_path):

@@ -42,9 +42,9 @@ def test_draws_follow_the_distribution_of_transformers(temperature, top_p, top_k
 @pytest.mark.parametrize(
     ("name", "values"),
     [
-        ("temperature", [-1, float("nan")]),
+        ("temperature", [-1, float("nan"), None]),
         ("top_p", [0, 1.5]),
-        ("seed", [-1]),
+        ("seed", [-1, 0.0, "1"]),
         ("top_k", [-1, 1.5]),
         ("min_p", [-0.1, 2]),
         ("repetition_penalty", [0, float("inf")]),

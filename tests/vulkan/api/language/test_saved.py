@@ -64,6 +64,14 @@ def test_what_the_file_cannot_do_is_named(saved):
             vulkan.LanguageModel(saved)
 
 
+def test_a_path_that_must_not_be_written_is_refused_before_compiling(checkpoint, tmp_path, monkeypatch):
+    folder = checkpoint("llama")[0]
+    monkeypatch.delattr(vulkan.LanguageModel, "_file")
+    for path in (tmp_path, tmp_path / "missing" / "model.rvk", folder / "model.safetensors"):
+        with pytest.raises(vulkan.InputError, match="folder that exists|would replace the checkpoint"):
+            vulkan.LanguageModel(folder).save(path)
+
+
 def test_the_example_in_c_decodes_from_token_ids(checkpoint, saved, tmp_path):
     program, prompt = (
         build_program(ROOT / "examples" / "c" / "generate.c", tmp_path),

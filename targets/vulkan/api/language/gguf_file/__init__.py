@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import re
+import struct
 from pathlib import Path
-from typing import Any
 
 from targets.vulkan.api.language.checkpoint import Checkpoint, checked_config
 from targets.vulkan.api.language.generation_config import GenerationConfig
 from targets.vulkan.api.language.gguf_file.config import read_config
+from targets.vulkan.api.language.gguf_file.reader import open_reader
 from targets.vulkan.api.language.gguf_file.tensors import read_weights, stored_tensors
 from targets.vulkan.api.language.gguf_file.vocabulary import end_tokens, read_tokenizer
-from targets.vulkan.api.language.reading import damaged, optional
-from targets.vulkan.errors import ModelError
+from targets.vulkan.api.language.reading import damaged
 
+_MAGIC = b"GGUF"
 _SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
 # The ways in which a damaged file makes the reader, or arithmetic on its settings, fail.
-_FAULTS = (OSError, ArithmeticError, AttributeError, IndexError, RecursionError, TypeError, ValueError)
-# The longest real lists are merges, of which there are half as many.
-_MAX_LIST_LENGTH = 1 << 20
+_FAULTS = (OSError, ArithmeticError, AttributeError, IndexError, TypeError, ValueError, struct.error)
 
 
 def shard_names(name: str) -> list[str]:
@@ -28,13 +27,21 @@ def shard_names(name: str) -> list[str]:
     return [f"{match[1]}-{i + 1:05}-of-{match[2]}.gguf" for i in range(int(match[2]))]
 
 
+def is_gguf(path: Path) -> bool:
+    """Whether the name or the first bytes are a GGUF file's, so that a damaged one is recognized too."""
+    if path.suffix == ".gguf":
+        return True
+    try:
+        with path.open("rb") as file:
+            return file.read(len(_MAGIC)) == _MAGIC
+    except OSError as error:
+        raise damaged(path, error) from error
+
+
 def read_gguf(path: Path) -> Checkpoint:
-    gguf = optional("gguf")
     files = [path.with_name(name) for name in shard_names(path.name)]
     try:
-        readers = list(map(_reader, files))
-        if readers[0].endianess != gguf.GGUFEndian.LITTLE:
-            raise ModelError(f"{path} is big-endian. Use the little-endian file.")
+        readers = list(map(open_reader, files))
         metadata = {key: field.contents() for key, field in readers[0].fields.items()}
         tensors = stored_tensors(files, readers)
         config = checked_config(read_config(metadata, tensors))
@@ -45,19 +52,4 @@ def read_gguf(path: Path) -> Checkpoint:
         raise damaged(path, f"it lacks {error}") from error
     except _FAULTS as error:
         raise damaged(path, f"it is not a whole GGUF file ({error})") from error
-    return Checkpoint(path, config, tokenizer, generation, files, lambda: weights)
-
-
-def _reader(file: Path) -> Any:
-    gguf = optional("gguf")
-    base: Any = gguf.GGUFReader
-
-    class BoundedReader(base):
-        """The package's own reader follows a damaged length for ever, also past the end of the file."""
-
-        def _get_field_parts(self, offset: int, kind: int) -> Any:
-            if kind == gguf.GGUFValueType.ARRAY and self._get(offset + 4, "uint64")[0] > _MAX_LIST_LENGTH:
-                raise ValueError(f"a list has over {_MAX_LIST_LENGTH} entries")
-            return super()._get_field_parts(offset, kind)
-
-    return BoundedReader(file)
+    return Checkpoint(path, config, tokenizer, generation, files, lambda: weights, needs_every_weight=True)

@@ -16,7 +16,7 @@ _PREFIX = "tokenizer.ggml."
 # GGUF's kinds of token.
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4
 _SPECIAL_TOKENS = {"bos": "bos_token", "eos": "eos_token", "unknown": "unk_token", "padding": "pad_token"}
-# Many files name only one of the tokens that end a turn.
+# Many files name only one of the tokens that end a turn, and some do not mark them as control tokens.
 _ENDS = {
     "<|eot_id|>",
     "<|eom_id|>",
@@ -26,6 +26,8 @@ _ENDS = {
     "<|endoftext|>",
     "<end_of_turn>",
 }
+# Phi-3's other special tokens take the white space after them. GGUF has no key for that.
+_PHI3_UNSTRIPPED = ("<unk>", "<s>", "<|endoftext|>")
 _SPACE = "▁"
 
 _CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -67,21 +69,35 @@ def read_tokenizer(metadata: Metadata, path: Path) -> Tokenizer:
         raise
     except Exception as error:  # the library raises no narrower class
         raise damaged(path, error) from error
-    library = optional("tokenizers")
-    for kinds, is_special in (((_UNKNOWN, _CONTROL), True), ((_USER_DEFINED,), False)):
-        texts = _tokens_of(metadata, kinds)
-        backend.add_tokens([library.AddedToken(text, special=is_special, normalized=False) for text in texts])
+    backend.add_tokens(_added_tokens(metadata))
     usually_starts = model == "llama" or metadata.get(_PREFIX + "pre") in _LIKE_LLAMA3
     if metadata.get(_PREFIX + "add_bos_token", usually_starts) and "bos_token" in special:
         start = {"id": "start", "ids": [metadata[_PREFIX + "bos_token_id"]], "tokens": [special["bos_token"]]}
-        backend.post_processor = library.processors.TemplateProcessing("start $A", special_tokens=[start])
+        processors = optional("tokenizers").processors
+        backend.post_processor = processors.TemplateProcessing("start $A", special_tokens=[start])
     return Tokenizer(backend, template)
 
 
 def end_tokens(metadata: Metadata) -> list[int]:
     named = {metadata.get(f"{_PREFIX}{key}_token_id") for key in ("eos", "eot", "eom")}
-    usual = {number for text, number in _tokens_of(metadata, [_CONTROL]).items() if text in _ENDS}
-    return sorted(number for number in named | usual if number is not None)
+    return sorted(number for number in named | set(_usual_ends(metadata).values()) if number is not None)
+
+
+def _usual_ends(metadata: Metadata) -> dict[str, int]:
+    return {text: number for number, text in enumerate(metadata[_PREFIX + "tokens"]) if text in _ENDS}
+
+
+def _added_tokens(metadata: Metadata) -> list[Any]:
+    """The tokens that are found in a text before it is split."""
+    library = optional("tokenizers")
+    special = _tokens_of(metadata, [_UNKNOWN, _CONTROL]) | _usual_ends(metadata)
+    is_phi3 = metadata.get("general.architecture") == "phi3" and metadata[_PREFIX + "model"] == "llama"
+    return [
+        library.AddedToken(
+            text, special=text in special, normalized=False, rstrip=is_phi3 and text not in _PHI3_UNSTRIPPED
+        )
+        for text in special | _tokens_of(metadata, [_USER_DEFINED])
+    ]
 
 
 def _supported(known: Any, name: str, what: str) -> str:
@@ -104,10 +120,8 @@ def _tokens_of(metadata: Metadata, kinds: Sequence[int]) -> dict[str, int]:
 
 def _byte_level(metadata: Metadata) -> Any:
     library = optional("tokenizers")
-    steps, name = (
-        library.pre_tokenizers,
-        _supported(_SPLITS, metadata.get(_PREFIX + "pre", ""), "pre-tokenizer"),
-    )
+    steps = library.pre_tokenizers
+    name = _supported(_SPLITS, metadata.get(_PREFIX + "pre", ""), "pre-tokenizer")
     merges = [tuple(merge.split(" ", 1)) for merge in metadata.get(_PREFIX + "merges", ())]
     backend = library.Tokenizer(
         library.models.BPE(_vocabulary(metadata), merges, ignore_merges=name in _LIKE_LLAMA3)
