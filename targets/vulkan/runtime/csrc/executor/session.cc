@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "executor/inputs.h"
-
 namespace rvk {
 namespace {
 
@@ -14,12 +12,6 @@ constexpr size_t kKeptCommands = 8192;
 // Each segment holds the tensors that outlive it, so a long loop on data must not keep them all.
 constexpr size_t kKeptSegments = 64;
 
-uint64_t BytesOf(const rvk_array& array) {
-  uint64_t bytes = DtypeSize(array.dtype);
-  for (size_t axis = 0; axis < array.rank; ++axis) bytes *= array.shape[axis];
-  return bytes;
-}
-
 // Floats are compared by their bits, since 0.0 == -0.0 and NaN != NaN.
 bool AreIdentical(const Values& left, const Values& right) {
   return std::equal(left.begin(), left.end(), right.begin(), right.end(),
@@ -27,14 +19,6 @@ bool AreIdentical(const Values& left, const Values& right) {
 }
 
 }  // namespace
-
-void DescribeTensors(std::vector<rvk_array>& inputs) {
-  for (rvk_array& input : inputs) {
-    if (!input.tensor) continue;
-    const DeviceTensor& tensor = *input.tensor->tensor;
-    input = {tensor.dtype, tensor.shape.size(), tensor.shape.data(), nullptr, input.tensor};
-  }
-}
 
 size_t Session::Replay::Commands() const {
   size_t commands = twin ? twin->trace.commands.size() : 0;
@@ -59,12 +43,9 @@ void Session::Submit(const rvk_call& call) {
     }
   }
   TakeInputs(call);
-  for (size_t i = 0; i < inputs_.size(); ++i) {
-    if (inputs_[i].data || inputs_[i].tensor || BytesOf(inputs_[i]) == 0) continue;
-    Fail(RVK_ERROR_INPUT, "The input '", resources.entries[call.entry].plan->inputs[i].name,
-         "' has no data. Pass its data, or a tensor.");
-  }
-  SaveInputsThatAreOutputs();
+  inputs_.RequireData(*resources.entries[call.entry].plan);
+  // The last outputs lie in memory that this call may free, or overwrite with another input.
+  if (segment_) inputs_.OwnDataWithin(outputs_);
   into_.assign(call.into, call.into + call.into_count);
   is_paced_ = call.flags & RVK_PACED;
   Begin(call);
@@ -82,9 +63,10 @@ void Session::Begin(const rvk_call& call) {
   statistics_.plan = replay_->entry - resources.entries.data();
   try {
     const Plan& plan = *replay_->entry->plan;
-    if (plan.loose_plan && plan.assumes_after_read) KeepInputs();
-    replay_->segments[0]->WriteInputs(inputs_.data());
-    saved_inputs_.clear();
+    const bool may_begin_again = plan.loose_plan && plan.assumes_after_read;
+    if (may_begin_again) inputs_.OwnAll();
+    replay_->segments[0]->WriteInputs(inputs_.arrays().data());
+    if (!may_begin_again) inputs_.Release();
     Start(replay_->segments[0]);
   } catch (...) {
     Abandon();
@@ -92,26 +74,8 @@ void Session::Begin(const rvk_call& call) {
   }
 }
 
-void Session::KeepInputs() {
-  kept_inputs_.resize(inputs_.size());
-  for (size_t i = 0; i < inputs_.size(); ++i) {
-    const rvk_array& input = inputs_[i];
-    const auto* data = static_cast<const char*>(input.data);
-    KeptInput& kept = kept_inputs_[i];
-    kept.dtype = input.dtype;
-    kept.shape.assign(input.shape, input.shape + input.rank);
-    kept.data.assign(data, data + (data ? BytesOf(input) : 0));
-    kept.tensor = input.tensor ? *input.tensor : rvk_tensor{};
-  }
-}
-
 // State and outputs are written only in a plan's last segment, so the segments that ran have left no trace.
 void Session::BeginAgainLoosely() {
-  for (size_t i = 0; i < inputs_.size(); ++i) {
-    KeptInput& kept = kept_inputs_[i];
-    inputs_[i] = {kept.dtype, kept.shape.size(), kept.shape.data(), kept.data.data(),
-                  kept.tensor.tensor ? &kept.tensor : nullptr};
-  }
   rvk_call call{};
   call.entry = *replay_->entry->plan->loose_plan;
   call.into = into_.data();
@@ -200,44 +164,16 @@ void Session::TakeInputs(const rvk_call& call) {
     Fail(RVK_ERROR_INPUT, "The model has ", plan.outputs.size(), " outputs, but `into` has ", call.into_count,
          " places. Give each output one, which may be NULL.");
   }
-  // With a wrong count, the arrays themselves are not to be trusted.
-  inputs_.assign(call.inputs, call.inputs + (call.input_count == plan.inputs.size() ? call.input_count : 0));
-  DescribeTensors(inputs_);
-  CheckInputs(plan, inputs_.data(), call.input_count);
-}
-
-// The last outputs lie in memory that the next call may free, or overwrite with another input.
-void Session::SaveInputsThatAreOutputs() {
-  saved_inputs_.clear();
-  for (rvk_array& input : inputs_) {
-    const auto address = reinterpret_cast<uintptr_t>(input.data);
-    auto holds_it = [&](const rvk_array& output) {
-      return output.data && address - reinterpret_cast<uintptr_t>(output.data) < BytesOf(output);
-    };
-    if (!segment_ || std::none_of(outputs_.begin(), outputs_.end(), holds_it)) continue;
-    const auto* data = static_cast<const char*>(input.data);
-    input.data = saved_inputs_.emplace_back(data, data + BytesOf(input)).data();
-  }
+  inputs_.Take(plan, call);
 }
 
 // All that a recording depends on. A replay holds its tensors, so no other can take their addresses.
 void Session::MakeKey(const rvk_call& call) {
-  auto identity = [](const rvk_tensor* handle) {
-    return handle ? reinterpret_cast<intptr_t>(handle->tensor.get()) : 0;
-  };
   const Plan& plan = *resources.entries[call.entry].plan;
   key_.assign({int64_t(call.entry), call.flags & (RVK_TIMED | RVK_QUEUED)});
-  for (size_t i = 0; i < inputs_.size(); ++i) {
-    const rvk_array& input = inputs_[i];
-    key_.insert(key_.end(), {identity(input.tensor), int64_t(input.rank)});
-    key_.insert(key_.end(), input.shape, input.shape + input.rank);
-    if (plan.inputs[i].buffer || BytesOf(input) != plan.inputs[i].numbers.size() * DtypeSize(input.dtype))
-      continue;
-    const auto* data = static_cast<const char*>(input.data);
-    key_.insert(key_.end(), data, data + BytesOf(input));
-  }
+  inputs_.AppendKey(plan, key_);
   for (size_t i = 0; i < plan.outputs.size(); ++i)
-    key_.push_back(call.into_count ? identity(call.into[i]) : 0);
+    key_.push_back(call.into_count ? Identity(call.into[i]) : 0);
 }
 
 BoundTensors Session::BindTensors(const rvk_call& call) const {
@@ -249,7 +185,7 @@ BoundTensors Session::BindTensors(const rvk_call& call) const {
     return handle ? handle->tensor : nullptr;
   };
   BoundTensors bound;
-  for (const rvk_array& input : inputs_) bound.inputs.push_back(tensor_of(input.tensor));
+  for (const rvk_array& input : inputs_.arrays()) bound.inputs.push_back(tensor_of(input.tensor));
   for (size_t i = 0; i < plan.outputs.size(); ++i) {
     const auto tensor = tensor_of(call.into_count ? call.into[i] : nullptr);
     if (tensor && !plan.outputs[i].buffer) {
@@ -294,13 +230,9 @@ std::shared_ptr<Session::Replay> Session::NewReplay(const rvk_call& call, size_t
   const Resources::Entry& entry = resources.Ready(plan);
   const bool timed = call.flags & RVK_TIMED, queued = call.flags & RVK_QUEUED;
   auto replay = std::make_shared<Replay>(Replay{key_, &entry, BindTensors(call), timed, queued, {}, {}});
-  Tracer tracer(*entry.plan, entry.fitting, inputs_.data());
+  Tracer tracer(*entry.plan, entry.fitting, inputs_.arrays().data());
   // The inputs' shapes may be those of the last run's outputs, which go now.
-  input_shapes_.resize(inputs_.size());
-  for (size_t i = 0; i < inputs_.size(); ++i) {
-    input_shapes_[i] = ShapeOf(inputs_[i]);
-    inputs_[i].shape = input_shapes_[i].data();
-  }
+  inputs_.OwnShapes();
   Abandon();
   if (queued) replay->twin = Record(*replay, tracer, nullptr, {});
   replay->segments.push_back(Record(*replay, std::move(tracer), nullptr, {}));

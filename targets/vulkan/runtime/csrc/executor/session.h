@@ -3,17 +3,10 @@
 
 #include <list>
 
+#include "executor/call_inputs.h"
 #include "executor/segment.h"
 
-// The C API's handle.
-struct rvk_tensor {
-  std::shared_ptr<const rvk::DeviceTensor> tensor;
-};
-
 namespace rvk {
-
-// Fills in the type and the shape of each input that is a tensor.
-void DescribeTensors(std::vector<rvk_array>& inputs);
 
 // One thread at a time may use it. Its recordings share one arena, which no other session touches.
 class Session {
@@ -63,20 +56,10 @@ class Session {
     size_t Commands() const;
   };
 
-  // A copy of an input, from which a loose plan can start again.
-  struct KeptInput {
-    rvk_dtype dtype;
-    Shape shape;
-    std::vector<char> data;
-    rvk_tensor tensor;
-  };
-
   bool MayQueue(const rvk_call& call) const;
   void Begin(const rvk_call& call);
-  void KeepInputs();
   void BeginAgainLoosely();
   void TakeInputs(const rvk_call& call);
-  void SaveInputsThatAreOutputs();
   void MakeKey(const rvk_call& call);
   BoundTensors BindTensors(const rvk_call& call) const;
   std::shared_ptr<Replay> FindReplay(const rvk_call& call);
@@ -102,11 +85,9 @@ class Session {
   // The segment that runs, and the one that is queued behind it.
   std::shared_ptr<Segment> segment_, next_;
   bool is_running_ = false, has_finished_ = false, is_paced_ = false;
-  std::vector<rvk_array> inputs_, outputs_;
+  CallInputs inputs_;
+  std::vector<rvk_array> outputs_;
   std::vector<rvk_tensor*> into_;
-  std::vector<std::vector<char>> saved_inputs_;
-  std::vector<KeptInput> kept_inputs_;
-  std::vector<Shape> input_shapes_;
   std::vector<int64_t> key_;
   std::vector<rvk_kernel_time> times_;
 };
