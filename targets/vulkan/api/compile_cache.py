@@ -6,11 +6,12 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from targets.vulkan.api import door
 from targets.vulkan.device import records
@@ -32,15 +33,30 @@ if TYPE_CHECKING:
 _EXTERNAL_DATA = b"\n\x08location"
 _PIECE_BYTES = 1 << 20
 
+_Opened = TypeVar("_Opened")
+# The name of a cache entry, or None if there may be none. It is asked before reading, and before writing.
+_FindName = Callable[[bool], str | None]
+
 
 def compile_cached(
     request: Request, device: DeviceInfo, progress: Callable[[str], None] = lambda stage: None
 ) -> ModelFile:
+    return open_cached(request, device, progress, _verified)
+
+
+def open_cached(
+    request: Request,
+    device: DeviceInfo,
+    progress: Callable[[str], None],
+    open_file: Callable[[ModelFile], _Opened],
+) -> _Opened:
+    """What `open_file` makes of the compiled model. It must read every weight, which checks the entry."""
+
     def build() -> dict[str, Compiled]:
         return {"main": _compiled(door.importing.import_request(request), request, device, progress)}
 
     progress("Reading the model")
-    return _cached(lambda: _entry_name(request, device), build)
+    return _cached(partial(_entry_name, request, device, False), build, open_file)
 
 
 def compile_cached_with_loose_plan(
@@ -58,7 +74,7 @@ def compile_cached_with_loose_plan(
         return with_loose_plan(usual.compiled(read), loose)
 
     progress("Reading the model again, for sizes that differ")
-    return _cached(lambda: _entry_name(request, device, is_loose=True), build)
+    return _cached(partial(_entry_name, request, device, True), build, _verified)
 
 
 def _compiled(
@@ -79,7 +95,7 @@ def cached_entries(
     identity: bytes, settings: list[Any], device: DeviceInfo, build: Callable[[], dict[str, Compiled]]
 ) -> ModelFile:
     """A model with several entry points, from the cache or from `build`."""
-    return _cached(lambda: entry_name(identity, settings, device), build)
+    return _cached(lambda is_writing: entry_name(identity, settings, device), build, _verified)
 
 
 def entry_name(identity: bytes, settings: list[Any], device: DeviceInfo) -> str | None:
@@ -87,33 +103,38 @@ def entry_name(identity: bytes, settings: list[Any], device: DeviceInfo) -> str 
     return _name(identity, settings, device) if _may_cache() else None
 
 
-def _cached(find_name: Callable[[], str | None], build: Callable[[], dict[str, Compiled]]) -> ModelFile:
-    name = find_name()
-    if name and (file := _stored(name)):
-        return file
+def _cached(
+    find_name: _FindName, build: Callable[[], dict[str, Compiled]], open_file: Callable[[ModelFile], _Opened]
+) -> _Opened:
+    name = find_name(False)
+    if name and (opened := _stored(name, open_file)):
+        return opened
     entries = build()
     # The source may have been replaced while it was compiled.
-    if name and name == find_name():
+    if name and name == find_name(True):
         cache.write_pieces(name, list(encode_model(entries)))
         # With the entry's file at hand, the weights need not stay in memory.
-        if file := _stored(name):
+        if file := _stored(name, _verified):
             del entries
             trim_heap()
-            return file
-    return ModelFile.of(entries)
+            return open_file(file)
+    return open_file(ModelFile.of(entries))
 
 
-def _stored(name: str) -> ModelFile | None:
+def _stored(name: str, open_file: Callable[[ModelFile], _Opened]) -> _Opened | None:
     """A cache entry, or None if it is missing or damaged."""
     if path := cache.find(name):
         with suppress(ModelError):
-            file = ModelFile.open(path)
-            file.verify()
-            return file
+            return open_file(ModelFile.open(path))
     return None
 
 
-def _entry_name(request: Request, device: DeviceInfo, is_loose: bool = False) -> str | None:
+def _verified(file: ModelFile) -> ModelFile:
+    file.verify()
+    return file
+
+
+def _entry_name(request: Request, device: DeviceInfo, is_loose: bool, is_writing: bool) -> str | None:
     """The name of the request's cache entry, or None if not everything that decides the result is known."""
     is_file_alone = (
         isinstance(request.model, str | os.PathLike) and request.weights is None and not request.values
@@ -121,34 +142,35 @@ def _entry_name(request: Request, device: DeviceInfo, is_loose: bool = False) ->
     if not is_file_alone or not _may_cache():
         return None
     with suppress(OSError, ModuleNotFoundError):
-        if content := _digest_unless_external(Path(request.model)):
-            exporter = installed_version("torch") if is_torch_program(request.model) else None
-            return _name(
-                content,
-                [
-                    repr(request.shapes),
-                    request.precision,
-                    request.typical,
-                    request.winograd,
-                    request.seed,
-                    exporter,
-                    is_loose,
-                ],
-                device,
-            )
+        path = Path(request.model)
+        # No entry is written for such a file, so reading need not search for external data.
+        if is_writing and _may_have_external_data(path):
+            return None
+        exporter = installed_version("torch") if is_torch_program(path) else None
+        settings = [repr(request.shapes), request.precision, request.typical, request.winograd, request.seed]
+        return _name(_digest(path), [*settings, exporter, is_loose], device)
     return None
 
 
-def _digest_unless_external(path: Path) -> bytes | None:
-    """The file's digest, or None if it may have external data. It is read in pieces, to save memory."""
-    digest, tail = hashlib.sha256(), b""
+def _pieces(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
-        while piece := file.read(_PIECE_BYTES):
-            if _EXTERNAL_DATA in piece or _EXTERNAL_DATA in tail + piece[: len(_EXTERNAL_DATA)]:
-                return None
-            digest.update(piece)
-            tail = piece[-len(_EXTERNAL_DATA) :]
+        yield from iter(partial(file.read, _PIECE_BYTES), b"")
+
+
+def _digest(path: Path) -> bytes:
+    digest = hashlib.sha256()
+    for piece in _pieces(path):
+        digest.update(piece)
     return digest.digest()
+
+
+def _may_have_external_data(path: Path) -> bool:
+    tail = b""
+    for piece in _pieces(path):
+        if _EXTERNAL_DATA in tail + piece:
+            return True
+        tail = (tail + piece[-len(_EXTERNAL_DATA) :])[-len(_EXTERNAL_DATA) :]
+    return False
 
 
 def _name(content: bytes, settings: list[Any], device: DeviceInfo) -> str:

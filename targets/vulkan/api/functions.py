@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from targets.vulkan import runtime
 from targets.vulkan.api import door
-from targets.vulkan.api.compile_cache import compile_cached
+from targets.vulkan.api.compile_cache import compile_cached, open_cached
 from targets.vulkan.api.loose_plan import LoosePlan
 from targets.vulkan.api.model import CompiledModel, Model
 from targets.vulkan.api.specializing import SpecializingModel, Wanted
@@ -107,14 +107,15 @@ def compile_request(
     def build(request: Request) -> CompiledModel:
         if tune:
             tune_request(request, int(device), tune, progress)
-        file = compile_cached(request, info, progress)
-        progress("Building pipelines")
-        loose = LoosePlan(file, request, info)
-        return (
-            CompiledModel(file, 0, loose)
-            if isinstance(device, str)
-            else CompiledModel.opened(file, device, loose)
-        )
+        if isinstance(device, str):
+            file = compile_cached(request, info, progress)
+            return CompiledModel(file, 0, LoosePlan(file, request, info))
+
+        def upload(file: ModelFile) -> CompiledModel:
+            progress("Building pipelines")
+            return CompiledModel.opened(file, device, LoosePlan(file, request, info))
+
+        return open_cached(request, info, progress, upload)
 
     try:
         return build(request)

@@ -143,9 +143,7 @@ class CompiledModel(Model):
         return self._file.compiled()[1]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        if self._lock.locked():
-            refuse_if_forked()
-        with self._lock:
+        with self._usable_lock():
             file = self._loose.file_to_save(self._read_blob) if self._loose else self._file
             entries = file.entries(self._read_blob if file is self._file else None)
             write_model(path, entries, file.attachments())
@@ -166,11 +164,14 @@ class CompiledModel(Model):
         self, inputs: Mapping[str, Any], into: Mapping[str, Tensor] | None = None
     ) -> list[tuple[str, Any]]:
         arrays = convert_inputs(self._inputs, inputs)
+        with self._usable_lock():
+            return self._run_locked(arrays, into)
+
+    def _usable_lock(self) -> threading.Lock:
         # A fork may have left the lock with a thread that is gone.
         if self._lock.locked():
             refuse_if_forked()
-        with self._lock:
-            return self._run_locked(arrays, into)
+        return self._lock
 
     def _run_locked(
         self, arrays: Sequence[Any], into: Mapping[str, Tensor] | None = None, timed: bool = False
@@ -204,7 +205,7 @@ class CompiledModel(Model):
 
     def _dispatch_times(self, inputs: Mapping[str, Any]) -> list[DispatchTime]:
         arrays = convert_inputs(self._inputs, inputs)
-        with self._lock:
+        with self._usable_lock():
             self._run_locked(arrays, timed=True)
             sources = self._last_plan.sources
             return [
@@ -213,7 +214,7 @@ class CompiledModel(Model):
             ]
 
     def _memory(self) -> MemoryUsage:
-        with self._lock:
+        with self._usable_lock():
             session = self._open()
             statistics = session.statistics()
             return MemoryUsage(statistics.weight_bytes, statistics.live_bytes, session.device.reserved_bytes)

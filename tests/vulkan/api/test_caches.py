@@ -100,3 +100,15 @@ def test_a_second_compile_needs_no_tvm(tmp_path):
         np.testing.assert_array_equal(vulkan.compile("model.onnx")(np.ones((2, 400))), np.load("y.npy"))
     """
     run_script(script, folder=tmp_path, without=["tvm", "onnx"])
+
+
+@pytest.mark.parametrize("device", ["mobile", pytest.param(0, marks=pytest.mark.device)])
+def test_an_entry_with_a_damaged_weight_is_made_again(folder, tmp_path, device):
+    path = save(tmp_path / "model.onnx")
+    weight = onnx.numpy_helper.to_array(onnx.load(path).graph.initializer[0]).tobytes()
+    vulkan.compile(path, device=device)
+    (entry,) = folder.glob("*.model")
+    entry.write_bytes(entry.read_bytes().replace(weight, weight[::-1]))
+    assert weight not in entry.read_bytes()
+    vulkan.compile(path, device=device)
+    assert weight in entry.read_bytes()

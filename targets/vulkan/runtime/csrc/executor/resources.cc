@@ -41,8 +41,9 @@ Resources::Resources(const ModelFile& file, std::shared_ptr<Device> opened, cons
   for (Entry& entry : entries) {
     if (!entry.plan->is_loose) usual.push_back(&entry);
   }
-  BuildPipelines(usual);
+  std::future<void> pipelines = StartPipelines(usual);
   Upload(file);
+  pipelines.get();
   for (auto& [name, state] : state_) state.second = device->Allocate(state.first->size);
   ResetState();
   for (Entry& entry : entries) {
@@ -59,11 +60,11 @@ void Resources::RequireLeastRoom(const ModelFile& file) {
 }
 
 const Resources::Entry& Resources::Ready(size_t entry) {
-  if (!entries[entry].is_ready) BuildPipelines({&entries[entry]});
+  if (!entries[entry].is_ready) StartPipelines({&entries[entry]}).get();
   return entries[entry];
 }
 
-void Resources::BuildPipelines(const std::vector<Entry*>& wanted) {
+std::future<void> Resources::StartPipelines(const std::vector<Entry*>& wanted) {
   std::vector<std::shared_ptr<const Kernel>> kernels;
   std::vector<PipelinePtr*> places;
   for (Entry* entry : wanted) {
@@ -74,10 +75,12 @@ void Resources::BuildPipelines(const std::vector<Entry*>& wanted) {
       places.push_back(&entry->pipelines[index]);
     }
   }
-  const char* cache_folder = cache_folder_ ? cache_folder_->c_str() : nullptr;
-  const std::vector<PipelinePtr> built = PipelineCache(device->context, cache_folder).Build(kernels);
-  for (size_t i = 0; i < built.size(); ++i) *places[i] = built[i];
-  for (Entry* entry : wanted) entry->is_ready = true;
+  return std::async(std::launch::async | std::launch::deferred, [this, wanted, kernels, places] {
+    const char* cache_folder = cache_folder_ ? cache_folder_->c_str() : nullptr;
+    const std::vector<PipelinePtr> built = PipelineCache(device->context, cache_folder).Build(kernels);
+    for (size_t i = 0; i < built.size(); ++i) *places[i] = built[i];
+    for (Entry* entry : wanted) entry->is_ready = true;
+  });
 }
 
 void Resources::Upload(const ModelFile& file) {

@@ -1,6 +1,8 @@
 // What a model keeps on its device from call to call: weights, state and pipelines.
 #pragma once
 
+#include <future>
+
 #include "device/device.h"
 #include "device/pipeline_cache.h"
 #include "plan/model_file.h"
@@ -36,7 +38,8 @@ class Resources {
 
  private:
   void RequireLeastRoom(const ModelFile& file);
-  void BuildPipelines(const std::vector<Entry*>& wanted);
+  // Refuses at once a kernel that does not fit, and builds the others meanwhile.
+  std::future<void> StartPipelines(const std::vector<Entry*>& wanted);
   void Upload(const ModelFile& file);
 
   std::shared_ptr<const Plans> plans_;
