@@ -13,6 +13,7 @@ from gguf import GGMLQuantizationType as Kind
 from benchmarks.language.gguf_writing import quantizing, write_gguf
 from targets import vulkan
 from targets.vulkan.api.language.decoder import Decoder
+from targets.vulkan.api.language.gguf_file.config import read_config
 from targets.vulkan.api.language.gguf_file.reader import open_reader
 from targets.vulkan.api.language.gguf_file.vocabulary import end_tokens, read_tokenizer
 from targets.vulkan.api.language.sources import open_checkpoint
@@ -170,6 +171,11 @@ def test_a_tensor_that_no_layer_reads_is_named(tmp_path):
     path.write_bytes(path.read_bytes().replace(two, one))
     with pytest.raises(vulkan.UnsupportedError, match="the tensor layers.1.input_layernorm.weight"):
         vulkan.LanguageModel(path).generate("Hello")
+
+
+def test_a_factor_on_the_rotary_embedding_is_refused_without_longrope():
+    with pytest.raises(vulkan.UnsupportedError, match="sets 'llama.rope.scaling.attn_factor'"):
+        read_config({"general.architecture": "llama", "llama.rope.scaling.attn_factor": 1.2}, {})
 
 
 def test_lists_are_read_as_the_package_reads_them_and_in_one_piece(tmp_path):

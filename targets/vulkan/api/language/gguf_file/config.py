@@ -53,7 +53,10 @@ def read_config(metadata: Metadata, tensors: Mapping[str, StoredTensor]) -> dict
         )
     prefix = f"{architecture}."
     own = {key.removeprefix(prefix): value for key, value in metadata.items() if key.startswith(prefix)}
-    for key, neutral in _NEUTRAL_VALUES.items():
+    rope_scaling = _rope_scaling(own, tensors)
+    # Only LongRoPE follows this factor.
+    unfollowed = {} if "long_factor" in rope_scaling else {"rope.scaling.attn_factor": 1}
+    for key, neutral in (_NEUTRAL_VALUES | unfollowed).items():
         if own.get(key, neutral) != neutral:
             raise UnsupportedError(
                 f"The GGUF file sets '{prefix}{key}', which is not implemented. Use a model without it."
@@ -66,7 +69,7 @@ def read_config(metadata: Metadata, tensors: Mapping[str, StoredTensor]) -> dict
         "model_type": _MODEL_TYPES[architecture],
         "head_dim": width,
         "partial_rotary_factor": own.get("rope.dimension_count", width) / width,
-        "rope_scaling": _rope_scaling(own, tensors),
+        "rope_scaling": rope_scaling,
         "sliding_window": own.get("attention.sliding_window"),
         "tie_word_embeddings": "output.weight" not in tensors,
         "norm_topk_prob": own.get("expert_weights_norm", True),
