@@ -140,6 +140,14 @@ CASES = {
         ["a"],
         [{"x": X[0], "skipped": X[0, :count]} for count in (32, 3)],
     ),
+    "a Squeeze without axes needs fixed sizes": (
+        """g (float[n, 32] x) => (float[] y) {
+            total = ReduceSum(x)  scalar = Squeeze(total)  a = Add(x, scalar)  b = Squeeze(a)  y = Neg(b)
+        }""",
+        1,
+        ["b", "y"],
+        [{"x": X}, {"x": X[:1]}],
+    ),
     "ONNX Runtime merges two inputs of a partition": (
         """g (float[n, 32] x) => (float[n, 32] y) {
             a = ai.onnx.ml.Binarizer(x)  b = ai.onnx.ml.Binarizer(x)  c = Sub(x, a)  y = Mul(c, b)

@@ -105,7 +105,7 @@ def _squeeze(node: Node) -> Result:
         axes = [axis for axis, size in enumerate(shape) if is_one(size)]
         distances = [larger(size - 1, 1 - size) for size in shape if not is_one(size)]
         node.context.require_zero(
-            [smaller(d, 1) - 1 for d in distances], "without axes, it needs fixed sizes"
+            [smaller(d, 1) - 1 for d in distances], "without axes, a size of 1 must be fixed in `shapes`"
         )
     axes = sorted({node.axis(axis) for axis in axes})
     data = node.context.conformed(node.tensor(0), [1 if a in axes else size for a, size in enumerate(shape)])

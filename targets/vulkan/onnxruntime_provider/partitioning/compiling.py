@@ -7,9 +7,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import onnx
+
 from relax_passes.errors import Error as ImporterError
 from relax_passes.frontends import Imported, NeedsShapes, NeedsValues
 from relax_passes.frontends.onnx.model import node_name
+from relax_passes.ir.exprs import shape_of
+from relax_passes.ir.sizes import is_fixed
 from targets.vulkan.api.compile_cache import compile_cached
 from targets.vulkan.api.loose_plan import LoosePlan
 from targets.vulkan.compiler.importing import import_loose_request, import_request
@@ -17,6 +21,7 @@ from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.onnxruntime_provider.job import Job
 from targets.vulkan.onnxruntime_provider.partitioning.graph import Graph, Piece
 from targets.vulkan.onnxruntime_provider.partitioning.value_types import ValueTypes
+from targets.vulkan.onnxruntime_provider.partitioning.work import output_types
 from targets.vulkan.plan.file import write_model
 from targets.vulkan.plan.request import Request
 
@@ -36,6 +41,15 @@ class PieceCompiler:
 
     def imported_loosely(self, piece: Piece) -> Imported:
         return import_loose_request(self._request(piece), inputs=())[0]
+
+    def nodes_of_varying_rank(self, piece: Piece) -> list[int]:
+        """The `Squeeze` nodes without axes that meet a symbolic size. We would refuse a run where it is 1."""
+        nodes = {index: self._graph.nodes[index] for index in piece.nodes}
+        operands = {index: node.input[0] for index, node in nodes.items() if _squeezes_all_axes(node)}
+        if not operands:
+            return []
+        types = output_types(self.imported(replace(piece, outputs=list(operands.values()))))
+        return [index for index, ty in zip(operands, types, strict=True) if not is_fixed(*shape_of(ty) or ())]
 
     def compile(self, piece: Piece) -> None:
         """Compile a piece only to see whether that fails."""
@@ -93,6 +107,10 @@ class PieceCompiler:
             values={},
             typical={name: size for name, size in self._types.typical.items() if name in symbols},
         )
+
+
+def _squeezes_all_axes(node: onnx.NodeProto) -> bool:
+    return node.op_type == "Squeeze" and len(list(filter(None, node.input))) == 1 and not node.attribute
 
 
 def reason_of(error: Exception) -> str:

@@ -159,6 +159,10 @@ class Placement:
     def _try(self, piece: Piece) -> None:
         """Make the piece a partition, or else refuse at least one of its nodes."""
         try:
+            if varying := self._compiler.nodes_of_varying_rank(piece):
+                reason = "the rank of its result depends on a symbolic size. Give it axes, or fix `shapes`."
+                self._refused |= dict.fromkeys(varying, reason)
+                return
             estimate = self._estimate(piece)
         except REFUSALS as error:
             self._refused.update([self._compiler.culprit(piece, error, self._compiler.imported)])
