@@ -20,8 +20,7 @@ from targets.vulkan.compiler.importing import import_loose_request, import_reque
 from targets.vulkan.errors import UnsupportedError
 from targets.vulkan.onnxruntime_provider.job import Job
 from targets.vulkan.onnxruntime_provider.partitioning.graph import Graph, Piece
-from targets.vulkan.onnxruntime_provider.partitioning.value_types import ValueTypes
-from targets.vulkan.onnxruntime_provider.partitioning.work import output_types
+from targets.vulkan.onnxruntime_provider.partitioning.value_types import ValueTypes, output_types
 from targets.vulkan.plan.file import write_model
 from targets.vulkan.plan.request import Request
 

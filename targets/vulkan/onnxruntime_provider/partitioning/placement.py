@@ -22,10 +22,14 @@ from relax_passes.frontends.onnx.converters import CONVERTERS
 from relax_passes.frontends.onnx.survey import unsupported_in
 from targets.vulkan.compiler.kernels.scenario import SizeHints
 from targets.vulkan.onnxruntime_provider.job import Job
-from targets.vulkan.onnxruntime_provider.partitioning import work
 from targets.vulkan.onnxruntime_provider.partitioning.compiling import REFUSALS, PieceCompiler, reason_of
 from targets.vulkan.onnxruntime_provider.partitioning.graph import Graph, Piece
-from targets.vulkan.onnxruntime_provider.partitioning.value_types import ValueTypes
+from targets.vulkan.onnxruntime_provider.partitioning.value_types import (
+    ValueTypes,
+    input_parameters,
+    output_types,
+)
+from targets.vulkan.onnxruntime_provider.partitioning.work import net_work
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 # Each search compiles many prefixes. After this many, a piece that fails stays on the CPU as a whole.
@@ -186,15 +190,15 @@ class Placement:
     def _estimate(self, piece: Piece) -> int:
         """The piece's work. Importing it also shows the types of its outputs."""
         imported = self._compiler.imported(piece)
-        hints = SizeHints.for_inputs(work.input_variables(imported), self.types.typical)
-        usual = loose = work.output_types(imported)
+        hints = SizeHints.for_inputs(input_parameters(imported), self.types.typical)
+        usual = loose = output_types(imported)
         if self.types.symbols(piece.inputs) and any(map(self.types.has_new_fixed_size, piece.outputs, usual)):
             # A piece without a loose plan refuses the calls that break the usual one's assumptions.
             with suppress(*REFUSALS):
-                loose = work.output_types(self._compiler.imported_loosely(piece))
+                loose = output_types(self._compiler.imported_loosely(piece))
         for name, usual_type, loose_type in zip(piece.outputs, usual, loose, strict=True):
             self.types.learn(name, usual_type, loose_type, hints)
-        return work.net_work(imported, hints)
+        return net_work(imported, hints)
 
     def _refuse_small(self, piece: Piece, estimate: int) -> None:
         """Refuse the nodes for which the CPU waits, if it does. The others may yet join a later piece."""

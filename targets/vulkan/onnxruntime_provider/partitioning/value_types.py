@@ -10,6 +10,7 @@ from typing import Any
 import onnx
 from tvm import relax
 
+from relax_passes.frontends import Imported
 from relax_passes.frontends.onnx.inputs import input_variables
 from relax_passes.frontends.onnx.values import DTYPES
 from relax_passes.ir.exprs import shape_of
@@ -25,6 +26,16 @@ _SUPPORTED = {_ELEMENT_TYPES[name] for name in DTYPES}
 _UNKNOWN = onnx.TypeProto()
 # These keep their input's shape, but have no inference. The value is their dtype, if that is not the input's.
 _KEEP_SHAPE = {"Imputer": None, "Normalizer": onnx.TensorProto.FLOAT, "Scaler": onnx.TensorProto.FLOAT}
+
+
+def input_parameters(imported: Imported) -> list[relax.Var]:
+    return list(imported.module["main"].params)[: len(imported.input_names)]
+
+
+def output_types(imported: Imported) -> list[relax.TensorType]:
+    # The function's own type has lost each shape that depends on data.
+    ty = imported.module["main"].body.body.ty
+    return (list(ty.fields) if isinstance(ty, relax.TupleType) else [ty])[: len(imported.output_names)]
 
 
 class ValueTypes:

@@ -12,26 +12,17 @@ from relax_passes.frontends import Imported
 from relax_passes.ir.exprs import op_name, shape_of
 from relax_passes.ir.search import find_all
 from targets.vulkan.compiler.kernels.scenario import SizeHints
+from targets.vulkan.onnxruntime_provider.partitioning.value_types import input_parameters, output_types
 
 # These only give a tensor another shape, which is free on the CPU too.
 _VIEWS = {"reshape", "expand_dims", "squeeze", "flatten", "shape_of"}
-
-
-def input_variables(imported: Imported) -> list[relax.Var]:
-    return list(imported.module["main"].params)[: len(imported.input_names)]
-
-
-def output_types(imported: Imported) -> list[relax.TensorType]:
-    # The function's own type has lost each shape that depends on data.
-    ty = imported.module["main"].body.body.ty
-    return (list(ty.fields) if isinstance(ty, relax.TupleType) else [ty])[: len(imported.output_names)]
 
 
 def net_work(imported: Imported, hints: SizeHints) -> int:
     """The operations of one call at typical sizes, less one for each byte that is copied in or out."""
     calls = find_all(imported.module["main"].body, tvm.ir.Call)
     operations = sum(_operations(imported.module, call, hints) for call in calls)
-    ports = [*(variable.ty for variable in input_variables(imported)), *output_types(imported)]
+    ports = [*(variable.ty for variable in input_parameters(imported)), *output_types(imported)]
     copied = sum(_elements(ty, hints) * tvm.DataType(str(ty.dtype)).itemsize for ty in ports)
     return max(0, operations - copied)
 
