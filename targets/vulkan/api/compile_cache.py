@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -23,15 +22,12 @@ from targets.vulkan.plan.request import Request, is_torch_program
 from targets.vulkan.plan.steps import Compiled
 from targets.vulkan.runtime.model_file import BlobReader, ModelFile
 from targets.vulkan.support import cache
+from targets.vulkan.support.content import digest, may_have_external_data
 from targets.vulkan.support.heap import trim_heap
 from targets.vulkan.support.identity import compiler_digest, installed_version
 
 if TYPE_CHECKING:
     from relax_passes.frontends import Imported
-
-# The protobuf encoding of the key under which a tensor names the file that holds its data.
-_EXTERNAL_DATA = b"\n\x08location"
-_PIECE_BYTES = 1 << 20
 
 _Opened = TypeVar("_Opened")
 # The name of a cache entry, or None if there may be none. It is asked before reading, and before writing.
@@ -144,33 +140,12 @@ def _entry_name(request: Request, device: DeviceInfo, is_loose: bool, is_writing
     with suppress(OSError, ModuleNotFoundError):
         path = Path(request.model)
         # No entry is written for such a file, so reading need not search for external data.
-        if is_writing and _may_have_external_data(path):
+        if is_writing and may_have_external_data(path):
             return None
         exporter = installed_version("torch") if is_torch_program(path) else None
         settings = [repr(request.shapes), request.precision, request.typical, request.winograd, request.seed]
-        return _name(_digest(path), [*settings, exporter, is_loose], device)
+        return _name(digest(path).encode(), [*settings, exporter, is_loose], device)
     return None
-
-
-def _pieces(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        yield from iter(partial(file.read, _PIECE_BYTES), b"")
-
-
-def _digest(path: Path) -> bytes:
-    digest = hashlib.sha256()
-    for piece in _pieces(path):
-        digest.update(piece)
-    return digest.digest()
-
-
-def _may_have_external_data(path: Path) -> bool:
-    tail = b""
-    for piece in _pieces(path):
-        if _EXTERNAL_DATA in tail + piece:
-            return True
-        tail = (tail + piece[-len(_EXTERNAL_DATA) :])[-len(_EXTERNAL_DATA) :]
-    return False
 
 
 def _name(content: bytes, settings: list[Any], device: DeviceInfo) -> str:

@@ -14,9 +14,9 @@ from typing import Any
 
 from targets.vulkan.api import door
 from targets.vulkan.api.compile_cache import entry_name
-from targets.vulkan.onnxruntime_provider.content import digest, mapped, may_have_external_data
 from targets.vulkan.onnxruntime_provider.job import Job
 from targets.vulkan.support import cache
+from targets.vulkan.support.content import digest, may_have_external_data
 
 _VERSION = 1
 
@@ -32,8 +32,7 @@ def partition_cached(job: Job, scratch: Path) -> Path:
     # The source may have been replaced while it was compiled.
     if name and name == _name(job) and sum(file.stat().st_size for file in files) <= cache.CAPACITY:
         for file in files:
-            with mapped(file) as content, memoryview(content) as view:
-                cache.write_pieces(file.name, [view])
+            cache.write_file(file)
         manifest = _manifest(_digests(scratch, (file.name for file in files)), written.data_digests)
         cache.write_pieces(f"{name}.json", [json.dumps(manifest).encode()])
         return _stored(name, job) or path

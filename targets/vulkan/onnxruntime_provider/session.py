@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from targets.vulkan import runtime
-from targets.vulkan.errors import InputError, UnsupportedError
+from targets.vulkan.errors import InputError, ModelError, UnsupportedError
 from targets.vulkan.onnxruntime_provider import library
 from targets.vulkan.onnxruntime_provider.cache import partition_cached
-from targets.vulkan.onnxruntime_provider.content import Source, is_partitioned
 from targets.vulkan.onnxruntime_provider.job import MIN_PARTITION_WORK, Job
 from targets.vulkan.onnxruntime_provider.report import METADATA_KEY, Report
 from targets.vulkan.plan.request import Precision, Request, checked_hints, checked_seed
 from targets.vulkan.support import cache
+from targets.vulkan.support.content import Source, contains, string_field
 
 if TYPE_CHECKING:
     import onnxruntime
@@ -74,7 +74,7 @@ def InferenceSession(
     job = Job(request, runtime.find_device(device), min_partition_work, data_folder)
     others = _other_providers(providers, provider_options)
 
-    if is_partitioned(path_or_bytes):
+    if _is_partitioned(path_or_bytes):
         if request != Request(path_or_bytes):
             raise InputError(
                 "The model is compiled already, so of our options it takes only `device`. "
@@ -187,3 +187,15 @@ def _cpu_message(report: Report) -> str:
     if reasons[_SHOWN_REASONS:]:
         lines.append(f"The model's metadata lists the others, under {METADATA_KEY}.")
     return "\n  ".join(lines)
+
+
+def _is_partitioned(model: Source) -> bool:
+    """Whether the model has our report, or the attribute by which the provider knows its nodes."""
+    try:
+        return contains(
+            model, string_field(1, METADATA_KEY), string_field(1, "source") + string_field(4, library.NAME)
+        )
+    except (OSError, ValueError) as error:
+        raise ModelError(
+            f"Cannot read {model!s}: {getattr(error, 'strerror', error)}. Check the path."
+        ) from error

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 import platformdirs
 
@@ -60,12 +62,23 @@ def read(name: str) -> bytes | None:
 
 def write_pieces(name: str, pieces: Sequence[bytes | memoryview]) -> None:
     """Store an entry that has its own checksum, unless it alone would pass the capacity."""
-    if (root := folder()) is None or sum(map(len, pieces)) > CAPACITY:
+    if sum(map(len, pieces)) <= CAPACITY:
+        _write(name, lambda file: file.writelines(pieces))
+
+
+def write_file(path: Path) -> None:
+    """Store a copy of the file under its name."""
+    with path.open("rb") as source:
+        _write(path.name, lambda file: shutil.copyfileobj(source, file))
+
+
+def _write(name: str, fill: Callable[[IO[bytes]], None]) -> None:
+    if (root := folder()) is None:
         return
     with suppress(OSError, ModelError):
         root.mkdir(parents=True, exist_ok=True)
         with replacing(root / name) as file:
-            file.writelines(pieces)
+            fill(file)
         # librvk bounds the pipelines that it keeps beside these.
         _trim([*root.glob("*.model"), *root.glob("*.onnx*")], CAPACITY)
 

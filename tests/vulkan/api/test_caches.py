@@ -13,7 +13,7 @@ from targets.vulkan.compiler import driver
 from targets.vulkan.device import records
 from targets.vulkan.device.profiles import PROFILES
 from targets.vulkan.plan.request import Request
-from targets.vulkan.support import cache, identity
+from targets.vulkan.support import cache, content, identity
 from tests.processes import run_script
 
 DEVICE = PROFILES["mobile"]
@@ -63,7 +63,7 @@ def test_whatever_decides_the_result_is_in_the_key(compiles, tmp_path, monkeypat
 
 @pytest.mark.parametrize("piece_bytes", [*range(10, 13), 1 << 20])
 def test_a_model_with_external_data_is_not_cached(compiles, tmp_path, monkeypatch, piece_bytes):
-    monkeypatch.setattr(compile_cache, "_PIECE_BYTES", piece_bytes)
+    monkeypatch.setattr(content, "_PIECE_BYTES", piece_bytes)
     path = save(tmp_path / "model.onnx", save_as_external_data=True)
     assert compiles(path) and compiles(path)
 

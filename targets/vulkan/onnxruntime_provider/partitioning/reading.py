@@ -19,10 +19,10 @@ from relax_passes.frontends.onnx.external_data import external_bytes, tensors_of
 from relax_passes.frontends.onnx.inputs import fixed_inputs
 from relax_passes.frontends.onnx.survey import unsupported_in
 from targets.vulkan.errors import InputError, ModelError
-from targets.vulkan.onnxruntime_provider.content import Source, digest
 from targets.vulkan.onnxruntime_provider.job import Job
 from targets.vulkan.onnxruntime_provider.partitioning import tensors
 from targets.vulkan.onnxruntime_provider.report import METADATA_KEY
+from targets.vulkan.support.content import Source, digest
 
 _WEIGHTS = "weights.data"
 # The identifier of ONNX Runtime's FlatBuffers files.
