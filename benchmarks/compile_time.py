@@ -21,6 +21,7 @@ import psutil
 from huggingface_hub import hf_hub_download
 
 from benchmarks import command
+from benchmarks.cases import normal, small_case
 from benchmarks.networks import cached, torch_module
 from targets.vulkan.api.functions import device_info
 from targets.vulkan.tools.cli.display import print_table
@@ -78,10 +79,9 @@ def _encoder(architecture: str, settings: dict[str, Any], path: Path) -> None:
         )
 
 
-def _identity(path: Path) -> None:
-    """One operator and no weights, whose peak is the compiler's fixed size."""
-    text = '<ir_version: 8, opset_import: ["": 17]> g(float[4] x) => (float[4] y) {y = Relu(x)}'
-    onnx.save(onnx.parser.parse_model(text), path)
+def _small_matmul(path: Path) -> None:
+    """Its peak is the compiler's fixed size. Preparing its weight loads LLVM, as every real model does."""
+    onnx.save(small_case("y = MatMul (x, w)", normal({"x": (8, 64)}), normal({"w": (64, 64)})).model, path)
 
 
 # DeBERTa-v3's disentangled attention, with relative positions in logarithmic buckets.
@@ -99,7 +99,7 @@ _DEBERTA = {
     "position_biased_input": False,
 }
 MODELS: dict[str, Callable[[], Path]] = {
-    "one_operator": partial(cached, "one_operator.onnx", _identity),
+    "small_matmul": partial(cached, "small_matmul.onnx", _small_matmul),
     "piper": partial(cached, "piper_without_noise.onnx", _piper),
     "kokoro": _kokoro,
     "bert": partial(cached, "dynamic_bert.onnx", partial(_encoder, "Bert", {})),
