@@ -48,6 +48,18 @@ def test_data_ends_a_loop_whose_state_grows():
     assert_matches(parsed(text), *({"start": normal(2) / 9, "limit": np.array(x, "f4")} for x in limits))
 
 
+@pytest.mark.parametrize("count", ["Identity(six)", "Size(x)"])
+def test_a_body_ends_a_loop_that_has_no_first_condition(count):
+    """ONNX's text ignores the body's condition here, but ONNX Runtime and ONNX's reference obey it."""
+    text = f"""(float[n] x) => (float[n] y) {{
+        count = {count}
+        y = Loop(count, "", x) <body = each (int64 i, bool on, float[n] a) => (bool go, float[n] b) {{
+            go = Less(i, one)  b = Add(a, a)
+        }}>
+    }}"""
+    assert_matches(parsed(text, six=np.array(6)), {"x": normal(6)})
+
+
 def test_a_scan_of_a_symbolic_length():
     text = """(float[2, n] x, float[2] h) => (float[2] end, float[2, n] y) {
         end, y = Scan(h, x) <

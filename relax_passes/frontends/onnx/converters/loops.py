@@ -54,7 +54,7 @@ def _loop(node: Node) -> Result:
         goes_on, *results = node.call_graph(
             node.attrs["body"], [size_array([number], ()), np.array(True), *states]
         )
-        is_counted = not node.has(1) or (isinstance(goes_on, np.ndarray) and goes_on.item())
+        is_counted = isinstance(goes_on, np.ndarray) and goes_on.item()
         if is_counted and isinstance(count, int) and count == _MAX_ITERATIONS:
             raise Error("it never ends; give it a trip count or a condition")
         flag = None if is_counted else reshaped(node.builder, node.context.tensor(goes_on), [])
@@ -72,10 +72,9 @@ def _unrolled(node: Node, count: int) -> list[OnnxValue]:
         if not running.item():
             break
         with node.context.random.in_loop(number):
-            goes_on, *results = node.call_graph(body, [np.array(number, np.int64), running, *states])
+            running, *results = node.call_graph(body, [np.array(number, np.int64), running, *states])
         rows.append(results[len(states) :])
         states = results[: len(states)]
-        running = goes_on if node.has(1) else running
     scans = [
         _collected(node, output, [row[i] for row in rows], 0)
         for i, output in enumerate(body.output[1 + len(states) :])
