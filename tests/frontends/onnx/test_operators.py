@@ -214,6 +214,16 @@ def test_several_outputs_that_depend_on_weights_alone():
 
 
 @one_driver
+def test_a_layer_norms_parameters_broadcast():
+    """Adaptive layer norms have a scale and a bias for each sample."""
+    g = Graph()
+    x = g.input(normal(2, 3, 8), "n")
+    g.LayerNormalization(x, g.input(normal(2, 1, 8), "n"), g.input(normal(2, 1, 8, seed=1), "n"))
+    g.LayerNormalization(x, normal(8), axis=-2)
+    g.check()
+
+
+@one_driver
 def test_functions_of_float16_weights():
     g, weights = Graph(opset=22), np.linspace(-0.9, 0.9, 200, dtype="float16")
     for name in ("Erf", "Asin", "Atan", "Sinh", "Tanh"):

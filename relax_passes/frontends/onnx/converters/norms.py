@@ -63,10 +63,25 @@ def _stretched_over_data(node: Node, index: int) -> Expr:
 @converts("LayerNormalization")
 def _layer_norm(node: Node) -> Result:
     rank = len(node.shape(0)) - node.axis()
-    if node.wants(1) or node.wants(2) or not _has_plain_parameters(node, rank):
+    if node.wants(1) or node.wants(2):
         return None
+    if not _has_plain_parameters(node, rank):
+        return _layer_norm_with_broadcasting(node, rank) if node.dtype(0) in _NORM_TYPES else None
     bias = _stretched_over_data(node, 2) if node.has(2) else None
     return layer_norm(node, node.tensor(0), _stretched_over_data(node, 1), bias, node.attrs["epsilon"], rank)
+
+
+def _layer_norm_with_broadcasting(node: Node, rank: int) -> Expr:
+    """ONNX's own definition flattens the scale and the bias, and so cannot take one for each sample."""
+    builder, shape = node.builder, node.shape(0)
+    data = converted(builder, node.tensor(0), "float32")
+    ones = emitted(builder, filled(shape[-rank:], 1, "float32"))
+    result = layer_norm(node, data, ones, None, node.attrs["epsilon"], rank)
+    for index, combine in ((1, relax.op.multiply), (2, relax.op.add)):
+        if node.has(index):
+            parameter = stretched(node.context, node.tensor(index), shape)
+            result = combine(result, converted(builder, parameter, "float32"))
+    return converted(builder, result, node.dtype(0))
 
 
 @converts("RMSNormalization", "SimplifiedLayerNormalization")
