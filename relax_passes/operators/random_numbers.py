@@ -7,6 +7,7 @@ its own, and a recording that is replayed draws fresh numbers once the count of 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -67,6 +68,10 @@ class RandomStream:
 
     def advanced(self) -> Expr:
         return self._builder.emit(relax.op.add(self.state, relax.const([0, 0, 1], "uint32")))
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that forgets all later draws, so that code which is emitted again keeps its numbers."""
+        return partial(setattr, self, "_draws", self._draws)
 
     @contextmanager
     def in_loop(self, iteration: Size) -> Iterator[None]:

@@ -117,6 +117,21 @@ def test_each_iteration_of_a_loop_draws_its_own(shapes):
 
 
 @one_driver
+def test_the_loose_plan_draws_the_same_numbers_after_a_loop():
+    """Only the loose import sees the state change its size, and so converts the body twice."""
+    text = """g (float[n] x, float[n] step, int64 count) => (float[?] y, float[2] last) {
+        y = Loop(count, "", x) <body = each (int64 i, bool on, float[?] a) => (bool on, float[?] b) {
+            noise = RandomUniform <shape = [1]> ()  b = Sum(a, step, noise)
+        }>
+        last = RandomUniform <shape = [2]> ()
+    }"""
+    model = vulkan.compile(parsed(text))
+    usual = model(np.ones(3), np.ones(3), 2)
+    model.reset()
+    np.testing.assert_equal(model(np.ones(3), np.ones(1), 2), usual)
+
+
+@one_driver
 def test_a_node_with_its_own_seed_draws_afresh_in_an_unrolled_loop():
     text = """g (float[n, 50] x) => (y, z) { sizes = Shape <end = 1> (x)  count = Squeeze (sizes)
         y = Loop <body = b (int64 i, bool on) => (bool still, float[50] row) {

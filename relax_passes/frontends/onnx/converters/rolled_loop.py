@@ -52,7 +52,7 @@ class _RolledLoop:
         self._may_end_early = False
 
     def emit(self) -> list[OnnxValue]:
-        builder = self._builder
+        builder, rewind_draws = self._builder, self._context.random.checkpoint()
         # A size is taken to stay until the body shows otherwise. The body is then converted again.
         while True:
             changing = self._changing_sizes()
@@ -60,6 +60,7 @@ class _RolledLoop:
                 repeated = build_body(builder, self._emit_body, is_dataflow=False)
             if changing == self._changing_sizes():
                 break
+            rewind_draws()
         casts = [b.ty for block in repeated.blocks for b in block.bindings if isinstance(b, relax.MatchCast)]
         local = set(relax.analysis.definable_tir_vars_in_type(relax.TupleType(casts)))
         local -= set(variables(self._count, [tensor.ty for tensor in self._first]))
