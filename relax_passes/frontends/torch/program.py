@@ -86,9 +86,10 @@ def decompose(exported: ExportedProgram) -> Program:
     try:
         functional = exported.run_decompositions(_decompositions())
     except Exception as error:  # as above
-        raise Error(
-            f"PyTorch cannot decompose the program: {reason(error)} Try exporting it with fixed shapes."
-        ) from error
+        cause = f"{reason(error)} Try exporting it with fixed shapes."
+        if "expected compiled_fn to be GraphModule" in cause:
+            cause = "it writes a tensor that shares memory with another. Clone one of them before exporting."
+        raise Error(f"PyTorch cannot decompose the program: {cause}") from error
     program = as_exported(functional)
     inputs = dict(zip(input_nodes(exported), program.inputs.values(), strict=True))
     return replace(program, inputs=inputs, assumptions=assumptions(exported, functional))

@@ -9,6 +9,7 @@ import transformers
 import transformers.integrations.executorch
 from torch import nn
 
+import relax_passes as rp
 from targets import vulkan
 from tests.processes import run_script
 from tests.vulkan.graphs import assert_matches
@@ -80,6 +81,14 @@ def test_a_buffer_is_not_taken_for_the_generators_state():
     assert_matches(first, eager(x)[0])
     assert_matches(second, eager(x)[0])
     assert (noise != other_noise).all()
+
+
+@pytest.mark.one_driver
+def test_state_that_shares_memory_is_refused():
+    module = Walk()
+    module.register_buffer("head", module.random_state[:1])
+    with pytest.raises(rp.Error, match=r"shares memory with another\. Clone"):
+        vulkan.compile(torch.export.export(module, (torch.ones(3),)))
 
 
 @pytest.mark.one_driver
