@@ -11,6 +11,11 @@ from relax_passes.passes.dead_code import RemoveDeadCode
 
 # A larger tensor becomes a parameter. A smaller one stays a constant, so that patterns see it.
 MAX_CONSTANT_SIZE = 16
+# The types that a tensor may have at run time.
+DTYPES = (
+    *("bool", "float16", "bfloat16", "float32", "float64"),
+    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+)
 
 
 def build_body(builder: relax.BlockBuilder, emit: Callable[[], Expr], is_dataflow: bool) -> Expr:

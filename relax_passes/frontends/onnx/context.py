@@ -15,9 +15,8 @@ from tvm.ir import Expr, Var
 
 from relax_passes.errors import Error
 from relax_passes.frontends import NeedsShapes, NeedsValues
-from relax_passes.frontends.building import MAX_CONSTANT_SIZE
+from relax_passes.frontends.building import DTYPES, MAX_CONSTANT_SIZE
 from relax_passes.frontends.onnx.values import (
-    DTYPES,
     OnnxValue,
     check_size,
     checked_tensor,

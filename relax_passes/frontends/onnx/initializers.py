@@ -16,9 +16,9 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from relax_passes.errors import Error
+from relax_passes.frontends.building import DTYPES
 from relax_passes.frontends.onnx.external_data import external_bytes, load_external_data
 from relax_passes.frontends.onnx.model import read_model
-from relax_passes.frontends.onnx.values import DTYPES
 
 # The arrays of the main graph's initializers, by position.
 Initializers = dict[int, np.ndarray]

@@ -10,6 +10,7 @@ import onnx
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
+from relax_passes.frontends.building import DTYPES
 from relax_passes.ir.compute import dtype, sizes
 from relax_passes.ir.exprs import Size, same_size
 from relax_passes.ir.sizes import is_fixed, simplified
@@ -34,10 +35,6 @@ class AppendOnlySequence:
 # A tuple is a sequence. An optional is its element, or None.
 OnnxValue: TypeAlias = np.ndarray | Expr | tuple[Any, ...] | StackedSequence | AppendOnlySequence | None
 
-DTYPES = (
-    *("bool", "float16", "bfloat16", "float32", "float64"),
-    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
-)
 _MAX_BYTES = 1 << 38
 
 

@@ -18,6 +18,7 @@ from relax_passes.errors import Error, InternalError
 from relax_passes.frontends import Imported
 from relax_passes.frontends.arguments import Shapes
 from relax_passes.frontends.building import (
+    DTYPES,
     MAX_CONSTANT_SIZE,
     build_body,
     build_module,
@@ -131,7 +132,8 @@ class _Importer:
         """Arithmetic on sizes is not: PyTorch has already written each result in terms of the symbols."""
         if node.op != "call_function" or node in self._folded or node.target is operator.getitem:
             return False
-        if _checks_storage(node):
+        # Export has already checked the types.
+        if node.target is torch.ops.aten._assert_tensor_metadata.default or _checks_storage(node):
             return False
         is_number = isinstance(node.meta.get("val"), SYMBOLIC)
         is_aten = isinstance(node.target, OpOverload) and "::sym_" not in node.target.name()
@@ -306,13 +308,24 @@ def _converters(node: fx.Node, program: Program) -> Mapping[str, Any]:
     )
 
 
+def _what_is_lacking(node: fx.Node, program: Program) -> str | None:
+    """The node's operator as messages name it, or None if it can be converted."""
+    if str(node.target) not in _converters(node, program):
+        # PyTorch wraps an operator that has side effects, and passes it as an argument.
+        wrapped = next((argument for argument in node.args if isinstance(argument, OpOverload)), node.target)
+        return f"{wrapped}{' on complex numbers' if has_complex_numbers(node) else ''}"
+    values = pytree.tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
+    types = {dtype_name(value.dtype) for value in values if isinstance(value, torch.Tensor)}
+    lacking = types.difference(DTYPES)
+    return f"{node.target} on {min(lacking)}" if lacking else None
+
+
 def _check_operators(nodes: Iterator[tuple[fx.Node, fx.Node]], program: Program) -> None:
     unsupported: dict[str, list[str]] = {}
     operators: dict[fx.Node, str] = {}
     is_random = False
     for node, outermost in nodes:
-        if str(node.target) not in _converters(node, program):
-            name = f"{node.target}{' on complex numbers' if has_complex_numbers(node) else ''}"
+        if name := _what_is_lacking(node, program):
             unsupported.setdefault(name, []).append(node.name)
             operators[outermost] = name
             is_random |= torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())

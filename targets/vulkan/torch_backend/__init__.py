@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from targets.vulkan.errors import InputError
-from targets.vulkan.torch_backend.fallback import Fallback
+from targets.vulkan.torch_backend.fallback import PartCompiler, forget_warnings
 from targets.vulkan.torch_backend.gradients import GradientStubs
 from targets.vulkan.torch_backend.overlap import Overlap
 from targets.vulkan.torch_backend.trace import Trace, Traces
@@ -25,10 +25,13 @@ def compile_graph(
         raise InputError(f"There is no option {unknown.pop()!r}. Choose among: {', '.join(_OPTIONS)}.")
 
     def compile_part(part: torch.fx.GraphModule, examples: Sequence[Any]) -> _CompiledGraph:
-        return _CompiledGraph(part, examples, fallback, **{**_OPTIONS, **(options or {})})
+        return _CompiledGraph(part, examples, compile_part, **{**_OPTIONS, **(options or {})})
 
-    fallback = Fallback(compile_part)
     return compile_part(graph, example_inputs)
+
+
+# `torch.compiler.reset` calls this.
+compile_graph.reset = forget_warnings  # type: ignore[attr-defined]
 
 
 class _CompiledGraph:
@@ -42,13 +45,13 @@ class _CompiledGraph:
         self,
         graph: torch.fx.GraphModule,
         examples: Sequence[Any],
-        fallback: Fallback,
+        compile_part: PartCompiler,
         device: int,
         precision: str,
         check_weights: bool,
     ) -> None:
         self._device, self._precision = device, precision
-        self._fallback = fallback
+        self._compile_part = compile_part
         self._traces = Traces(graph)
         self._instances = Instances(graph, examples, check_weights)
         self._gradients = GradientStubs(graph)
@@ -72,5 +75,7 @@ class _CompiledGraph:
             instance.drop_changed(operands, varying)
             if trace not in instance.models:
                 weights = {position: operands[position] for position in instance.weights}
-                instance.models[trace] = trace.compile(weights, self._device, self._precision, self._fallback)
+                instance.models[trace] = trace.compile(
+                    weights, self._device, self._precision, self._compile_part
+                )
             return trace.run(instance.models[trace], operands)

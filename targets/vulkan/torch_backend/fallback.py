@@ -2,7 +2,7 @@
 
 import operator
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,25 +14,24 @@ from relax_passes.frontends.torch.arrays import to_array
 from relax_passes.frontends.torch.private import DisableAutocast
 
 # It takes a graph and the arguments of its first call.
-_Compiler = Callable[[fx.GraphModule, Sequence[Any]], Callable[..., Sequence[Any]]]
+PartCompiler = Callable[[fx.GraphModule, Sequence[Any]], Callable[..., Sequence[Any]]]
+
+# Dynamo makes a new graph at each break and each recompile, so this outlives the graphs.
+_warned: set[str] = set()
 
 
-class Fallback:
-    """Splits the traces of one graph, and warns once of each operator."""
+def warn_once(operators: Iterable[str]) -> None:
+    for name in sorted(set(operators) - _warned):
+        warnings.warn(
+            f"relax_vulkan lacks {name}, so PyTorch runs it on the host, and its operands and results "
+            "are copied in each call. Replace it to keep the graph on the device.",
+            stacklevel=2,
+        )
+        _warned.add(name)
 
-    def __init__(self, compile_part: _Compiler) -> None:
-        self._compile_part = compile_part
-        self._warned: set[str] = set()
 
-    def split(self, module: fx.GraphModule, operators: Mapping[fx.Node, str]) -> "SplitGraph":
-        for name in sorted(set(operators.values()) - self._warned):
-            warnings.warn(
-                f"relax_vulkan lacks {name}, so PyTorch runs it on the host, and its operands and results "
-                "are copied in each call. Replace it to keep the graph on the device.",
-                stacklevel=2,
-            )
-            self._warned.add(name)
-        return SplitGraph(module, operators, self._compile_part)
+def forget_warnings() -> None:
+    _warned.clear()
 
 
 @dataclass
@@ -47,7 +46,9 @@ class _Part:
 class SplitGraph:
     """A graph without side effects, as parts that alternate between the device and the host."""
 
-    def __init__(self, module: fx.GraphModule, on_host: Collection[fx.Node], compile_part: _Compiler) -> None:
+    def __init__(
+        self, module: fx.GraphModule, on_host: Collection[fx.Node], compile_part: PartCompiler
+    ) -> None:
         self._module, self._compile_part = module, compile_part
         stages = _stages(module.graph, on_host)
         self._parts = [_part(module, stages[number], is_on_host=number % 2 == 1) for number in sorted(stages)]

@@ -31,13 +31,14 @@ class Sizes:
             for index, number in enumerate(_numbers(value))
             if isinstance(number, torch.SymInt)
         ]
+        # Dynamo passes a tensor's size as an integer too, and the integer comes first.
+        of_tensors = {expr for expr, (position, _) in dynamic if isinstance(operands[position], torch.Tensor)}
         renamed: dict[sympy.Basic, sympy.Basic] = {}
         # Plain symbols come first, so that a stride becomes a product of sizes, as it is for Dynamo.
         for expr, (position, index) in sorted(dynamic, key=lambda entry: not entry[0].is_Symbol):
             value = self._numbers[position][index]
             if expr not in renamed and not expr.free_symbols <= renamed.keys():
-                is_size = isinstance(operands[position], torch.Tensor)
-                renamed[expr] = self._define((position, index), is_size).node._expr
+                renamed[expr] = self._define((position, index), is_size=expr in of_tensors).node._expr
             own = self.environment.create_symintnode(expr.xreplace(renamed), hint=value)
             self._numbers[position][index] = own
         for position in range(len(traced), len(operands)):

@@ -21,7 +21,7 @@ from relax_passes.frontends.torch.symbols import expression
 from targets.vulkan.api import functions as api
 from targets.vulkan.api.model import Model
 from targets.vulkan.errors import UnsupportedError
-from targets.vulkan.torch_backend.fallback import Fallback, SplitGraph
+from targets.vulkan.torch_backend.fallback import PartCompiler, SplitGraph, warn_once
 from targets.vulkan.torch_backend.overlap import Groups, member_views
 from targets.vulkan.torch_backend.results import Results
 from targets.vulkan.torch_backend.sizes import Sizes
@@ -109,7 +109,7 @@ class Trace:
         return set(self._written)
 
     def compile(
-        self, weights: Mapping[int, torch.Tensor], device: int, precision: str, fallback: Fallback
+        self, weights: Mapping[int, torch.Tensor], device: int, precision: str, compile_part: PartCompiler
     ) -> CompiledTrace | SplitGraph | None:
         """None where every result is a size or a view of an argument."""
         outputs = {f"output{i}": node for i, node in enumerate(self._module.graph.output_node().args[0])}
@@ -124,7 +124,8 @@ class Trace:
             with DisableAutocast():
                 imported = import_program(Program(self._module, inputs, constants, outputs, []))
         except UnsupportedNodes as error:
-            return fallback.split(self._module, error.operators)
+            warn_once(error.operators.values())
+            return SplitGraph(self._module, error.operators, compile_part)
         model = api.compile(imported.module, precision=precision, weights=imported.weights, device=device)
         return CompiledTrace(model, positions)
 

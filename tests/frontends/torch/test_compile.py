@@ -300,6 +300,21 @@ def test_an_operator_that_we_lack_runs_in_pytorch_with_one_warning(compiles):
     assert len(compiles) == 3
 
 
+@torch.no_grad()
+def test_side_effects_and_types_that_we_lack_run_in_pytorch_and_a_new_graph_is_silent(compiles):
+    def work(x):
+        return torch.linalg.inv(x).to(torch.float8_e4m3fn)
+
+    compiled = torch.compile(work, backend="relax_vulkan", dynamic=False, fullgraph=True)
+    with pytest.warns(UserWarning) as caught:
+        for size in (2, 3):
+            assert_close(compiled(normal(size, size)), work(normal(size, size)))
+    lacking = ["aten._linalg_check_errors.default", "aten._to_copy.default", "aten.linalg_inv_ex.default"]
+    assert _lacking(caught) == lacking
+    with pytest.raises(torch.linalg.LinAlgError, match="singular"):
+        compiled(torch.zeros(2, 2))
+
+
 @pytest.mark.slow
 @torch.no_grad()
 def test_numbers_and_branches_pass_between_the_device_and_pytorch(compiles):
@@ -324,6 +339,16 @@ def test_a_form_of_an_operator_that_we_refuse_runs_in_pytorch_too(compiles):
 
     with pytest.warns(UserWarning, match="lacks aten.as_strided.default .its operand is a view with gaps"):
         assert_close(torch.compile(work, backend="relax_vulkan")(normal(3, 4)), work(normal(3, 4)))
+
+
+def test_a_branch_on_a_matrix_of_dynamic_sizes(compiles):
+    def work(x):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+
+    compiled = torch.compile(work, backend="relax_vulkan", dynamic=True, fullgraph=True)
+    for x in (normal(3, 4).abs(), -normal(5, 2).abs()):
+        assert_close(compiled(x), work(x))
+    assert len(compiles) == 1
 
 
 def test_complex_tensors_go_in_and_come_out(compiles):

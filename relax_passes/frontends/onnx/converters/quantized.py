@@ -8,6 +8,7 @@ from tvm import relax
 from tvm.ir import Expr
 
 from relax_passes.errors import Error
+from relax_passes.frontends.building import DTYPES
 from relax_passes.frontends.onnx.broadcasting import stretched
 from relax_passes.frontends.onnx.converters.channels_last import to_channels_first, to_channels_last
 from relax_passes.frontends.onnx.converters.convolution import convolved, with_bias
@@ -15,7 +16,7 @@ from relax_passes.frontends.onnx.converters.products import gemm, matmul, scaled
 from relax_passes.frontends.onnx.converters.registry import Result, convert_as, converts, converts_microsoft
 from relax_passes.frontends.onnx.converters.shapes import concatenated
 from relax_passes.frontends.onnx.node import Node
-from relax_passes.frontends.onnx.values import DTYPES, checked_dtype
+from relax_passes.frontends.onnx.values import checked_dtype
 from relax_passes.ir.compute import checked_axis, compute, converted, reshaped
 from relax_passes.ir.exprs import Size, is_one
 from relax_passes.ir.sizes import ceil_div, product, replaced

@@ -65,7 +65,6 @@ for _positions, _names in _LINEAR.items():
     converts_complex(*_names.split())(partial(_linear, _positions))
 for _positions, _names in _LINEAR_PRIMS.items():
     converts_complex(*_names.split(), library="prims")(partial(_linear, _positions))
-converts_complex("_assert_tensor_metadata")(lambda *_: None)
 
 
 @converts_complex("sum.dim_IntList", "mean", "mean.dim", "cumsum")

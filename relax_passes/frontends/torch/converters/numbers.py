@@ -16,8 +16,6 @@ converts("scalar_tensor")(lambda node, value, *_: node.cast(value))
 converts("full", "full_like", "fill.Scalar", "fill.Tensor")(lambda node, _like, value, *_: node.full(value))
 converts("empty.memory_format", "empty_strided", "empty_permuted")(lambda node, *_: node.full(0))
 converts("iota", library="prims")(lambda node, _length, start, step, *_: _arange(node, start, None, step))
-# Export has already checked the types.
-converts("_assert_tensor_metadata")(lambda *_: None)
 converts("sym_constrain_range", "sym_constrain_range_for_size")(lambda *_: None)
 
 
