@@ -60,6 +60,17 @@ def test_a_body_ends_a_loop_that_has_no_first_condition(count):
     assert_matches(parsed(text, six=np.array(6)), {"x": normal(6)})
 
 
+@pytest.mark.parametrize("size", ["3", "n"])
+def test_a_body_may_declare_its_number_as_a_vector(size):
+    text = f"""(float[{size}, 2] x) => (rows) {{
+        count = Shape<end = 1>(x)
+        rows = Loop(count, yes) <body = each (int64[1] i, bool on) => (bool go, row) {{
+            go = Identity(on)  row = Gather(x, i)
+        }}>
+    }}"""
+    assert_matches(parsed(text), {"x": normal(3, 2)})
+
+
 def test_a_scan_of_a_symbolic_length():
     text = """(float[2, n] x, float[2] h) => (float[2] end, float[2, n] y) {
         end, y = Scan(h, x) <

@@ -51,9 +51,7 @@ def _loop(node: Node) -> Result:
         count = count * smaller(sizes_from(node.builder, flag)[0], 1)
 
     def body(number: Size, states: list[OnnxValue]) -> Iteration:
-        goes_on, *results = node.call_graph(
-            node.attrs["body"], [size_array([number], ()), np.array(True), *states]
-        )
+        goes_on, *results = _call_body(node, number, states)
         is_counted = isinstance(goes_on, np.ndarray) and goes_on.item()
         if is_counted and isinstance(count, int) and count == _MAX_ITERATIONS:
             raise Error("it never ends; give it a trip count or a condition")
@@ -61,6 +59,13 @@ def _loop(node: Node) -> Result:
         return Iteration(flag, results[: len(states)], results[len(states) :])
 
     return rolled(node, count, node.inputs[2:], body)
+
+
+def _call_body(node: Node, number: Size, states: list[OnnxValue]) -> list[OnnxValue]:
+    """As in ONNX Runtime, the number and the condition are vectors where the body declares them so."""
+    body = node.attrs["body"]
+    number_shape, flag_shape = ((1,) if x.type.tensor_type.shape.dim else () for x in body.input[:2])
+    return node.call_graph(body, [size_array([number], number_shape), np.ones(flag_shape, bool), *states])
 
 
 def _unrolled(node: Node, count: int) -> list[OnnxValue]:
@@ -72,7 +77,7 @@ def _unrolled(node: Node, count: int) -> list[OnnxValue]:
         if not running.item():
             break
         with node.context.random.in_loop(number):
-            running, *results = node.call_graph(body, [np.array(number, np.int64), running, *states])
+            running, *results = _call_body(node, number, states)
         rows.append(results[len(states) :])
         states = results[: len(states)]
     scans = [
