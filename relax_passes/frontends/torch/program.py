@@ -84,7 +84,10 @@ def _warn_if_training(exported: ExportedProgram) -> None:
 def decompose(exported: ExportedProgram) -> Program:
     _warn_if_training(exported)
     try:
-        functional = exported.run_decompositions(_decompositions())
+        with warnings.catch_warnings():
+            # PyTorch warns of its own code here, which a user cannot change.
+            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
+            functional = exported.run_decompositions(_decompositions())
     except Exception as error:  # as above
         cause = f"{reason(error)} Try exporting it with fixed shapes."
         if "expected compiled_fn to be GraphModule" in cause:
