@@ -20,6 +20,13 @@ def load_external_data(model: onnx.ModelProto, path: Path) -> None:
             tensor.data_location = onnx.TensorProto.DEFAULT
 
 
+def external_files(path: Path) -> set[Path]:
+    """The files that a model names for its data."""
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    entries = (entry for tensor in tensors_of(model) for entry in tensor.external_data)
+    return {path.parent / entry.value for entry in entries if entry.key == "location"}
+
+
 def tensors_of(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     """All the tensors that a model stores, also in attributes, subgraphs and functions."""
     yield from _in_graph(model.graph)

@@ -5,15 +5,19 @@ from __future__ import annotations
 import copy
 import os
 import sys
+import time
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
+from targets.vulkan.api import door
 from targets.vulkan.api.compile_cache import compile_cached_with_loose_plan
 from targets.vulkan.device.info import DeviceInfo
 from targets.vulkan.errors import Error, UnsupportedError
 from targets.vulkan.plan.request import Request
 from targets.vulkan.runtime.model_file import BlobReader, ModelFile
+from targets.vulkan.support.content import may_have_external_data
 
 
 class LoosePlan:
@@ -29,6 +33,7 @@ class LoosePlan:
         self._usual, self._device, self._progress = usual, device, progress
         self._outcome: ModelFile | str | None = None
         self._stamp = None
+        self._made_at = time.time_ns()
         # The caller may change its arguments before they are needed again.
         if isinstance(request.model, str | os.PathLike):
             model = os.path.abspath(request.model)
@@ -67,8 +72,8 @@ class LoosePlan:
 
     def _compiled(self, read: BlobReader | None) -> ModelFile | str:
         """The file, or why there is none."""
-        if self._stamp and _stamp(self._request.model) != self._stamp:
-            return f"'{self._request.model}' has changed or is gone. Compile it again, and keep it in place."
+        if changed := self._changed_file():
+            return f"'{changed}' has changed or is gone. Compile it again, and keep it in place."
         try:
             return compile_cached_with_loose_plan(
                 self._usual, read, self._request, self._device, self._progress
@@ -79,8 +84,21 @@ class LoosePlan:
                 raise
             return str(error)
 
+    def _changed_file(self) -> Path | None:
+        """The model's file or one of its external data, if it is not what the usual plan was made from."""
+        if not self._stamp:
+            return None
+        model = Path(self._request.model)
+        if _stamp(model) != self._stamp:
+            return model
+        # Listing these takes a parse of the model, so they are not stamped beforehand.
+        for file in door.importing.external_files(model) if may_have_external_data(model) else ():
+            if (stamp := _stamp(file)) and self._made_at < stamp[1] <= time.time_ns():
+                return file
+        return None
 
-def _stamp(path: str) -> tuple[int, ...] | None:
+
+def _stamp(path: str | Path) -> tuple[int, ...] | None:
     try:
         status = os.stat(path)
     except OSError:

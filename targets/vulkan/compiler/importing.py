@@ -16,6 +16,7 @@ from tvm import relax
 from relax_passes.errors import Error
 from relax_passes.frontends import Imported, NeedsShapes, NeedsValues
 from relax_passes.frontends.onnx import import_onnx
+from relax_passes.frontends.onnx.external_data import external_files as external_files
 from relax_passes.frontends.onnx.importer import import_loosely
 from relax_passes.frontends.onnx.inputs import input_variables
 from relax_passes.frontends.onnx.model import read_model

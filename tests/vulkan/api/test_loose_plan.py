@@ -1,5 +1,7 @@
 """Sizes as loose as ONNX Runtime's: a symbolic size of 1 broadcasts, and one name may stand for two sizes."""
 
+import os
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -163,6 +165,18 @@ def test_what_no_plan_could_take_is_refused_without_compiling(monkeypatch):
         model(random(3, 4), random(1, 5))
     with pytest.raises(vulkan.InputError, match="input 't'.* n is 3 and not 1"):
         named(random(3, 4), random(1, 4))
+
+
+def test_the_loose_plan_is_not_made_from_other_external_data(tmp_path):
+    proto = parsed(ADD.replace("y = Add(x, t)", "z = Add(x, t)  y = MatMul(z, w)"), w=random(4, 4))
+    external = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
+    onnx.save(proto, tmp_path / "model.onnx", **external)
+    model, x = vulkan.compile(tmp_path / "model.onnx"), random(3, 4)
+    model(x, x)
+    (tmp_path / "weights.bin").write_bytes(bytes(64))
+    os.utime(tmp_path / "weights.bin", ns=(time.time_ns(),) * 2)  # a file system's own clock is coarse
+    with pytest.raises(vulkan.InputError, match=r"weights\.bin' has changed"):
+        model(x, x[:1])
 
 
 def test_a_model_whose_file_has_changed_keeps_its_usual_plan(tmp_path):
