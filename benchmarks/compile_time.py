@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import onnx
 import psutil
@@ -81,7 +81,8 @@ def _encoder(architecture: str, settings: dict[str, Any], path: Path) -> None:
 
 def _small_matmul(path: Path) -> None:
     """Its peak is the compiler's fixed size. Preparing its weight loads LLVM, as every real model does."""
-    onnx.save(small_case("y = MatMul (x, w)", normal({"x": (8, 64)}), normal({"w": (64, 64)})).model, path)
+    case = small_case("y = MatMul (x, w)", normal({"x": (8, 64)}), normal({"w": (64, 64)}))
+    onnx.save(cast(onnx.ModelProto, case.model), path)
 
 
 # DeBERTa-v3's disentangled attention, with relative positions in logarithmic buckets.
