@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from targets.vulkan.api.language.checkpoint import Checkpoint
 from targets.vulkan.api.language.gguf_file import is_gguf, read_gguf, shard_names
@@ -25,18 +28,45 @@ def open_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
         repository, file = "/".join(path.parts[:2]), "/".join(path.parts[2:])
         if path.is_absolute() or not file:
             raise ModelError(f"There is no file {name}. Check the path, or give owner/model/file.gguf.")
-        return read_gguf(_fetch(repository, shard_names(file), []) / file)
-    # The settings come first, and then only the weight files that they name.
-    folder = _fetch(name, ["*.json", "chat_template.jinja", SINGLE_FILE], ["*/*"])
-    return read_folder(_fetch(name, weight_file_names(folder), ["*/*"]))
+        return read_gguf(_download_gguf(repository, file))
+    return read_folder(_download_folder(name))
 
 
-def _fetch(name: str, patterns: list[str], ignored: list[str]) -> Path:
+def _download_folder(repository: str) -> Path:
+    """The settings come first, and then only the weight files that they name."""
+    folder = _download(repository, "config.json")
+    _add_files(repository, folder, ["*.json", "chat_template.jinja", SINGLE_FILE], ["*/*"])
+    _add_files(repository, folder, weight_file_names(folder), ["*/*"])
+    return folder
+
+
+def _download_gguf(repository: str, file: str) -> Path:
+    folder = _download(repository, file)
+    _add_files(repository, folder, shard_names(file), [])
+    return folder / file
+
+
+def _download(repository: str, file: str) -> Path:
+    """Fetches one file, and gives the folder of its commit."""
+    with _hub(repository) as hub:
+        return Path(hub.hf_hub_download(repository, file)).parents[file.count("/")]
+
+
+def _add_files(repository: str, folder: Path, patterns: list[str], ignored: list[str]) -> None:
+    """The folder is named after its commit, so the files belong together even if the branch moves."""
+    with _hub(repository) as hub:
+        hub.snapshot_download(
+            repository, revision=folder.name, allow_patterns=patterns, ignore_patterns=ignored
+        )
+
+
+@contextmanager
+def _hub(repository: str) -> Iterator[Any]:
     hub = optional("huggingface_hub")
     try:
-        return Path(hub.snapshot_download(name, allow_patterns=patterns, ignore_patterns=ignored))
+        yield hub
     except Exception as error:  # its HTTP client has classes of its own
-        cause = str(error).strip().partition("\n")[0]
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise ModelError(
-            f"{name} is no folder, and could not be downloaded: {cause}. Check the name."
+            f"{repository} is no folder, and could not be downloaded: {cause}. Check the name."
         ) from error
