@@ -53,7 +53,8 @@ def test_a_quantized_lstm(per_channel, tmp_path):
         outputs=3,
     )
     model = onnx.shape_inference.infer_shapes(g.model())
-    quantization.quantize_dynamic(model, tmp_path / "lstm.onnx", per_channel=per_channel)
+    # With the full range, ONNX Runtime's own sums saturate on CPUs that lack VNNI.
+    quantization.quantize_dynamic(model, tmp_path / "lstm.onnx", per_channel=per_channel, reduce_range=True)
     quantized = onnx.load(tmp_path / "lstm.onnx")
     assert [node.op_type for node in quantized.graph.node] == ["DynamicQuantizeLSTM"]
     model = vulkan.compile((tmp_path / "lstm.onnx").read_bytes())
