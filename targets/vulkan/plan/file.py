@@ -14,6 +14,7 @@ import numpy as np
 
 from targets.vulkan.plan.kernel import Kernel
 from targets.vulkan.plan.steps import Plan, Port, Source, State, Step
+from targets.vulkan.support.content import has_format
 from targets.vulkan.support.files import replacing
 from targets.vulkan.support.json_data import frozen
 
@@ -103,12 +104,8 @@ def _padding(size: int) -> int:
 
 
 def is_model_file(path: Path) -> bool:
-    """Whether the name or the first bytes are a model file's, so that a damaged one is recognized too."""
-    if path.suffix == ".rvk":
-        return True
     try:
-        with path.open("rb") as file:
-            return file.read(len(MAGIC)) == MAGIC
+        return has_format(path, ".rvk", MAGIC)
     except OSError:
         return False
 

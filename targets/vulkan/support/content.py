@@ -6,6 +6,7 @@ import hashlib
 import os
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 Source = str | os.PathLike[str] | bytes
 
@@ -27,6 +28,14 @@ def contains(source: Source, *marks: bytes) -> bool:
             return True
         tail = window[-overlap:]
     return False
+
+
+def has_format(path: Path, suffix: str, magic: bytes) -> bool:
+    """Whether the name or the first bytes are the format's, so that a damaged file is recognized too."""
+    if path.suffix == suffix:
+        return True
+    with path.open("rb") as file:
+        return file.read(len(magic)) == magic
 
 
 def may_have_external_data(model: Source) -> bool:

@@ -13,6 +13,7 @@ from targets.vulkan.api.language.gguf_file.reader import open_reader
 from targets.vulkan.api.language.gguf_file.tensors import read_weights, stored_tensors
 from targets.vulkan.api.language.gguf_file.vocabulary import end_tokens, read_tokenizer
 from targets.vulkan.api.language.reading import damaged
+from targets.vulkan.support.content import has_format
 
 _MAGIC = b"GGUF"
 _SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
@@ -28,12 +29,8 @@ def shard_names(name: str) -> list[str]:
 
 
 def is_gguf(path: Path) -> bool:
-    """Whether the name or the first bytes are a GGUF file's, so that a damaged one is recognized too."""
-    if path.suffix == ".gguf":
-        return True
     try:
-        with path.open("rb") as file:
-            return file.read(len(_MAGIC)) == _MAGIC
+        return has_format(path, ".gguf", _MAGIC)
     except OSError as error:
         raise damaged(path, error) from error
 
