@@ -99,6 +99,11 @@ def entry_name(identity: bytes, settings: list[Any], device: DeviceInfo) -> str 
     return _name(identity, settings, device) if _may_cache() else None
 
 
+def request_settings(request: Request) -> list[Any]:
+    """The request's options that decide the result, for the name of a cache entry."""
+    return [repr(request.shapes), request.precision, request.typical, request.winograd, request.seed]
+
+
 def _cached(
     find_name: _FindName, build: Callable[[], dict[str, Compiled]], open_file: Callable[[ModelFile], _Opened]
 ) -> _Opened:
@@ -143,8 +148,7 @@ def _entry_name(request: Request, device: DeviceInfo, is_loose: bool, is_writing
         if is_writing and may_have_external_data(path):
             return None
         exporter = installed_version("torch") if is_torch_program(path) else None
-        settings = [repr(request.shapes), request.precision, request.typical, request.winograd, request.seed]
-        return _name(digest(path).encode(), [*settings, exporter, is_loose], device)
+        return _name(digest(path).encode(), [*request_settings(request), exporter, is_loose], device)
     return None
 
 

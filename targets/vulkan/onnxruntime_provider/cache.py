@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from targets.vulkan.api import door
-from targets.vulkan.api.compile_cache import entry_name
+from targets.vulkan.api.compile_cache import entry_name, request_settings
 from targets.vulkan.onnxruntime_provider.job import Job
 from targets.vulkan.support import cache
 from targets.vulkan.support.content import digest, may_have_external_data
@@ -43,7 +43,7 @@ def _name(job: Job) -> str | None:
     request, location = job.request, job.location
     # Checkpoints of one network differ only in their external data, and must not replace each other's files.
     folder = str(location.parent.resolve()) if location and may_have_external_data(request.model) else None
-    settings = [repr(request.shapes), request.precision, request.typical, request.winograd, request.seed]
+    settings = request_settings(request)
     settings += ["onnxruntime", float(job.min_partition_work), bool(job.data_folder), folder]
     # A package that the name depends on may be missing, and compiling then says so.
     with suppress(ModuleNotFoundError):
