@@ -48,6 +48,8 @@ class Model(ABC):
     Threads may share it; their calls run one at a time.
     """
 
+    _lock: threading.Lock
+
     @property
     @abstractmethod
     def inputs(self) -> tuple[Port, ...]:
@@ -102,6 +104,12 @@ class Model(ABC):
     @abstractmethod
     def _memory(self) -> MemoryUsage:
         """Measure the memory that the last run took."""
+
+    def _usable_lock(self) -> threading.Lock:
+        # A fork may have left the lock with a thread that is gone.
+        if self._lock.locked():
+            refuse_if_forked()
+        return self._lock
 
 
 class CompiledModel(Model):
@@ -166,12 +174,6 @@ class CompiledModel(Model):
         arrays = convert_inputs(self._inputs, inputs)
         with self._usable_lock():
             return self._run_locked(arrays, into)
-
-    def _usable_lock(self) -> threading.Lock:
-        # A fork may have left the lock with a thread that is gone.
-        if self._lock.locked():
-            refuse_if_forked()
-        return self._lock
 
     def _run_locked(
         self, arrays: Sequence[Any], into: Mapping[str, Tensor] | None = None, timed: bool = False

@@ -16,7 +16,6 @@ from targets.vulkan.errors import InputError, ModelError
 from targets.vulkan.plan.expression import Expr
 from targets.vulkan.plan.request import Request
 from targets.vulkan.plan.steps import Port
-from targets.vulkan.runtime.devices import refuse_if_forked
 from targets.vulkan.runtime.model_file import checked_inputs
 from targets.vulkan.runtime.tensor import Tensor
 
@@ -130,10 +129,7 @@ class SpecializingModel(Model):
         arrays = dict(
             zip((port.name for port in self._inputs), checked_inputs(self._loose_inputs, inputs), strict=True)
         )
-        # A fork may have left the lock with a thread that is gone.
-        if self._lock.locked():
-            refuse_if_forked()
-        with self._lock:
+        with self._usable_lock():
             while (model := self._try(arrays)) is None:
                 pass
             if model._plan.state and model is not self._stateful:
