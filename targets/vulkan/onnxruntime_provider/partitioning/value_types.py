@@ -11,8 +11,8 @@ import onnx
 from tvm import relax
 
 from relax_passes.frontends import Imported
+from relax_passes.frontends.building import DTYPES
 from relax_passes.frontends.onnx.inputs import input_variables
-from relax_passes.frontends.onnx.values import DTYPES
 from relax_passes.ir.exprs import shape_of
 from targets.vulkan.compiler.kernels.scenario import SizeHints
 from targets.vulkan.errors import InputError
